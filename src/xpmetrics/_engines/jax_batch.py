@@ -1,0 +1,23 @@
+"""Reductions for XLA, whose sums are trees already."""
+
+import jax
+import jax.numpy as jnp
+
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._typing import Array
+
+
+def is_sharded(array: Array) -> bool:
+    return not jax.typeof(array).sharding.mesh.empty
+
+
+class JaxBatch(Batch):
+    def anchor_at(self, value: Array) -> Array:
+        return jax.lax.stop_gradient(value)
+
+    def _any_sample(self, values: Array) -> Array:
+        # Indexing across shards moves data; a maximum moves one value for each output.
+        return values.max(self.layout.axes) if is_sharded(values) else super()._any_sample(values)
+
+    def _add_up(self, values: Array) -> Array:
+        return jnp.sum(values, self.layout.axes)

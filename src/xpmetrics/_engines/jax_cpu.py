@@ -1,0 +1,89 @@
+"""Keep XLA's CPU back end from writing temporaries the size of large inputs."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xpmetrics._engines.jax_batch import JaxBatch, is_sharded
+from xpmetrics._job import Job
+from xpmetrics._statistics.batch import Term
+from xpmetrics._statistics.pairs import Number, difference
+from xpmetrics._statistics.summary import Summary, empty_summary, merge, summarize
+from xpmetrics._typing import Array, Arrays, DType
+
+_BLOCK = 2**18
+
+
+def applies(arrays: Arrays) -> bool:
+    return (
+        arrays["y_true"].size > _BLOCK
+        and jax.default_backend() == "cpu"
+        and not any(map(is_sharded, arrays.values()))
+    )
+
+
+def summarize_large(
+    job: Job, arrays: Arrays, dtype: DType, whole: Callable[[Job, Arrays], Summary]
+) -> Summary:
+    plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
+    if plain and job.nan_policy == "propagate" and prod(job.layout.outputs) == 1:
+        return summarize(job.statistics, _StreamingBatch(jnp, arrays, None, job.layout, False))
+
+    @jax.custom_jvp
+    def in_blocks(arrays: Arrays) -> Summary:
+        return _summarize_blocks(job, arrays, dtype, whole)
+
+    # Differentiating the loop would add up a full-size gradient for every block.
+    def at_once(arrays: Arrays) -> Summary:
+        return merge(jnp, job.statistics, _empty(job, dtype), whole(job, arrays))
+
+    in_blocks.defjvp(partial(jax.jvp, at_once))
+    return in_blocks(arrays)
+
+
+class _StreamingBatch(JaxBatch):
+    """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
+
+    def _values(self, term: Term) -> Array:
+        return term(self)
+
+    def _subtract(self, a: Number, b: Number) -> Array:
+        return difference(a, lax.optimization_barrier(b))
+
+    def _range_mark(self, total: Array, term: Term) -> Array:
+        mark = partial(super()._range_mark, total, term)
+        in_range = jnp.all((total > 0) & (total < jnp.inf))
+        return lax.cond(in_range, lambda: jnp.zeros_like(total), mark)
+
+
+def _empty(job: Job, dtype: DType) -> Summary:
+    return empty_summary(job.statistics, jnp.zeros(job.layout.outputs, dtype))
+
+
+def _summarize_blocks(
+    job: Job, arrays: Arrays, dtype: DType, whole: Callable[[Job, Arrays], Summary]
+) -> Summary:
+    layout = job.layout
+    axis = max(layout.axes, key=lambda i: layout.shape[i])
+    length = layout.shape[axis]
+    step = min(max(_BLOCK * length // prod(layout.shape), 16), length)
+
+    def add_block(summary: Summary, start: Array, size: int) -> Summary:
+        block = {
+            key: lax.dynamic_slice_in_dim(array, start, size, axis)
+            if array.shape[axis] > 1
+            else array
+            for key, array in arrays.items()
+        }
+        block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape))
+        return merge(jnp, job.statistics, summary, whole(block_job, block))
+
+    steps, rest = divmod(length, step)
+    summary: Summary = lax.fori_loop(
+        0, steps, lambda i, summary: add_block(summary, i * step, step), _empty(job, dtype)
+    )
+    return add_block(summary, steps * step, rest) if rest else summary

@@ -1,0 +1,100 @@
+"""The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
+
+from typing import Any
+
+import array_api_compat.torch as xp
+import numpy as np
+import torch
+
+from xpmetrics._engines import torch_cpu
+from xpmetrics._engines.generic import Engine, OutputWeights
+from xpmetrics._faults import cannot_read
+from xpmetrics._inputs.containers import not_real
+from xpmetrics._job import Job
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._typing import Array, ArrayLike, Arrays, DType
+
+
+class _TorchBatch(Batch):
+    def anchor_at(self, value: Array) -> Array:
+        return value.detach()
+
+    def _dot(self, a: Array, b: Array) -> Array:
+        # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
+        # can spare the digits that its order of summation costs.
+        if self.roomy and a.ndim == 1:
+            return torch.dot(a, b)
+        return self._add_up(a * b)
+
+    def _add_up(self, values: Array) -> Array:
+        return values.sum(self.layout.axes)
+
+
+class _TorchEngine(Engine):
+    batch_type = _TorchBatch
+
+    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+        if _is_traced():
+            if job.nan_policy == "raise":
+                raise cannot_read("while PyTorch traces or transforms a function")
+        elif (scores := torch_cpu.try_run(job, arrays, output_weights)) is not None:
+            return scores
+        return super().run(job, arrays, output_weights)
+
+    def owns(self, value: ArrayLike) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
+        if torch.compiler.is_compiling():
+            # The compiler follows neither NumPy's dtypes nor the checks on host containers.
+            device = next(value.device for value in arguments.values() if self.owns(value))
+            arguments = {name: _traced_tensor(value, device) for name, value in arguments.items()}
+        return super().read(arguments)
+
+    def device(self, array: Array) -> object:
+        return array.device
+
+    def from_host(self, array: Array, like: Array) -> Array:
+        # The copy is writable and has positive strides, as `from_numpy` needs.
+        return torch.from_numpy(np.array(array, order="C")).to(like.device, non_blocking=True)
+
+    def widest_float(self, like: Array) -> DType:
+        return _widest_float(like.device)
+
+    def check_real(self, name: str, array: Array) -> None:
+        if array.dtype.is_complex:
+            raise not_real(name, f"complex numbers (dtype {array.dtype})")
+        if array.layout != torch.strided or array.is_nested:
+            raise TypeError(
+                f"{name} is a sparse or nested tensor. Make it dense, and pass `mask` for padding."
+            )
+
+    def check_readable(self, arrays: list[Array]) -> None:
+        if arrays[0].is_meta:
+            raise cannot_read("on the meta device")
+
+    def is_integer(self, array: Array) -> bool:
+        return not (array.dtype.is_floating_point or array.dtype == torch.bool)
+
+
+def _widest_float(device: torch.device) -> DType:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def _traced_tensor(value: ArrayLike, device: torch.device) -> Array:
+    if isinstance(value, torch.Tensor):
+        return value
+    dtype = None if isinstance(value, np.ndarray) else _widest_float(device)
+    return torch.as_tensor(value, dtype=dtype, device=device)
+
+
+def _is_traced() -> bool:
+    """Tell whether something records or reinterprets tensor operations."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+TORCH = _TorchEngine(xp)

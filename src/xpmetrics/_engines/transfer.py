@@ -1,0 +1,44 @@
+"""Prepare host data to join another library without losing digits."""
+
+import numpy as np
+
+from xpmetrics._inputs.containers import LARGEST_EXACT_INTEGER
+from xpmetrics._inputs.names import LOW, MASK, MISSING, WEIGHT
+from xpmetrics._statistics.pairs import Number, Pair, high, split_floats, split_integers
+from xpmetrics._typing import Array, Arrays, DType
+
+
+def is_short_float(dtype: DType) -> bool:
+    # Extension types such as bfloat16 have the kind "V".
+    return bool(dtype.kind in "fV" and dtype.itemsize <= 4)
+
+
+def exact_floats(array: Array, dtype: DType) -> Number:
+    """Convert to `dtype`, as a pair if one float cannot hold the values."""
+    found, size = array.dtype, np.dtype(dtype).itemsize
+    if found.itemsize > size and found.kind == "f":
+        return split_floats(np, array, dtype)
+    if found.itemsize >= size and found.kind in "iu":
+        largest = LARGEST_EXACT_INTEGER if size == 8 else 2**24
+        if array.max() > largest or array.min() < -largest:
+            return split_integers(np, array, dtype)
+    return array.astype(dtype, copy=False)
+
+
+@np.errstate(all="ignore")
+def portable(key: str, arrays: Arrays, widest: DType) -> Arrays:
+    """Return one host argument as booleans or floats that any library takes."""
+    array = arrays[key]
+    if key.endswith(MISSING) or (key == MASK and array.dtype == bool):
+        return {key: array}
+    dtype = np.float32 if is_short_float(array.dtype) else widest
+    if key in (WEIGHT, MASK):
+        return {key: array.astype(dtype, copy=False)}
+    number = exact_floats(array, dtype)
+    if key + LOW in arrays:
+        # Such integers have more than 53 bits, which two float32 cannot hold.
+        low = arrays[key + LOW]
+        if dtype == np.float32:
+            low = np.where(np.abs(array) > 2.0**48, np.nan, number.low).astype(dtype)
+        number = Pair(high(number), low)
+    return {key: number.high, key + LOW: number.low} if isinstance(number, Pair) else {key: number}

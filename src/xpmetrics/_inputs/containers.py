@@ -1,0 +1,90 @@
+"""Read lists, frames and other host containers as NumPy arrays."""
+
+from numbers import Complex, Integral, Number, Real
+
+import numpy as np
+
+from xpmetrics._inputs.names import LOW, MISSING
+from xpmetrics._typing import Array, ArrayLike, Arrays
+
+LARGEST_EXACT_INTEGER = 2**53
+_NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
+_KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
+
+
+def not_real(name: str, found: object) -> TypeError:
+    return TypeError(
+        f"{name} must hold real numbers, but holds {found}. Convert it to floats first."
+    )
+
+
+def read_host(name: str, source: ArrayLike) -> Arrays:
+    """Return `source` as an array of real numbers, with any companions it needs."""
+    if type(source) is np.ndarray and source.dtype.kind in "fiub":
+        return {name: source}
+
+    values = _as_numpy(name, source)
+    arrays = {}
+    # NumPy loads `ma` on first use, so plain containers should not touch it.
+    if hasattr(source, "_mask") and np.ma.isMaskedArray(source) and source.mask is not np.ma.nomask:
+        arrays[name + MISSING] = source.mask
+    if values.dtype == object:
+        values = _objects_to_floats(name, values)
+    elif not (values.dtype.kind in "fiub" or np.can_cast(values.dtype, np.float32)):
+        raise not_real(name, f"{_KINDS.get(values.dtype.kind, 'records')} (dtype {values.dtype})")
+    if values.dtype == np.float64 and _may_hold_rounded_integers(source, values):
+        arrays[name + LOW] = _integer_remainders(source, values)
+    return {name: values, **arrays}
+
+
+def _as_numpy(name: str, source: ArrayLike) -> Array:
+    try:
+        values = np.asarray(source)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(
+            f"{name} cannot be read as one array: {error} "
+            "Give rows of equal length (pad them and pass `mask`), and join a list of "
+            "tensors with `stack` or `concatenate`."
+        ) from error
+    if values.dtype == object and values.ndim == 0 and not isinstance(source, Number):
+        raise TypeError(
+            f"{name} must be a dense array, list, Series or frame, "
+            f"but is a {type(source).__name__}. Convert it to one of those."
+        )
+    return values
+
+
+def _objects_to_floats(name: str, objects: Array) -> Array:
+    nulls = set()
+    for kind in set(map(type, objects.flat)):
+        is_complex = issubclass(kind, Complex) and not issubclass(kind, Real)
+        if kind.__name__ in _NULL_TYPES:
+            nulls.add(kind)
+        elif is_complex or not issubclass(kind, Number | np.bool_):
+            example = next(item for item in objects.flat if type(item) is kind)
+            found = "text" if issubclass(kind, str | bytes) else f"a {kind.__name__}"
+            raise not_real(name, f"{found} ({example!r:.40})")
+    if nulls:
+        filled = [np.nan if type(item) in nulls else item for item in objects.flat]
+        return np.array(filled, dtype=np.float64).reshape(objects.shape)
+    return objects.astype(np.float64)
+
+
+def _may_hold_rounded_integers(source: ArrayLike, values: Array) -> bool:
+    """Integers beside nulls or floats reach NumPy as float64, which rounds long timestamps."""
+    declared = source.dtypes if hasattr(source, "columns") else [getattr(source, "dtype", object)]
+    if all(dtype == np.float64 or str(dtype).lower().startswith("float") for dtype in declared):
+        return False
+    return bool(np.any(np.abs(values) >= LARGEST_EXACT_INTEGER))
+
+
+def _integer_remainders(source: ArrayLike, values: Array) -> Array:
+    if hasattr(source, "columns"):
+        columns = [source[label] for label in source.columns]
+        return np.stack(list(map(_integer_remainders, columns, values.T)), axis=1)
+    items = np.array(source.to_list() if hasattr(source, "to_list") else source, dtype=object)
+    remainders = [
+        int(item) - int(rounded) if isinstance(item, Integral) else 0
+        for item, rounded in zip(items.flat, values.flat, strict=True)
+    ]
+    return np.array(remainders, dtype=np.float64).reshape(values.shape)

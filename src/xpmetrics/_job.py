@@ -1,0 +1,57 @@
+"""The work of one call, and the step from its summary to its scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from xpmetrics._definition import Definition, Tally
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._multioutput import WEIGHTED, variance_weighted_average, weighted_average
+from xpmetrics._statistics.pairs import rounded
+from xpmetrics._statistics.summary import Statistic, Summary
+from xpmetrics._typing import Array, Namespace, NanPolicy, Score
+
+
+class Job(NamedTuple):
+    """Everything about a call but its data, so it can key a cache of compiled code."""
+
+    definitions: tuple[Definition, ...]
+    averagings: tuple[str, ...]  # one per definition
+    statistics: tuple[Statistic, ...]  # of all definitions, each once
+    layout: Layout
+    nan_policy: NanPolicy
+
+
+def finish(
+    xp: Namespace,
+    job: Job,
+    summary: Summary,
+    output_weights: Sequence[Array | None],
+    limits: Any,
+    deliver: Callable[[Array], Score],
+) -> list[Any]:
+    """Apply each formula and average over outputs. `deliver` gives a result its final type."""
+    weight = rounded(summary.weight)
+    defined = weight > 0  # false also for NaN, which marks invalid input
+    tally = Tally(xp, rounded(summary.size), xp.where(defined, weight, 1.0), limits)
+    outputs = job.layout.outputs
+
+    results = []
+    for i, (formula, statistics, options, _) in enumerate(job.definitions):
+        values = [s.value(summary.states[job.statistics.index(s)]) for s in statistics]
+        found = formula(xp, tally, *values, *options)
+        has_fields = isinstance(found, tuple)
+        averaging = job.averagings[i]
+        fields = []
+        for field in found if has_fields else (found,):
+            scores = xp.where(defined, field, xp.nan)
+            if averaging == "raw_values":
+                scores = xp.reshape(scores, outputs if outputs or has_fields else (1,))
+            elif averaging == WEIGHTED:
+                scores = weighted_average(xp, xp.reshape(scores, outputs), output_weights[i])
+            elif averaging == "variance_weighted":
+                scores = variance_weighted_average(xp, scores, values[0])
+            elif outputs:
+                scores = xp.mean(scores)
+            fields.append(deliver(scores))
+        results.append(type(found)(*fields) if has_fields else fields[0])
+    return results

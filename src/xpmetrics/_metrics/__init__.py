@@ -1,0 +1,1 @@
+"""The metrics: each is its statistics and a formula."""

@@ -1,0 +1,35 @@
+"""The statistics that metrics share."""
+
+from numbers import Real
+
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.moments import Spread, SpreadOfDifference
+from xpmetrics._statistics.pairs import rounded
+from xpmetrics._statistics.sums import AbsoluteSum, SquaredSum, Sum
+from xpmetrics._typing import Array, ArrayLike
+
+
+def _error(batch: Batch) -> Array:
+    return batch.difference("y_true", "y_pred")
+
+
+ERROR = Sum(_error)
+ABSOLUTE_ERROR = AbsoluteSum(_error)
+SQUARED_ERROR = SquaredSum(_error)
+ERROR_SPREAD = SpreadOfDifference("y_true", "y_pred")
+
+TARGET_SPREAD = Spread("y_true")
+TARGET_ABOUT_ZERO = SquaredSum(lambda batch: rounded(batch.columns["y_true"]))
+TARGET_ABOUT_BASELINE = SquaredSum(lambda batch: batch.difference("y_true", "baseline"))
+
+PREDICTION_SPREAD = Spread("y_pred")
+PREDICTION_ABOUT_ZERO = SquaredSum(lambda batch: rounded(batch.columns["y_pred"]))
+PREDICTION_ABOUT_BASELINE = SquaredSum(lambda batch: batch.difference("y_pred", "baseline"))
+
+
+def is_plain_zero(baseline: ArrayLike) -> bool:
+    """Tell the one baseline that serves any outputs and needs no array."""
+    is_host_number = isinstance(baseline, Real) or (
+        type(baseline).__module__ == "numpy" and baseline.ndim == 0
+    )
+    return is_host_number and bool(baseline == 0)

@@ -1,0 +1,91 @@
+"""The split of the total sum of squares."""
+
+from typing import NamedTuple, cast
+
+from xpmetrics._definition import Definition, Tally, metric
+from xpmetrics._metrics.statistics import (
+    ERROR,
+    PREDICTION_ABOUT_BASELINE,
+    PREDICTION_ABOUT_ZERO,
+    PREDICTION_SPREAD,
+    SQUARED_ERROR,
+    TARGET_ABOUT_BASELINE,
+    TARGET_ABOUT_ZERO,
+    TARGET_SPREAD,
+    is_plain_zero,
+)
+from xpmetrics._one_shot import score
+from xpmetrics._statistics.summary import Statistic
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, Namespace, NanPolicy, Score
+
+
+class SumOfSquares(NamedTuple):
+    """The result of `sum_of_squares`, in which total = regression + residual + cross."""
+
+    total: Score
+    regression: Score
+    residual: Score
+    cross: Score
+
+
+def _about_baseline(
+    xp: Namespace, tally: Tally, total: Array, regression: Array, residual: Array
+) -> SumOfSquares:
+    sums = (total, regression, residual, total - regression - residual)
+    # A NaN in one column spoils the whole output, not only the sums that read that column.
+    spoilt = xp.isnan(total) | xp.isnan(residual)
+    return SumOfSquares(*[xp.where(spoilt, xp.nan, part) for part in sums])
+
+
+def _about_mean(
+    xp: Namespace, tally: Tally, total: Array, spread: Array, residual: Array, error: Array
+) -> SumOfSquares:
+    # Σw(p - ȳ)² = Σw(p - p̄)² + Σw·(ȳ - p̄)², and ȳ - p̄ is the mean error.
+    return _about_baseline(xp, tally, total, spread + error * (error / tally.weight), residual)
+
+
+@metric(direction=None)
+def sum_of_squares(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: Axis = "auto",
+    multioutput: Multioutput = "raw_values",
+    nan_policy: NanPolicy = "propagate",
+    baseline: ArrayLike | None = None,
+) -> SumOfSquares:
+    """Return the sums of squares of each output: scalars for one-dimensional input.
+
+    The fields are `total` Σw(y - ȳ)², `regression` Σw(p - ȳ)², `residual` Σw(y - p)² and
+    `cross` 2Σw(y - p)(p - ȳ). The last three add up to the first, and `cross` is 0 for least
+    squares with an intercept.
+
+    {common}
+    baseline : array or 0, optional
+        Takes the place of ȳ, as in `r2_score`.
+
+    Notes
+    -----
+    The fields are spelled out because "SSR" is the regression sum in some texts and the residual
+    sum in others, statsmodels among them.
+
+    Examples
+    --------
+    >>> xm.sum_of_squares([0, 1, 2, 3], [0, 1, 2, 4])
+    SumOfSquares(total=5.0, regression=9.0, residual=1.0, cross=-5.0)
+    """
+    statistics: tuple[Statistic, ...]
+    if baseline is None:
+        statistics = (TARGET_SPREAD, PREDICTION_SPREAD, SQUARED_ERROR, ERROR)
+        definition = Definition(_about_mean, statistics, uses_spread=True)
+    else:
+        statistics = (TARGET_ABOUT_BASELINE, PREDICTION_ABOUT_BASELINE, SQUARED_ERROR)
+        if is_plain_zero(baseline):
+            statistics, baseline = (TARGET_ABOUT_ZERO, PREDICTION_ABOUT_ZERO, SQUARED_ERROR), None
+        definition = Definition(_about_baseline, statistics, uses_spread=True)
+    sums = score(
+        definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy, baseline
+    )
+    return cast("SumOfSquares", sums)

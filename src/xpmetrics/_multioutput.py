@@ -1,0 +1,59 @@
+"""Combine the scores of several outputs."""
+
+from xpmetrics._typing import Array, Multioutput, Namespace, Shape
+
+# Stands for an array of weights, which travels apart because it is data, not configuration.
+WEIGHTED = "weighted"
+
+
+def averaging_of(multioutput: Multioutput, uses_spread: bool) -> str:
+    if not isinstance(multioutput, str):
+        return "uniform_average" if multioutput is None else WEIGHTED
+    if multioutput in ("uniform_average", "raw_values"):
+        return multioutput
+    if multioutput == "variance_weighted":
+        if uses_spread:
+            return multioutput
+        raise ValueError(
+            "multioutput='variance_weighted' applies to scores such as R², not to plain errors. "
+            "Use 'uniform_average', 'raw_values' or an array of weights."
+        )
+    raise ValueError(
+        f"multioutput={multioutput!r} is not known. Use 'uniform_average', 'raw_values', "
+        "'variance_weighted' or an array of weights."
+    )
+
+
+def check_weights_shape(found: Shape, outputs: Shape) -> None:
+    if found != (outputs or (1,)):
+        raise ValueError(
+            f"multioutput has shape {found}, but the outputs have shape {outputs or (1,)}. "
+            "Give one weight per output."
+        )
+
+
+def check_weights(xp: Namespace, weights: Array) -> None:
+    if not bool(_are_valid(xp, weights)):
+        raise ValueError(
+            f"multioutput holds {weights}. Give finite weights of 0 or more, not all 0."
+        )
+
+
+def weighted_average(xp: Namespace, scores: Array, weights: Array) -> Array:
+    """Average with the caller's weights. An output of weight 0 is absent, even if NaN."""
+    average = _average(xp, xp.where(weights != 0, scores, 0.0), weights)
+    return xp.where(_are_valid(xp, weights), average, xp.nan)
+
+
+def variance_weighted_average(xp: Namespace, scores: Array, totals: Array) -> Array:
+    """Average by total sum of squares, or evenly if every target is constant."""
+    return _average(xp, scores, xp.where(xp.any(totals != 0), totals, 1.0))
+
+
+def _are_valid(xp: Namespace, weights: Array) -> Array:
+    return xp.all((weights >= 0) & xp.isfinite(weights)) & xp.any(weights > 0)
+
+
+def _average(xp: Namespace, scores: Array, weights: Array) -> Array:
+    weights = weights / xp.max(weights)
+    return xp.sum(scores * weights) / xp.sum(weights)

@@ -1,0 +1,124 @@
+"""Sums of squares about the mean, without cancellation at any offset.
+
+Samples are measured from an anchor near their mean. Subtracting nearby floats is exact, so a
+constant column gives exactly zero, and the mean is kept as the anchor plus a small offset.
+"""
+
+from typing import NamedTuple, cast
+
+from xpmetrics._statistics.batch import Batch, Term
+from xpmetrics._statistics.pairs import Number, Pair, add, difference, negative, rounded
+from xpmetrics._statistics.summary import Statistic
+from xpmetrics._typing import Array, Namespace
+
+# Each move gains the precision of a float, so this many reach the mean from any start.
+_MOST_MOVES = 48
+
+
+class Moments(NamedTuple):
+    mean: Pair
+    squares: Number
+
+
+class _Centred(NamedTuple):
+    anchor: Number
+    offset: Array  # mean - anchor
+    squares: Array  # about the mean
+
+
+class Spread(Statistic):
+    """Σ w·(x - x̄)² of one column."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+
+    def empty(self, zero: Pair) -> Moments:
+        return Moments(zero, zero)
+
+    def summarize(self, batch: Batch) -> Moments:
+        anchor, offset, squares = self._centre(batch)
+        mean = add(batch.xp, anchor, offset) if isinstance(anchor, Pair) else Pair(anchor, offset)
+        return Moments(mean, squares)
+
+    def merge(
+        self, xp: Namespace, a: Moments, b: Moments, weight_a: Array, weight_b: Array
+    ) -> Moments:
+        """Apply the pairwise update of Chan, Golub and LeVeque."""
+        weight = weight_a + weight_b
+        weight = xp.where(weight > 0, weight, 1.0)
+        gap = difference(b.mean, a.mean)
+        # Stepping from the heavier mean keeps its digits, and is exact if the other is empty.
+        from_a = weight_a >= weight_b
+        lighter = xp.where(from_a, weight_b, weight_a)
+        start = Pair(
+            xp.where(from_a, a.mean.high, b.mean.high), xp.where(from_a, a.mean.low, b.mean.low)
+        )
+        mean = add(xp, start, xp.where(from_a, gap, -gap) * (lighter / weight))
+
+        between = (gap * (lighter * (1 - lighter / weight))) * gap
+        # As in a batch, zero must mean constant and infinity must not come from overflow.
+        underflow = (between == 0) & (gap != 0) & (lighter > 0)
+        between = xp.where(underflow, float(xp.finfo(gap.dtype).smallest_normal), between)
+        between = xp.where(xp.isfinite(between), between, xp.nan)
+        return Moments(mean, add(xp, add(xp, a.squares, b.squares), between))
+
+    def value(self, state: Moments) -> Array:
+        return rounded(state.squares)
+
+    def _centre(self, batch: Batch) -> _Centred:
+        return _centre_column(batch, self.column)
+
+
+class SpreadOfDifference(Spread):
+    """Σ w·(d - d̄)² of the difference d between two columns."""
+
+    def __init__(self, column: str, subtracted: str) -> None:
+        super().__init__(column)
+        self.subtracted = subtracted
+
+    def _centre(self, batch: Batch) -> _Centred:
+        # Centring each side first keeps a large bias from rounding the differences.
+        left = _centre_column(batch, self.column).anchor
+        right = _centre_column(batch, self.subtracted).anchor
+
+        def term(batch: Batch) -> Array:
+            return batch.deviation(self.column, left) - batch.deviation(self.subtracted, right)
+
+        return _measure(batch, add(batch.xp, left, negative(right)), term)
+
+
+def _centre_column(batch: Batch, name: str) -> _Centred:
+    if name in batch.shared:
+        return cast("_Centred", batch.shared[name])
+
+    anchor = batch.pivot(name)
+    if not (batch.can_branch or batch.roomy):
+        anchor = _moved(batch, anchor, batch.sum(_deviation(name, anchor)) / batch.divisor)
+    centred = _measure(batch, anchor, _deviation(name, anchor))
+    if batch.can_branch:
+        for _ in range(_MOST_MOVES):
+            # Where results can be read, the first guess stands unless it proves too far out.
+            far = centred.offset * batch.divisor * centred.offset > batch.reach * centred.squares
+            if not batch.any(far):
+                break
+            anchor = _moved(batch, anchor, centred.offset)
+            centred = _measure(batch, anchor, _deviation(name, anchor))
+    batch.shared[name] = centred
+    return centred
+
+
+def _deviation(name: str, anchor: Number) -> Term:
+    return lambda batch: batch.deviation(name, anchor)
+
+
+def _moved(batch: Batch, anchor: Number, step: Array) -> Number:
+    if isinstance(anchor, Pair):
+        return Pair(*[batch.anchor_at(part) for part in add(batch.xp, anchor, step)])
+    return batch.anchor_at(anchor + step)
+
+
+def _measure(batch: Batch, anchor: Number, deviation: Term) -> _Centred:
+    total = batch.sum(deviation)
+    offset = total / batch.divisor
+    # Rounding can leave a spread of nothing just below zero.
+    return _Centred(anchor, offset, abs(batch.sum_of_squares(deviation) - total * offset))

@@ -1,0 +1,66 @@
+"""Work out which samples count, and keep the rest out of all arithmetic."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._typing import Array, Namespace
+
+
+class Samples(NamedTuple):
+    """A call's arrays in one floating dtype, all broadcasting to the shape of `y_true`."""
+
+    columns: dict[str, Number]  # y_true, y_pred and any baseline
+    weight: Array | None
+    mask: Array | None
+    missing: list[Array]
+
+
+def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | None:
+    """Return where samples count, or None if nothing can rule one out."""
+    tests = [xp.logical_not(missing) for missing in samples.missing]
+    if samples.mask is not None:
+        tests.append(samples.mask if samples.mask.dtype == xp.bool else samples.mask != 0)
+    if samples.weight is not None:
+        tests.append(samples.weight != 0)
+    if omit_nan:
+        for values in (*samples.columns.values(), samples.weight):
+            if values is not None:
+                tests.append(xp.logical_not(xp.isnan(high(values))))
+    present = None
+    for test in tests:
+        present = test if present is None else present & test
+    return present
+
+
+def invalid_selections(xp: Namespace, samples: Samples) -> Iterator[tuple[str, Array]]:
+    """Yield where the weight and the mask hold values that they must not."""
+    if samples.weight is not None:
+        yield WEIGHT, (samples.weight < 0) | xp.isinf(samples.weight)
+    if samples.mask is not None and samples.mask.dtype != xp.bool:
+        yield MASK, (samples.mask != 0) & (samples.mask != 1)
+
+
+def screen(
+    xp: Namespace, samples: Samples, omit_nan: bool
+) -> tuple[dict[str, Number], Array | None]:
+    """Return the columns and one weight, both zero where absent. An invalid weight is NaN."""
+    present = find_present(xp, samples, omit_nan)
+    if present is None:
+        return samples.columns, None
+
+    def clear(values: Array) -> Array:
+        return xp.where(present, values, 0.0)
+
+    columns = {
+        name: Pair(clear(column.high), clear(column.low))
+        if isinstance(column, Pair)
+        else clear(column)
+        for name, column in samples.columns.items()
+    }
+    y_true = high(columns["y_true"])
+    weight = xp.astype(present, y_true.dtype) if samples.weight is None else clear(samples.weight)
+    for _, invalid in invalid_selections(xp, samples):
+        weight = xp.where(invalid & present, xp.nan, weight)
+    return columns, xp.broadcast_to(weight, y_true.shape)
