@@ -53,7 +53,7 @@ def evaluate(
     uses_spread = any([request.definition.uses_spread for request in requests.values()])
 
     # A NaN in a baseline must not drop samples from the metrics that do not use it.
-    results = {}
+    results: dict[str, Score] = {}
     pending = list(requests)
     while pending:
         shared = requests[pending[0]].baseline

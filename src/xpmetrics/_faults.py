@@ -1,13 +1,12 @@
 """Notice bad values from a summary, then find and name the first of them."""
 
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections
 from xpmetrics._statistics.summary import Summary
 from xpmetrics._statistics.sums import Sum
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._typing import Array, Namespace, NanPolicy
 
 _ADVICE = {
     WEIGHT: "Weights must be finite and 0 or more.",
@@ -26,24 +25,24 @@ def _zero_if_finite(batch: Batch) -> Array:
 NON_FINITE = Sum(_zero_if_finite)
 
 
-def is_suspect(xp: Namespace, job: Job, summary: Summary) -> Array:
+def is_suspect(xp: Namespace, nan_policy: NanPolicy, summary: Summary) -> Array:
     """Tell whether the samples may hold a value that `raise_first_fault` would refuse."""
-    witness = summary.states[-1] if job.nan_policy == "raise" else summary.weight
+    witness = summary.states[-1] if nan_policy == "raise" else summary.weight
     return xp.any(xp.isnan(rounded(witness)))
 
 
-def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
+def raise_first_fault(xp: Namespace, nan_policy: NanPolicy, samples: Samples) -> None:
     """Raise for an invalid value that counts, or under nan_policy="raise" a non-finite one."""
     values = {name: high(column) for name, column in samples.columns.items()}
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
-    if job.nan_policy == "raise":
+    if nan_policy == "raise":
         faults += [
             (name, xp.logical_not(xp.isfinite(array)), _NON_FINITE_ADVICE)
             for name, array in values.items()
             if array is not None and name != MASK
         ]
-    present = find_present(xp, samples, job.nan_policy == "omit")
+    present = find_present(xp, samples, nan_policy == "omit")
     for name, where, advice in faults:
         counted = where if present is None else where & present
         if bool(xp.any(counted)):

@@ -1,14 +1,15 @@
-"""The work of one call, and the step from its summary to its scores."""
+"""The work of one call: its plan, and the step from its summary to its scores."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xpmetrics._definition import Definition, Tally
-from xpmetrics._inputs.layout import Layout
+from xpmetrics._faults import NON_FINITE
+from xpmetrics._inputs.layout import Layout, resolve_layout
 from xpmetrics._multioutput import WEIGHTED, variance_weighted_average, weighted_average
 from xpmetrics._statistics.pairs import rounded
 from xpmetrics._statistics.summary import Statistic, Summary
-from xpmetrics._typing import Array, Namespace, NanPolicy, Score
+from xpmetrics._typing import Array, Axis, Namespace, NanPolicy, Score, Shape
 
 
 class Job(NamedTuple):
@@ -21,15 +22,31 @@ class Job(NamedTuple):
     nan_policy: NanPolicy
 
 
+def plan(
+    definitions: tuple[Definition, ...],
+    averagings: tuple[str, ...],
+    shapes: tuple[tuple[str, Shape], ...],
+    axis: Axis,
+    nan_policy: NanPolicy,
+    uses_spread: bool,
+) -> Job:
+    statistics: tuple[Statistic, ...] = ()
+    for definition in definitions:
+        statistics += tuple([s for s in definition.statistics if s not in statistics])
+    if nan_policy == "raise":
+        statistics += (NON_FINITE,)
+    layout = resolve_layout({key: tuple(shape) for key, shape in shapes}, axis, uses_spread)
+    return Job(definitions, averagings, statistics, layout, nan_policy)
+
+
 def finish(
     xp: Namespace,
     job: Job,
     summary: Summary,
     output_weights: Sequence[Array | None],
     limits: Any,
-    deliver: Callable[[Array], Score],
 ) -> list[Any]:
-    """Apply each formula and average over outputs. `deliver` gives a result its final type."""
+    """Apply each formula and average over outputs. `limits` is as for `Tally`."""
     weight = rounded(summary.weight)
     defined = weight > 0  # false also for NaN, which marks invalid input
     tally = Tally(xp, rounded(summary.size), xp.where(defined, weight, 1.0), limits)
@@ -52,6 +69,16 @@ def finish(
                 scores = variance_weighted_average(xp, scores, values[0])
             elif outputs:
                 scores = xp.mean(scores)
-            fields.append(deliver(scores))
+            fields.append(scores)
         results.append(type(found)(*fields) if has_fields else fields[0])
     return results
+
+
+def convert_scores(scores: list[Any], convert: Callable[..., Score], *options: Any) -> list[Any]:
+    """Apply `convert` to each score, or to each field of a score that has several."""
+    return [
+        type(score)(*[convert(field, *options) for field in score])
+        if isinstance(score, tuple)
+        else convert(score, *options)
+        for score in scores
+    ]

@@ -1,6 +1,9 @@
 """Combine the scores of several outputs."""
 
-from xpmetrics._typing import Array, Multioutput, Namespace, Shape
+import numpy as np
+
+from xpmetrics._inputs.names import LOW, MISSING
+from xpmetrics._typing import Array, Arrays, Multioutput, Namespace, Shape
 
 # Stands for an array of weights, which travels apart because it is data, not configuration.
 WEIGHTED = "weighted"
@@ -22,6 +25,18 @@ def averaging_of(multioutput: Multioutput, uses_spread: bool) -> str:
         f"multioutput={multioutput!r} is not known. Use 'uniform_average', 'raw_values', "
         "'variance_weighted' or an array of weights."
     )
+
+
+def take_weights(arrays: Arrays, key: str, must_check: bool) -> Array:
+    """Remove weights of outputs from the arrays of a call, and return them."""
+    weights = arrays.pop(key)
+    if not isinstance(weights, np.ndarray):
+        return weights
+    arrays.pop(key + LOW, None)
+    weights = np.where(arrays.pop(key + MISSING, False), 0.0, weights).astype(np.float64)
+    if must_check:
+        check_weights(np, weights)
+    return weights
 
 
 def check_weights_shape(found: Shape, outputs: Shape) -> None:

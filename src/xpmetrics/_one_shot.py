@@ -1,16 +1,19 @@
 """Score whole arrays: check a call and hand it to its engine."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
-from xpmetrics._faults import NON_FINITE
-from xpmetrics._inputs.layout import resolve_layout
-from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._job import Job
-from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape
+from xpmetrics._engines.host import HostEngine
+from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.names import BASELINE, MASK, MULTIOUTPUT, WEIGHT
+from xpmetrics._job import plan
+from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+
+_remembered_plan = lru_cache(maxsize=1024)(plan)
 
 # Passed as y_true, this makes a metric return its `Request` instead of a score.
 DESCRIBE = object()
@@ -57,7 +60,7 @@ def collect(
     if mask is not None:
         arguments[MASK] = mask
     if baseline is not None:
-        arguments["baseline"] = baseline
+        arguments[BASELINE] = baseline
     return arguments
 
 
@@ -74,23 +77,34 @@ def score_together(
         raise ValueError(
             f"nan_policy={nan_policy!r} is not known. Use 'propagate', 'omit' or 'raise'."
         )
+    if type(axis) is not str or axis != "auto":
+        axis = check_axis(axis)
     averagings: tuple[str, ...] = ()
-    statistics = definitions[0].statistics
     for i, definition in enumerate(definitions):
         averagings += (averaging_of(multioutputs[i], definition.uses_spread),)
-        if i:
-            statistics += tuple([s for s in definition.statistics if s not in statistics])
-    if nan_policy == "raise":
-        statistics += (NON_FINITE,)
+        if averagings[i] == WEIGHTED:
+            arguments = {**arguments, _weights_key(i, definitions): multioutputs[i]}
 
-    engine = engine_for(arguments)
-    arrays = engine.read(arguments)
-    layout = resolve_layout(arrays, axis, uses_spread)
+    owner = engine_for(arguments)
+    engine, delegated = owner.delegate(arguments)
+    arrays = engine.read(delegated)
     output_weights: list[Array | None] = [None] * len(definitions)
     if WEIGHTED in averagings:
-        for i, multioutput in enumerate(multioutputs):
-            if averagings[i] == WEIGHTED:
-                output_weights[i] = weights = engine.read_output_weights(multioutput, arguments)
-                check_weights_shape(tuple(weights.shape), layout.outputs)
-    job = Job(definitions, averagings, statistics, layout, nan_policy)
+        for i, averaging in enumerate(averagings):
+            if averaging == WEIGHTED:
+                must_check = nan_policy == "raise" or not owner.owns(multioutputs[i])
+                output_weights[i] = take_weights(arrays, _weights_key(i, definitions), must_check)
+
+    shapes = tuple([(key, array.shape) for key, array in arrays.items()])
+    # Other engines spend their time elsewhere, and `torch.compile` cannot look through a cache.
+    job = (_remembered_plan if isinstance(engine, HostEngine) else plan)(
+        definitions, averagings, shapes, axis, nan_policy, uses_spread
+    )
+    for weights in output_weights:
+        if weights is not None:
+            check_weights_shape(tuple(weights.shape), job.layout.outputs)
     return engine.run(job, arrays, output_weights)
+
+
+def _weights_key(i: int, definitions: tuple[Definition, ...]) -> str:
+    return MULTIOUTPUT if len(definitions) == 1 else f"{MULTIOUTPUT} of metric {i}"

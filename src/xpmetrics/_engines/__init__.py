@@ -4,7 +4,8 @@ import sys
 
 import numpy as np
 
-from xpmetrics._engines.generic import Engine
+from xpmetrics._engines.base import Engine
+from xpmetrics._engines.generic import GenericEngine, namespace_of
 from xpmetrics._engines.host import HOST
 from xpmetrics._typing import ArrayLike
 
@@ -23,7 +24,7 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
             continue
         if engine is not HOST:
             raise TypeError(
-                f"{owner} is a {engine.library} array but {name} is a {found.library} array. "
+                f"{owner} is a {_library(engine)} array but {name} is a {_library(found)} array. "
                 "Convert one of them, for example with `from_dlpack`."
             )
         engine, owner = found, name
@@ -31,17 +32,20 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
 
 
 def _engine_of(value: ArrayLike) -> Engine:
-    # A framework that nobody imported cannot have made the value.
-    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-        from xpmetrics._engines.torch import TORCH
+    # A framework that nobody imported cannot have made the value. Of the ways to import,
+    # `import a.b` is the cheapest to repeat.
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        import xpmetrics._engines.torch
 
-        return TORCH
-    if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
-        from xpmetrics._engines.jax import JAX
+        return xpmetrics._engines.torch.TORCH
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        import xpmetrics._engines.jax
 
-        return JAX
-    if isinstance(value, list | tuple | int | float | np.ndarray | np.generic):
+        return xpmetrics._engines.jax.JAX
+    if isinstance(value, list | tuple | int | float) or (xp := namespace_of(value)) is None:
         return HOST
-    from array_api_compat import array_namespace, is_array_api_obj
+    return GenericEngine(xp)
 
-    return Engine(array_namespace(value)) if is_array_api_obj(value) else HOST
+
+def _library(engine: Engine) -> str:
+    return str(engine.xp.__name__).removeprefix("array_api_compat.").partition(".")[0]

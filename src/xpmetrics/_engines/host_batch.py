@@ -12,14 +12,19 @@ from xpmetrics._typing import Array
 
 # Up to this many elements, overhead outweighs arithmetic and float64 is free. It also stays
 # below the length at which OpenBLAS wakes threads for a dot product.
-SMALL = 8192
+_SMALL = 8192
 # A dot product adds this many terms, spread over its SIMD lanes, before float64 takes over.
 _DOT_RUN = 1024
 # A sum down the rows of a matrix adds this many, one after the other.
 _ROW_RUN = 32
-_ONES = {np.dtype(dtype): np.ones(SMALL, dtype) for dtype in (np.float32, np.float64)}
+_ONES = {np.dtype(dtype): np.ones(_SMALL, dtype) for dtype in (np.float32, np.float64)}
 # Below this mean term, underflow may have cost a sum digits.
-_FLOOR = {dtype: float(np.finfo(dtype).tiny / np.finfo(dtype).eps) for dtype in _ONES}
+_FLOOR = {info.dtype: float(info.tiny / info.eps) for info in map(np.finfo, "fd")}
+
+
+def is_small(size: int, one_output: bool) -> bool:
+    # Across several outputs a dot product has no SIMD lanes to share its rounding.
+    return size <= (_SMALL if one_output else _SMALL // 2)
 
 
 class UnscreenedError(Exception):
@@ -47,17 +52,21 @@ class HostBatch(Batch):
         self.dtype = y_true.dtype
         self.length = len(y_true)
         self.is_vector = y_true.ndim == 1
+        self.is_small = is_small(y_true.size, self.is_vector) and self.dtype.itemsize == 8
         if self.dtype.itemsize == 8:
-            self.reach = 16.0
+            self.reach = 8.0
+        length = np.float64(self.length)
+        count = length if self.is_vector else np.full(y_true.shape[1], length)
         if weight is None:
-            length = np.float64(self.length)
-            count = length if self.is_vector else np.full(y_true.shape[1], length)
             self.count = self.total_weight = self.divisor = count
             return
-        if not screened and not weight.min() >= 0:
+        lightest = weight.min()
+        if not (screened or lightest >= 0):
             raise UnscreenedError
-        if self.is_vector:
-            self.count = np.float64(np.count_nonzero(weight != 0))
+        if lightest > 0:
+            self.count = count
+        elif self.is_vector:
+            self.count = np.float64(0) + np.count_nonzero(weight != 0)
         else:
             self.count = self._add_up((weight != 0).astype(self.dtype))
         self._weigh(SCALARS if self.is_vector else np, self._finite(self._add_up(weight)))
@@ -74,20 +83,19 @@ class HostBatch(Batch):
         column = self.columns[name]
         if isinstance(column, Pair):
             return super().pivot(name)
-        if self.weight is None and self.is_vector and self.length <= SMALL:
-            return np.float64(column[0])
+        if self.is_small and self.is_vector:
+            return column[0 if self.weight is None else self.weight.argmax()]
         # An odd step keeps clear of the most common periods.
-        few = slice(None, None, max(self.length // 32, 4) | 1)
-        first = column[0].astype(np.float64)
+        few = slice(None, None, (self.length // 16) | 1)
+        first, sample = column[0], column[few]
         if self.weight is None:
-            steps = column[few] - first
-            return self.anchor_at(first + np.add.reduce(steps) / len(steps))
+            return self.anchor_at(first + np.add.reduce(sample - first) / len(sample))
         weight = self.weight[few]
-        step = np.add.reduce((column[few] - first) * weight) / np.add.reduce(weight)
+        step = np.add.reduce((sample - first) * weight) / np.add.reduce(weight)
         return self.anchor_at(first + np.where(np.isfinite(step), step, 0.0))
 
     def anchor_at(self, value: Array) -> Array:
-        return np.float64(self.dtype.type(value))
+        return value.astype(self.dtype, copy=False).astype(np.float64, copy=False)
 
     def any(self, condition: Array) -> bool:
         return bool(condition if self.is_vector else condition.any())
@@ -103,17 +111,15 @@ class HostBatch(Batch):
     def _checked(self, total: Array, term: Term) -> Array:
         floor = self.length * _FLOOR[self.dtype]
         if self.is_vector:
-            if floor < total < inf:
+            if total > floor and total < inf:
                 return total
-        elif floor < total.min() and total.max() < inf:
+        elif total.min() > floor and total.max() < inf:
             return total
         if self.screened:
             return total + self._range_mark(total, term)
         # A small sum stands only if it is a true zero, as from a constant target.
         values = self._values(term)
-        if not self.is_vector:
-            values = values[:, total <= floor]
-        if values.any():
+        if values.any() if self.is_vector else values[:, total <= floor].any():
             raise UnscreenedError
         return self._finite(total)
 
@@ -121,7 +127,7 @@ class HostBatch(Batch):
         if self.is_vector or isinstance(a, Pair) or isinstance(b, Pair):
             return difference(a, b)
         rows, width = a.shape
-        if b.size != width or a.size <= SMALL or not a.flags.c_contiguous:
+        if b.size != width or self.is_small or width >= _DOT_RUN or not a.flags.c_contiguous:
             return a - b
         # NumPy loops row by row, so narrow rows are laid side by side.
         fold = max(min(_DOT_RUN // width, rows), 1)
@@ -137,8 +143,11 @@ class HostBatch(Batch):
 
     def _dot(self, a: Array, b: Array | None) -> Array:
         """Sum a·b over the samples. None stands for ones."""
-        if self.is_vector and self.length <= SMALL and self.dtype.itemsize == 8:
-            return a.dot(_ONES[self.dtype][: self.length] if b is None else b)
+        if self.is_small:
+            ones = _ONES[self.dtype][: self.length]
+            if self.is_vector:
+                return a.dot(ones if b is None else b)
+            return np.vecdot(a.T, ones if b is None else b.T)
         if self.is_vector or (a if b is None else b).flags.f_contiguous:
             return _dot_along_rows(a.T, None if b is None else b.T)
         return _dot_down_columns(a, b)
@@ -163,7 +172,7 @@ def _dot_down_columns(a: Array, b: Array | None) -> Array:
     factors = [a] if b is None else [a, b]
     subscripts = "ij->j" if b is None else "ij,ij->j"
     rows, width = a.shape
-    if rows <= _ROW_RUN or (a.size <= SMALL and a.itemsize == 8 and rows <= _DOT_RUN):
+    if rows <= _ROW_RUN:
         return np.einsum(subscripts, *factors).astype(np.float64, copy=False)
     fold = rows // _ROW_RUN
     whole = fold * _ROW_RUN

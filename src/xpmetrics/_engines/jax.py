@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from xpmetrics._engines import jax_cpu
-from xpmetrics._engines.generic import Engine, OutputWeights
+from xpmetrics._engines.base import OutputWeights
+from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.jax_batch import JaxBatch
 from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
@@ -16,7 +17,7 @@ from xpmetrics._statistics.summary import Summary
 from xpmetrics._typing import Array, ArrayLike, Arrays, DType
 
 
-class _JaxEngine(Engine):
+class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
@@ -43,7 +44,7 @@ class _JaxEngine(Engine):
         return array
 
     def widest_float(self, like: Array) -> DType:
-        return jnp.float64 if jax.config.jax_enable_x64 else jnp.float32
+        return jax.dtypes.canonicalize_dtype(jnp.float64)
 
     def check_real(self, name: str, array: Array) -> None:
         if array.dtype.kind == "c":

@@ -16,6 +16,8 @@ from xpmetrics._statistics.summary import Summary, empty_summary, merge, summari
 from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
+# XLA vectorises along the last axis, so a shorter one gives way to the samples.
+_NARROW = 32
 
 
 def applies(arrays: Arrays) -> bool:
@@ -48,11 +50,17 @@ def summarize_large(
 class _StreamingBatch(JaxBatch):
     """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
 
+    _subtractions = 0
+
     def _values(self, term: Term) -> Array:
         return term(self)
 
     def _subtract(self, a: Number, b: Number) -> Array:
-        return difference(a, lax.optimization_barrier(b))
+        # A different number of barriers each time keeps XLA from merging equal subtractions.
+        self._subtractions += 1
+        for _ in range(self._subtractions):
+            b = lax.optimization_barrier(b)
+        return difference(a, b)
 
     def _range_mark(self, total: Array, term: Term) -> Array:
         mark = partial(super()._range_mark, total, term)
@@ -71,6 +79,9 @@ def _summarize_blocks(
     axis = max(layout.axes, key=lambda i: layout.shape[i])
     length = layout.shape[axis]
     step = min(max(_BLOCK * length // prod(layout.shape), 16), length)
+    order = list(range(len(layout.shape)))
+    if layout.shape[-1] < _NARROW:
+        order.append(order.pop(axis))
 
     def add_block(summary: Summary, start: Array, size: int) -> Summary:
         block = {
@@ -79,7 +90,9 @@ def _summarize_blocks(
             else array
             for key, array in arrays.items()
         }
-        block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape))
+        block = {key: array.transpose(order) for key, array in block.items()}
+        axes = tuple(sorted(map(order.index, layout.axes)))
+        block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape, axes=axes))
         return merge(jnp, job.statistics, summary, whole(block_job, block))
 
     steps, rest = divmod(length, step)

@@ -15,7 +15,7 @@ class _Scalars:
     @staticmethod
     def where(condition: Array, a: Array, b: Array) -> Array:
         # An array may turn up where one output is weighted or kept as shape (1,).
-        if type(condition) is np.ndarray:
+        if condition.ndim:
             return np.where(condition, a, b)
         chosen = a if condition else b
         return np.float64(chosen) if type(chosen) is float else chosen

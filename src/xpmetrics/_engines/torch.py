@@ -1,16 +1,15 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
-from typing import Any
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from xpmetrics._engines import torch_cpu
-from xpmetrics._engines.generic import Engine, OutputWeights
+from xpmetrics._engines.base import Engine
+from xpmetrics._engines.generic import GenericEngine
+from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
 from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._job import Job
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._typing import Array, ArrayLike, Arrays, DType
 
@@ -30,16 +29,13 @@ class _TorchBatch(Batch):
         return values.sum(self.layout.axes)
 
 
-class _TorchEngine(Engine):
+class _TorchEngine(GenericEngine):
     batch_type = _TorchBatch
 
-    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-        if _is_traced():
-            if job.nan_policy == "raise":
-                raise cannot_read("while PyTorch traces or transforms a function")
-        elif (scores := torch_cpu.try_run(job, arrays, output_weights)) is not None:
-            return scores
-        return super().run(job, arrays, output_weights)
+    def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
+        if _is_traced() or (views := host_views(arguments)) is None:
+            return self, arguments
+        return TENSOR_HOST, views
 
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, torch.Tensor)
@@ -70,6 +66,8 @@ class _TorchEngine(Engine):
             )
 
     def check_readable(self, arrays: list[Array]) -> None:
+        if _is_traced():
+            raise cannot_read("under `torch.compile` or a `torch.func` transform")
         if arrays[0].is_meta:
             raise cannot_read("on the meta device")
 

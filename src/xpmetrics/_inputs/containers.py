@@ -8,6 +8,8 @@ from xpmetrics._inputs.names import LOW, MISSING
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
 LARGEST_EXACT_INTEGER = 2**53
+# NumPy has no bfloat16, so a view of such a tensor has this dtype until a block is widened.
+BFLOAT16_BITS = np.dtype([("bfloat16 bits", np.uint16)])
 _NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
 
@@ -20,9 +22,6 @@ def not_real(name: str, found: object) -> TypeError:
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with any companions it needs."""
-    if type(source) is np.ndarray and source.dtype.kind in "fiub":
-        return {name: source}
-
     values = _as_numpy(name, source)
     arrays = {}
     # NumPy loads `ma` on first use, so plain containers should not touch it.
@@ -30,11 +29,15 @@ def read_host(name: str, source: ArrayLike) -> Arrays:
         arrays[name + MISSING] = source.mask
     if values.dtype == object:
         values = _objects_to_floats(name, values)
-    elif not (values.dtype.kind in "fiub" or np.can_cast(values.dtype, np.float32)):
+    elif not _is_real(values.dtype):
         raise not_real(name, f"{_KINDS.get(values.dtype.kind, 'records')} (dtype {values.dtype})")
     if values.dtype == np.float64 and _may_hold_rounded_integers(source, values):
         arrays[name + LOW] = _integer_remainders(source, values)
     return {name: values, **arrays}
+
+
+def _is_real(dtype: np.dtype) -> bool:
+    return dtype.kind in "fiub" or dtype == BFLOAT16_BITS or np.can_cast(dtype, np.float32)
 
 
 def _as_numpy(name: str, source: ArrayLike) -> Array:

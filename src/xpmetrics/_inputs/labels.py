@@ -3,10 +3,11 @@
 from itertools import combinations
 from typing import Any
 
+from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._typing import ArrayLike
 
 # These may have the outputs' shape, and then line up with the last axes.
-_PER_OUTPUT = ("baseline", "multioutput")
+_PER_OUTPUT = (BASELINE, MULTIOUTPUT)
 
 
 def check_label_order(arguments: dict[str, ArrayLike]) -> None:
@@ -15,11 +16,9 @@ def check_label_order(arguments: dict[str, ArrayLike]) -> None:
     labelled = {}
     for name, source in arguments.items():
         if axes := _labels_by_axis(source):
-            first = max(rank - len(axes), 0) if name in _PER_OUTPUT else 0
+            first = max(rank - len(axes), 0) if name.startswith(_PER_OUTPUT) else 0
             labelled[name] = {f"labels on axis {first + i}": axis for i, axis in enumerate(axes)}
-            labelled[name]["dimension names"] = (
-                getattr(source, "dims", ()) if _is_xarray(source) else ()
-            )
+            labelled[name]["dimension names"] = source.dims if _is_xarray(source) else ()
 
     for (name, labels), (other_name, other_labels) in combinations(labelled.items(), 2):
         for what, ours in labels.items():

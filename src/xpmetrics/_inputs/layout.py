@@ -1,10 +1,11 @@
 """Decide which axes hold samples, and how each argument lines up with them."""
 
-from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
-from xpmetrics._typing import Arrays, Axis, Shape
+from xpmetrics._typing import Axis, Shape
 
 
 class Layout(NamedTuple):
@@ -15,24 +16,30 @@ class Layout(NamedTuple):
     reshapes: tuple[tuple[str, Shape], ...]
 
 
-def resolve_layout(arrays: Arrays, axis: Axis, uses_spread: bool) -> Layout:
-    shape = tuple(arrays["y_true"].shape)
-    paired = shape == arrays["y_pred"].shape
-    if not paired:
-        shape = _common_shape(shape, tuple(arrays["y_pred"].shape))
-    _check_has_samples(shape)
+def check_axis(axis: object) -> Axis:
+    """Return `axis` as "auto", None or a tuple of ints."""
+    if axis is None or (isinstance(axis, str) and axis == "auto"):
+        return None if axis is None else "auto"
+    given: Any = axis if isinstance(axis, tuple | list) else (axis,)
+    if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
+        raise TypeError(f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}.")
+    return tuple([int(i) for i in given])
 
-    if isinstance(axis, str) and axis == "auto":
-        axes = (0,) if len(shape) == 1 else _automatic_axes(arrays, shape, uses_spread)
-    else:
+
+def resolve_layout(shapes: dict[str, Shape], axis: Axis, uses_spread: bool) -> Layout:
+    _check_has_samples("y_true", shapes["y_true"])
+    _check_has_samples("y_pred", shapes["y_pred"])
+    shape = _common_shape(shapes["y_true"], shapes["y_pred"])
+    if isinstance(axis, tuple):
         axes = _named_axes(axis, len(shape))
-    outputs = () if len(axes) == len(shape) else _without(shape, axes)
-    if paired and len(arrays) == 2:
-        return Layout(shape, axes, outputs, ())
+    elif axis is None:
+        axes = tuple(range(len(shape)))
+    else:
+        axes = _automatic_axes(shapes, shape, uses_spread)
 
     reshapes = []
-    for key, array in arrays.items():
-        name, found = key.partition(":")[0], tuple(array.shape)
+    for key, found in shapes.items():
+        name = key.partition(":")[0]
         if name in ("y_true", "y_pred"):
             aligned = shape
         elif name in (WEIGHT, MASK):
@@ -41,7 +48,7 @@ def resolve_layout(arrays: Arrays, axis: Axis, uses_spread: bool) -> Layout:
             aligned = _align_with_outputs(name, found, shape, axes)
         if aligned != found:
             reshapes.append((key, aligned))
-    return Layout(shape, axes, outputs, tuple(reshapes))
+    return Layout(shape, axes, _without(shape, axes), tuple(reshapes))
 
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -49,37 +56,30 @@ def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
 
 
 def _common_shape(true: Shape, predicted: Shape) -> Shape:
-    if true == (*predicted, 1):
+    if true == predicted or true == (*predicted, 1):
         return predicted
     if predicted == (*true, 1):
         return true
-    _check_has_samples(true)
-    _check_has_samples(predicted)
     raise ValueError(
         f"y_true has shape {true} but y_pred has shape {predicted}. They are never broadcast: "
         "give both one shape (a trailing axis of length 1 may differ)."
     )
 
 
-def _check_has_samples(shape: Shape) -> None:
+def _check_has_samples(name: str, shape: Shape) -> None:
     if not shape:
-        raise ValueError(
-            "y_true and y_pred must each have an axis of samples, but one is a single number. "
-            "Pass a list or an array."
-        )
+        raise ValueError(f"{name} is a single number. Pass a list or an array of samples.")
     for size in shape:
         if size == 0:
+            raise ValueError(f"{name} is empty (shape {shape}). Pass at least one sample.")
+        if size is None or isinstance(size, float):
             raise ValueError(
-                f"y_true or y_pred is empty (shape {shape}). Pass at least one sample."
-            )
-        if size is None or size != size:
-            raise ValueError(
-                f"y_true or y_pred has a length that is not known yet (shape {shape}). "
+                f"{name} has a length that is not known yet (shape {shape}). "
                 "With Dask, call `compute_chunk_sizes()` first."
             )
 
 
-def _automatic_axes(arrays: Arrays, shape: Shape, uses_spread: bool) -> tuple[int, ...]:
+def _automatic_axes(shapes: dict[str, Shape], shape: Shape, uses_spread: bool) -> tuple[int, ...]:
     rank = len(shape)
     if rank > 2:
         if uses_spread:
@@ -89,9 +89,9 @@ def _automatic_axes(arrays: Arrays, shape: Shape, uses_spread: bool) -> tuple[in
                 "of the last axis, axis=0 to score each position, or axis=None to pool all values."
             )
         return tuple(range(rank))
-    for key, array in arrays.items():
+    for key, found in shapes.items():
         selects = key in (WEIGHT, MASK) or key.endswith(MISSING)
-        if selects and shape[1] > 1 and tuple(array.shape)[:2] == shape:
+        if selects and rank == 2 and shape[1] > 1 and found[:2] == shape:
             what = key if key in (WEIGHT, MASK) else f"the mask of {key.removesuffix(MISSING)}"
             raise ValueError(
                 f"axis must be given, because {what} has the data's full shape {shape}. Pass "
@@ -100,16 +100,11 @@ def _automatic_axes(arrays: Arrays, shape: Shape, uses_spread: bool) -> tuple[in
     return (0,)
 
 
-def _named_axes(axis: object, rank: int) -> tuple[int, ...]:
-    if axis is None:
-        return tuple(range(rank))
-    given = axis if isinstance(axis, tuple | list) else (axis,)
-    if not all(isinstance(i, Integral) and not isinstance(i, bool) for i in given):
-        raise TypeError(f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}.")
-    axes = sorted({int(i) % rank for i in given if -rank <= i < rank})
+def _named_axes(given: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    axes = sorted({i % rank for i in given if -rank <= i < rank})
     if not axes or len(axes) != len(given):
         raise ValueError(
-            f"axis={axis!r} does not fit data with {rank} dimension(s). "
+            f"axis={given} does not fit data with {rank} dimension(s). "
             f"Name one or more different axes between {-rank} and {rank - 1}."
         )
     return tuple(axes)

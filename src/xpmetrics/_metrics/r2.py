@@ -12,6 +12,7 @@ from xpmetrics._metrics.statistics import (
     is_plain_zero,
 )
 from xpmetrics._one_shot import score
+from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, Namespace, NanPolicy, Score
 
 
@@ -92,6 +93,7 @@ def r2_score(
     >>> xm.r2_score([1, 3], [2, 3], baseline=1)
     0.75
     """
+    total: Statistic
     if baseline is None:
         total, fewest = TARGET_SPREAD, 2
     elif is_plain_zero(baseline):

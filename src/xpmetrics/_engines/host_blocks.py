@@ -1,0 +1,169 @@
+"""Walk host arrays in blocks that fit the processor's cache, and merge their summaries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
+from xpmetrics._engines.host_floats import is_short_float
+from xpmetrics._engines.scalars import SCALARS
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.names import BASELINE, LOW, WEIGHT
+from xpmetrics._job import Job
+from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._statistics.screening import Samples, find_present, invalid_selections, screen
+from xpmetrics._statistics.summary import Summary, empty_summary, map_numbers, merge, summarize
+from xpmetrics._typing import Array, Arrays, DType, Shape
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# Elements in a block. The more temporaries its sums need, the smaller it is.
+_PLAIN_BLOCK_BYTES = 2**22
+_BLOCK = 2**17
+_SCREENED_BLOCK = 2**15
+# With many outputs, narrower tiles would read short runs and wider ones merge too often.
+_TILE_WIDTH = 2048
+
+
+class BlockReader:
+    """Summarises the aligned arrays of one job. With one output, every number is a scalar."""
+
+    def __init__(
+        self, job: Job, load: Callable[[Arrays, DType], Samples], batch_type: type[HostBatch]
+    ) -> None:
+        self.job = job
+        self.load = load
+        self.batch_type = batch_type
+        self.xp = SCALARS if prod(job.layout.outputs) == 1 else np
+
+    def summarize_small(self, arrays: Arrays) -> Summary:
+        """Summarise a single block in float64, or raise `UnscreenedError`."""
+        return self._unscreened(_as_table(arrays, self.job.layout.axes), _FLOAT64)
+
+    def summarize(self, arrays: Arrays) -> Summary:
+        layout = self.job.layout
+        columns = [arrays[name] for name in ("y_true", "y_pred", BASELINE) if name in arrays]
+        dtype = _FLOAT32 if all([is_short_float(column.dtype) for column in columns]) else _FLOAT64
+        plain = len(arrays) == 2 and columns[0].dtype == columns[1].dtype == dtype
+        size = _PLAIN_BLOCK_BYTES // dtype.itemsize if plain else _BLOCK
+        strides = arrays["y_true"].strides
+        innermost_first = sorted(range(len(strides)), key=lambda i: abs(strides[i]))
+        block = _block_shape(layout, innermost_first, size)
+        sample_axes = tuple([i for i in reversed(innermost_first) if i in layout.axes])
+        # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
+        # each temporary would fault its pages in again, at several times the cost of its sum.
+        np.empty(2**24, np.uint8)
+
+        def summarize_tile(tile: dict[int, slice]) -> Summary:
+            parts = (_cut(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes))
+            return self._merged(self._block(_as_table(part, sample_axes), dtype) for part in parts)
+
+        if self.xp is SCALARS:
+            return summarize_tile({})
+        summary: Summary = map_numbers(
+            lambda _: Pair(np.zeros(layout.outputs), np.zeros(layout.outputs)),
+            empty_summary(self.job.statistics, None),
+        )
+        output_axes = [i for i in range(len(block)) if i not in layout.axes]
+        for tile in _cuts(layout.shape, block, output_axes):
+            map_numbers(partial(_store, tuple(tile.values())), summary, summarize_tile(tile))
+        return summary
+
+    def _merged(self, summaries: Iterator[Summary]) -> Summary:
+        return reduce(partial(merge, self.xp, self.job.statistics), summaries)
+
+    def _block(self, table: Arrays, dtype: DType) -> Summary:
+        try:
+            return self._unscreened(table, dtype)
+        except UnscreenedError:
+            pass
+        shape = table["y_true"].shape
+        rows = max(_SCREENED_BLOCK // prod(shape[1:]), 1)
+        return self._merged(self._screened(_cut(table, cut)) for cut in _cuts(shape, (rows,), [0]))
+
+    def _unscreened(self, table: Arrays, dtype: DType) -> Summary:
+        samples = self.load(table, dtype)
+        batch = self.batch_type(samples.columns, _unscreened_weight(samples, table), False)
+        return summarize(self.job.statistics, batch)
+
+    def _screened(self, table: Arrays) -> Summary:
+        columns, weight = screen(np, self.load(table, _FLOAT64), self.job.nan_policy == "omit")
+        return summarize(self.job.statistics, HostBatch(columns, weight, True))
+
+
+def _block_shape(layout: Layout, innermost_first: Sequence[int], size: int) -> Shape:
+    """Return a shape of at most `size` elements that is long where memory is contiguous."""
+    samples = prod([layout.shape[i] for i in layout.axes])
+    output_room = min(max(_TILE_WIDTH, size // samples), _SCREENED_BLOCK)
+    extents = [1] * len(layout.shape)
+    for i in innermost_first:
+        extents[i] = min(layout.shape[i], size)
+        if i not in layout.axes:
+            extents[i] = min(extents[i], output_room)
+            output_room //= extents[i]
+        size //= extents[i]
+    return tuple(extents)
+
+
+def _cuts(shape: Shape, block: Shape, axes: Sequence[int]) -> Iterator[dict[int, slice]]:
+    """Yield each block's slices along `axes`."""
+    along = [
+        [(i, slice(start, start + block[i])) for start in range(0, shape[i], block[i])]
+        for i in axes
+    ]
+    return map(dict, product(*along))
+
+
+def _cut(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
+    return {
+        key: array[
+            tuple(
+                [
+                    slices[i] if n > 1 and i in slices else slice(None)
+                    for i, n in enumerate(array.shape)
+                ]
+            )
+        ]
+        for key, array in arrays.items()
+    }
+
+
+def _as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
+    """Reshape a block to (samples,) or (samples, outputs): a view wherever memory allows."""
+    shape = arrays["y_true"].shape
+    order = (*axes, *[i for i in range(len(shape)) if i not in axes])
+    width = prod([shape[i] for i in order[len(axes) :]])
+    table = {}
+    for key, array in arrays.items():
+        # A baseline that all samples share stays one row.
+        one_row = key in (BASELINE, BASELINE + LOW) and all([array.shape[i] == 1 for i in axes])
+        full = tuple([1 if one_row and i in axes else n for i, n in enumerate(shape)])
+        view = array if array.shape == full else np.broadcast_to(array, full)
+        if len(shape) > 1:
+            view = view.transpose(order).reshape((-1, width) if width > 1 else -1)
+        table[key] = view
+    return table
+
+
+def _unscreened_weight(samples: Samples, table: Arrays) -> Array | None:
+    """Fold the masks into the weight by multiplying, which is far cheaper than `where`."""
+    weight = samples.weight
+    if weight is not None and table[WEIGHT].itemsize > weight.itemsize:
+        underflowed = (weight < np.finfo(weight.dtype).tiny) & (table[WEIGHT] != 0)
+        if underflowed.any():
+            raise UnscreenedError
+    masks = samples._replace(weight=None)
+    present = find_present(np, masks, omit_nan=False)
+    if present is None:
+        return weight
+    if any([invalid.any() for _, invalid in invalid_selections(np, masks)]):
+        raise UnscreenedError
+    dtype = high(samples.columns["y_true"]).dtype
+    return present.astype(dtype) if weight is None else weight * present
+
+
+def _store(index: tuple[slice, ...], whole: Pair, part: Number) -> None:
+    for target, values in zip(whole, part if isinstance(part, Pair) else [part], strict=False):
+        target[index] = np.reshape(values, target[index].shape)
