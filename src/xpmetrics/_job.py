@@ -1,19 +1,28 @@
 """The work of one call: its plan, and the step from its summary to its scores."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition, Tally
 from xpmetrics._faults import NON_FINITE
 from xpmetrics._inputs.layout import Layout, resolve_layout
-from xpmetrics._multioutput import WEIGHTED, variance_weighted_average, weighted_average
+from xpmetrics._inputs.names import MULTIOUTPUT
+from xpmetrics._multioutput import (
+    WEIGHTED,
+    check_weights_shape,
+    variance_weighted_average,
+    weighted_average,
+)
 from xpmetrics._statistics.pairs import rounded
 from xpmetrics._statistics.summary import Statistic, Summary
-from xpmetrics._typing import Array, Axis, Namespace, NanPolicy, Score, Shape
+from xpmetrics._typing import Array, Axis, DType, Namespace, NanPolicy, Score, Shape
+
+# The key, dtype and shape of each array of a call.
+Inputs: TypeAlias = tuple[tuple[str, DType, Shape], ...]
 
 
 class Job(NamedTuple):
-    """Everything about a call but its data, so it can key a cache of compiled code."""
+    """Everything about a call but its data."""
 
     definitions: tuple[Definition, ...]
     averagings: tuple[str, ...]  # one per definition
@@ -23,9 +32,9 @@ class Job(NamedTuple):
 
 
 def plan(
+    inputs: Inputs,
     definitions: tuple[Definition, ...],
     averagings: tuple[str, ...],
-    shapes: tuple[tuple[str, Shape], ...],
     axis: Axis,
     nan_policy: NanPolicy,
     uses_spread: bool,
@@ -35,7 +44,11 @@ def plan(
         statistics += tuple([s for s in definition.statistics if s not in statistics])
     if nan_policy == "raise":
         statistics += (NON_FINITE,)
-    layout = resolve_layout({key: tuple(shape) for key, shape in shapes}, axis, uses_spread)
+    shapes = {key: tuple(shape) for key, _, shape in inputs if not key.startswith(MULTIOUTPUT)}
+    layout = resolve_layout(shapes, axis, uses_spread)
+    for key, _, shape in inputs:
+        if key.startswith(MULTIOUTPUT):
+            check_weights_shape(tuple(shape), layout.outputs)
     return Job(definitions, averagings, statistics, layout, nan_policy)
 
 

@@ -1,19 +1,14 @@
 """Score whole arrays: check a call and hand it to its engine."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
-from xpmetrics._engines.host import HostEngine
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import BASELINE, MASK, MULTIOUTPUT, WEIGHT
-from xpmetrics._job import plan
-from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
+from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
-
-_remembered_plan = lru_cache(maxsize=1024)(plan)
 
 # Passed as y_true, this makes a metric return its `Request` instead of a score.
 DESCRIBE = object()
@@ -88,22 +83,15 @@ def score_together(
     owner = engine_for(arguments)
     engine, delegated = owner.delegate(arguments)
     arrays = engine.read(delegated)
+    inputs = tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
+    run = engine.prepare(inputs, definitions, averagings, axis, nan_policy, uses_spread)
     output_weights: list[Array | None] = [None] * len(definitions)
     if WEIGHTED in averagings:
         for i, averaging in enumerate(averagings):
             if averaging == WEIGHTED:
                 must_check = nan_policy == "raise" or not owner.owns(multioutputs[i])
                 output_weights[i] = take_weights(arrays, _weights_key(i, definitions), must_check)
-
-    shapes = tuple([(key, array.shape) for key, array in arrays.items()])
-    # Other engines spend their time elsewhere, and `torch.compile` cannot look through a cache.
-    job = (_remembered_plan if isinstance(engine, HostEngine) else plan)(
-        definitions, averagings, shapes, axis, nan_policy, uses_spread
-    )
-    for weights in output_weights:
-        if weights is not None:
-            check_weights_shape(tuple(weights.shape), job.layout.outputs)
-    return engine.run(job, arrays, output_weights)
+    return run(arrays, output_weights)
 
 
 def _weights_key(i: int, definitions: tuple[Definition, ...]) -> str:

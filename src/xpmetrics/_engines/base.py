@@ -1,7 +1,8 @@
 """What every engine does with its arguments before any arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,23 +10,30 @@ import numpy as np
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import LOW, MASK, MISSING, WEIGHT
-from xpmetrics._job import Job
+from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
+from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace
 
 # For each definition of a job, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
+Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
 class Engine(ABC):
-    def __init__(self, xp: Namespace) -> None:
+    def __init__(self, xp: Namespace, remember: bool = False) -> None:
         self.xp = xp
+        self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
+
+    def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
+        """Return the function that scores arrays like these. The arguments are those of `plan`."""
+        dtypes = {key: dtype for key, dtype, _ in inputs if not key.startswith(MULTIOUTPUT)}
+        return self.runner(plan(inputs, *settings), dtypes)
 
     @abstractmethod
-    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-        """Return the score of each of the job's definitions."""
+    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
+        """Return a function that gives the score of each of the job's definitions."""
 
     @abstractmethod
     def as_number(self, array: Array, dtype: DType) -> Number:

@@ -1,11 +1,12 @@
 """The engine for any library that follows the array API standard."""
 
+from functools import partial
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
-from xpmetrics._engines.base import Engine, OutputWeights
+from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.host_floats import portable
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
@@ -42,6 +43,9 @@ class GenericEngine(Engine):
                     "Move one of them."
                 )
         return super().read(arguments)
+
+    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
+        return partial(self.run, job)
 
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
         xp = self.xp

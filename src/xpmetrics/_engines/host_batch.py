@@ -1,23 +1,23 @@
 """Reductions over one block of host memory, with NumPy's fastest kernels."""
 
+from collections.abc import Callable
 from math import inf
 
 import numpy as np
 
+from xpmetrics._engines import host_kernels
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.batch import Batch, Term
+from xpmetrics._statistics.batch import Batch, State, Term
 from xpmetrics._statistics.pairs import Number, Pair, difference, high
 from xpmetrics._typing import Array
 
 # Up to this many elements, overhead outweighs arithmetic and float64 is free. It also stays
 # below the length at which OpenBLAS wakes threads for a dot product.
 _SMALL = 8192
-# A dot product adds this many terms, spread over its SIMD lanes, before float64 takes over.
-_DOT_RUN = 1024
-# A sum down the rows of a matrix adds this many, one after the other.
-_ROW_RUN = 32
-_ONES = {np.dtype(dtype): np.ones(_SMALL, dtype) for dtype in (np.float32, np.float64)}
+_ONES = np.ones(_SMALL)
+# A guess may start from an absent sample of any size, and each step gains one float's digits.
+_MOST_REFINEMENTS = 48
 # Below this mean term, underflow may have cost a sum digits.
 _FLOOR = {info.dtype: float(info.tiny / info.eps) for info in map(np.finfo, "fd")}
 
@@ -40,6 +40,8 @@ class HostBatch(Batch):
 
     can_branch = True
     xp = np
+    subtract = staticmethod(host_kernels.subtract)
+    dot = staticmethod(host_kernels.dot)
     layout = Layout((), (0,), (), ())
 
     def __init__(self, columns: dict[str, Number], weight: Array | None, screened: bool) -> None:
@@ -74,6 +76,8 @@ class HostBatch(Batch):
     def deviation(self, name: str, anchor: Number) -> Array:
         if isinstance(anchor, Pair):
             return difference(self.columns[name], anchor)
+        if self.is_vector and not self.is_small and anchor == 0:
+            return self.columns[name]
         if self.dtype.itemsize == 4:
             anchor = anchor.astype(self.dtype)
         return self._subtract(self.columns[name], anchor)
@@ -85,20 +89,19 @@ class HostBatch(Batch):
             return super().pivot(name)
         if self.is_small and self.is_vector:
             return column[0 if self.weight is None else self.weight.argmax()]
-        # An odd step keeps clear of the most common periods.
-        few = slice(None, None, (self.length // 16) | 1)
-        first, sample = column[0], column[few]
-        if self.weight is None:
-            return self.anchor_at(first + np.add.reduce(sample - first) / len(sample))
-        weight = self.weight[few]
-        step = np.add.reduce((sample - first) * weight) / np.add.reduce(weight)
-        return self.anchor_at(first + np.where(np.isfinite(step), step, 0.0))
+        return self.anchor_at(host_kernels.guess_mean(column, self.weight))
 
     def anchor_at(self, value: Array) -> Array:
         return value.astype(self.dtype, copy=False).astype(np.float64, copy=False)
 
-    def any(self, condition: Array) -> bool:
-        return bool(condition if self.is_vector else condition.any())
+    def refine(
+        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
+    ) -> State:
+        for _ in range(_MOST_REFINEMENTS):
+            if not (is_poor(guess) if self.is_vector else is_poor(guess).any()):
+                break
+            guess = improve(guess)
+        return guess
 
     def sum(self, term: Term) -> Array:
         return self._finite(self._weighted_sum(self._values(term)))
@@ -124,19 +127,9 @@ class HostBatch(Batch):
         return self._finite(total)
 
     def _subtract(self, a: Number, b: Number) -> Array:
-        if self.is_vector or isinstance(a, Pair) or isinstance(b, Pair):
+        if self.is_small or isinstance(a, Pair) or isinstance(b, Pair):
             return difference(a, b)
-        rows, width = a.shape
-        if b.size != width or self.is_small or width >= _DOT_RUN or not a.flags.c_contiguous:
-            return a - b
-        # NumPy loops row by row, so narrow rows are laid side by side.
-        fold = max(min(_DOT_RUN // width, rows), 1)
-        whole = rows - rows % fold
-        result = np.empty_like(a)
-        wide = (-1, fold * width)
-        np.subtract(a[:whole].reshape(wide), np.tile(b, fold), out=result[:whole].reshape(wide))
-        np.subtract(a[whole:], b, out=result[whole:])
-        return result
+        return self.subtract(a, b)
 
     def _add_up(self, values: Array) -> Array:
         return self._dot(values, None)
@@ -144,42 +137,8 @@ class HostBatch(Batch):
     def _dot(self, a: Array, b: Array | None) -> Array:
         """Sum a·b over the samples. None stands for ones."""
         if self.is_small:
-            ones = _ONES[self.dtype][: self.length]
+            ones = _ONES[: self.length]
             if self.is_vector:
                 return a.dot(ones if b is None else b)
             return np.vecdot(a.T, ones if b is None else b.T)
-        if self.is_vector or (a if b is None else b).flags.f_contiguous:
-            return _dot_along_rows(a.T, None if b is None else b.T)
-        return _dot_down_columns(a, b)
-
-
-def _dot_along_rows(a: Array, b: Array | None) -> Array:
-    # BLAS uses its SIMD lanes only on contiguous data.
-    a = np.ascontiguousarray(a)
-    b = None if b is None else np.ascontiguousarray(b)
-    length = a.shape[-1]
-    whole = length - length % _DOT_RUN
-    ones = _ONES[a.dtype]
-    runs = (*a.shape[:-1], whole // _DOT_RUN, _DOT_RUN)
-    other = ones[:_DOT_RUN] if b is None else b[..., :whole].reshape(runs)
-    total = np.add.reduce(np.vecdot(a[..., :whole].reshape(runs), other), -1, np.float64)
-    if whole < length:
-        total += np.vecdot(a[..., whole:], ones[: length - whole] if b is None else b[..., whole:])
-    return total
-
-
-def _dot_down_columns(a: Array, b: Array | None) -> Array:
-    factors = [a] if b is None else [a, b]
-    subscripts = "ij->j" if b is None else "ij,ij->j"
-    rows, width = a.shape
-    if rows <= _ROW_RUN:
-        return np.einsum(subscripts, *factors).astype(np.float64, copy=False)
-    fold = rows // _ROW_RUN
-    whole = fold * _ROW_RUN
-    runs = np.einsum(subscripts, *[x[:whole].reshape(_ROW_RUN, -1) for x in factors])
-    runs = runs.reshape(fold, width)
-    # Pairwise summation needs the long axis innermost.
-    total = np.add.reduce(runs.astype(np.float64, order="F" if fold > width else "C"))
-    if whole < rows:
-        total += np.einsum(subscripts, *[x[whole:] for x in factors])
-    return total
+        return self.dot(a, b)

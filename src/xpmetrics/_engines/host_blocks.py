@@ -1,13 +1,13 @@
 """Walk host arrays in blocks that fit the processor's cache, and merge their summaries."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 from math import prod
 
 import numpy as np
 
-from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
+from xpmetrics._engines.host_batch import HostBatch, UnscreenedError, is_small
 from xpmetrics._engines.host_floats import is_short_float
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
@@ -31,34 +31,42 @@ class BlockReader:
     """Summarises the aligned arrays of one job. With one output, every number is a scalar."""
 
     def __init__(
-        self, job: Job, load: Callable[[Arrays, DType], Samples], batch_type: type[HostBatch]
+        self,
+        job: Job,
+        dtypes: dict[str, DType],
+        load: Callable[[Arrays, DType], Samples],
+        batch_type: type[HostBatch],
     ) -> None:
         self.job = job
         self.load = load
         self.batch_type = batch_type
-        self.xp = SCALARS if prod(job.layout.outputs) == 1 else np
+        size, one_output = prod(job.layout.shape), prod(job.layout.outputs) == 1
+        self.xp = SCALARS if one_output else np
+        columns = [dtypes[name] for name in ("y_true", "y_pred", BASELINE) if name in dtypes]
+        short = all(map(is_short_float, columns)) and not is_small(size, one_output)
+        self.dtype = _FLOAT32 if short else _FLOAT64
+        plain = list(dtypes.values()) == [self.dtype] * 2 and len(job.statistics) <= 2
+        self.block_size = _PLAIN_BLOCK_BYTES // self.dtype.itemsize if plain else _BLOCK
+        self.is_one_block = size <= self.block_size and len(job.layout.outputs) <= 1
+        # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
+        # each temporary would fault its pages in again, at several times the cost of its sum.
+        if size > _SCREENED_BLOCK:
+            np.empty(2**24, np.uint8)
 
-    def summarize_small(self, arrays: Arrays) -> Summary:
-        """Summarise a single block in float64, or raise `UnscreenedError`."""
-        return self._unscreened(_as_table(arrays, self.job.layout.axes), _FLOAT64)
+    def summarize_one_block(self, arrays: Arrays) -> Summary:
+        """Summarise arrays that fit one block, or raise `UnscreenedError`."""
+        return self._unscreened(_as_table(arrays, self._sample_axes(arrays["y_true"])))
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.job.layout
-        columns = [arrays[name] for name in ("y_true", "y_pred", BASELINE) if name in arrays]
-        dtype = _FLOAT32 if all([is_short_float(column.dtype) for column in columns]) else _FLOAT64
-        plain = len(arrays) == 2 and columns[0].dtype == columns[1].dtype == dtype
-        size = _PLAIN_BLOCK_BYTES // dtype.itemsize if plain else _BLOCK
-        strides = arrays["y_true"].strides
-        innermost_first = sorted(range(len(strides)), key=lambda i: abs(strides[i]))
-        block = _block_shape(layout, innermost_first, size)
-        sample_axes = tuple([i for i in reversed(innermost_first) if i in layout.axes])
-        # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
-        # each temporary would fault its pages in again, at several times the cost of its sum.
-        np.empty(2**24, np.uint8)
+        y_true = arrays["y_true"]
+        innermost_first = _by_stride(y_true, range(y_true.ndim))
+        block = _block_shape(layout, innermost_first, self.block_size)
+        sample_axes = self._sample_axes(y_true)
 
         def summarize_tile(tile: dict[int, slice]) -> Summary:
             parts = (_cut(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes))
-            return self._merged(self._block(_as_table(part, sample_axes), dtype) for part in parts)
+            return self._merged(self._block(_as_table(part, sample_axes)) for part in parts)
 
         if self.xp is SCALARS:
             return summarize_tile({})
@@ -71,26 +79,35 @@ class BlockReader:
             map_numbers(partial(_store, tuple(tile.values())), summary, summarize_tile(tile))
         return summary
 
+    def _sample_axes(self, y_true: Array) -> tuple[int, ...]:
+        axes = self.job.layout.axes
+        return axes if len(axes) == 1 else tuple(reversed(_by_stride(y_true, axes)))
+
     def _merged(self, summaries: Iterator[Summary]) -> Summary:
         return reduce(partial(merge, self.xp, self.job.statistics), summaries)
 
-    def _block(self, table: Arrays, dtype: DType) -> Summary:
+    def _block(self, table: Arrays) -> Summary:
         try:
-            return self._unscreened(table, dtype)
+            return self._unscreened(table)
         except UnscreenedError:
             pass
         shape = table["y_true"].shape
         rows = max(_SCREENED_BLOCK // prod(shape[1:]), 1)
         return self._merged(self._screened(_cut(table, cut)) for cut in _cuts(shape, (rows,), [0]))
 
-    def _unscreened(self, table: Arrays, dtype: DType) -> Summary:
-        samples = self.load(table, dtype)
+    def _unscreened(self, table: Arrays) -> Summary:
+        samples = self.load(table, self.dtype)
         batch = self.batch_type(samples.columns, _unscreened_weight(samples, table), False)
         return summarize(self.job.statistics, batch)
 
     def _screened(self, table: Arrays) -> Summary:
         columns, weight = screen(np, self.load(table, _FLOAT64), self.job.nan_policy == "omit")
         return summarize(self.job.statistics, HostBatch(columns, weight, True))
+
+
+def _by_stride(array: Array, axes: Iterable[int]) -> list[int]:
+    strides = array.strides
+    return sorted(axes, key=lambda i: abs(strides[i]))
 
 
 def _block_shape(layout: Layout, innermost_first: Sequence[int], size: int) -> Shape:

@@ -1,10 +1,15 @@
 """Reductions for XLA, whose sums are trees already."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._typing import Array
+
+# Hides where values came from, so that XLA cannot rewrite arithmetic across it.
+barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
 
 
 def is_sharded(array: Array) -> bool:

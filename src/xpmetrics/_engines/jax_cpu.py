@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xpmetrics._engines.jax_batch import JaxBatch, is_sharded
+from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_sharded
 from xpmetrics._job import Job
-from xpmetrics._statistics.batch import Term
+from xpmetrics._statistics.batch import State, Term
 from xpmetrics._statistics.pairs import Number, difference
 from xpmetrics._statistics.summary import Summary, empty_summary, merge, summarize
 from xpmetrics._typing import Array, Arrays, DType
@@ -50,7 +51,20 @@ def summarize_large(
 class _StreamingBatch(JaxBatch):
     """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
 
+    can_branch = True
     _subtractions = 0
+
+    def pivot(self, name: str) -> Number:
+        """Guess the mean from a few samples, which spares a pass over the rest."""
+        column = self.columns[name]
+        few = column[tuple([slice(None, None, (n // 32) | 1) for n in column.shape])]
+        first = self._any_sample(column)
+        return self.anchor_at(first + jnp.mean(few - first))
+
+    def refine(
+        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
+    ) -> State:
+        return cast("State", lax.cond(jnp.any(is_poor(guess)), improve, lambda same: same, guess))
 
     def _values(self, term: Term) -> Array:
         return term(self)
@@ -59,7 +73,7 @@ class _StreamingBatch(JaxBatch):
         # A different number of barriers each time keeps XLA from merging equal subtractions.
         self._subtractions += 1
         for _ in range(self._subtractions):
-            b = lax.optimization_barrier(b)
+            b = barrier(b)
         return difference(a, b)
 
     def _range_mark(self, total: Array, term: Term) -> Array:

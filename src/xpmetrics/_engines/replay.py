@@ -1,4 +1,4 @@
-"""Run a function of small NumPy arrays without the Python around its arithmetic.
+"""Run a function of NumPy arrays without the Python around its arithmetic.
 
 On a few hundred samples, the layers between a metric and NumPy cost several times the arithmetic.
 So a function that is called often runs once on stand-ins, which write down each operation as a
@@ -7,8 +7,9 @@ way. The lines are the same operations in the same order, so results are identic
 """
 
 import operator
+import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 import numpy as np
@@ -50,20 +51,45 @@ class Replay:
         return results
 
 
+def kernel(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Record a function of arrays as one operation, rather than what it does inside."""
+
+    @wraps(function)
+    def call(*arrays: Array) -> Array:
+        for array in arrays:
+            if type(array) is _StandIn:
+                return array.tape.call(array.tape.source(function), function, *arrays)
+        return function(*arrays)
+
+    return call
+
+
 def _record(function: Callable[..., list[Any]], arrays: Sequence[Array]) -> Callable[..., Any]:
     tape = _Tape()
     inputs = [_StandIn(tape, f"input{i}", array) for i, array in enumerate(arrays)]
     results = tape.source(function(*inputs))
     header = f"def recording({', '.join(map(tape.source, inputs))}):"
     # The source holds only generated names and NumPy's; every other object is in `constants`.
-    exec("\n    ".join([header, *tape.lines, f"return {results}"]), tape.constants)
+    exec("\n    ".join([header, *_freeing_arrays(tape, f"return {results}")]), tape.constants)
     return tape.constants["recording"]  # type: ignore[no-any-return]
+
+
+def _freeing_arrays(tape: "_Tape", ending: str) -> list[str]:
+    """Delete each array after its last use, so that the next one reuses its cached memory."""
+    needed = set(re.findall(r"value\d+", ending))
+    backwards = [ending]
+    for line in reversed(tape.lines):
+        used = set(re.findall(r"value\d+", line))
+        backwards += [*[f"del {name}" for name in (used - needed) & tape.arrays], line]
+        needed |= used
+    return backwards[::-1]
 
 
 class _Tape:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
+        self.arrays: set[str] = set()
 
     def source(self, item: Any) -> str:
         if isinstance(item, _StandIn):
@@ -80,6 +106,8 @@ class _Tape:
     def write(self, expression: str, value: Any) -> "_StandIn":
         name = f"value{len(self.lines)}"
         self.lines.append(f"{name} = {expression}")
+        if isinstance(value, np.ndarray):
+            self.arrays.add(name)
         return _StandIn(self, name, value)
 
     def call(self, callee: str, function: Any, /, *args: Any, **keywords: Any) -> "_StandIn":

@@ -1,6 +1,5 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
-
 import array_api_compat.torch as xp
 import numpy as np
 import torch

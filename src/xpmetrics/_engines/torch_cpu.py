@@ -3,16 +3,14 @@
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack
 
 from xpmetrics._engines.host import HostEngine
+from xpmetrics._engines.torch_kernels import ThreadedBatch
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, ArrayLike, DType, Score
 
-# From this many elements, PyTorch's threads beat NumPy's lower overhead.
-_THREADED = 2**17
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
@@ -52,10 +50,11 @@ class _Exported:
         self.tensor = tensor
 
     def __dlpack__(self, **options: object) -> Array:
-        return to_dlpack(self.tensor)
+        return torch._C._to_dlpack(self.tensor)
 
 
 class _TensorHostEngine(HostEngine):
+    batch_type = ThreadedBatch
     raises_for_invalid = False
 
     def deliver(self, score: Array, narrow: bool) -> Score:
@@ -74,4 +73,4 @@ def _widened(array: Array) -> Array:
     return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
-TENSOR_HOST = _TensorHostEngine(np)
+TENSOR_HOST = _TensorHostEngine(np, remember=True)

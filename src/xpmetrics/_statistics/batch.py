@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.pairs import Number, Pair, difference, high
@@ -10,6 +10,7 @@ from xpmetrics._typing import Array, Namespace
 
 # One value per sample.
 Term: TypeAlias = Callable[["Batch"], Array]
+State = TypeVar("State")
 
 # The longest run added in one `sum`, which the standard lets a library do in sequence.
 _RUN = 32
@@ -21,7 +22,7 @@ class Batch:
     Engines subclass this to reduce faster. Every reduction is weighted and has the outputs' shape.
     """
 
-    # Whether a statistic may look at a result, through `any`, to decide what to do next.
+    # Whether `refine` is available, so that a statistic may guess and then check.
     can_branch = False
     # If so, how far an anchor may lie from the mean: the squared distance, in variances.
     reach = 2.0
@@ -84,8 +85,11 @@ class Batch:
         """Turn a value into a constant that can be subtracted from the columns."""
         return value
 
-    def any(self, condition: Array) -> bool:
-        return bool(self.xp.any(condition))
+    def refine(
+        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
+    ) -> State:
+        """Improve a guess, but only if it is poor for some output."""
+        raise NotImplementedError
 
     def sum(self, term: Term) -> Array:
         return self._weighted_sum(self._values(term))

@@ -11,9 +11,6 @@ from xpmetrics._statistics.pairs import Number, Pair, add, difference, negative,
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
 
-# Each move gains the precision of a float, so this many reach the mean from any start.
-_MOST_MOVES = 48
-
 
 class Moments(NamedTuple):
     mean: Pair
@@ -91,18 +88,22 @@ def _centre_column(batch: Batch, name: str) -> _Centred:
     if name in batch.shared:
         return cast("_Centred", batch.shared[name])
 
-    anchor = batch.pivot(name)
-    if not (batch.can_branch or batch.roomy):
-        anchor = _moved(batch, anchor, batch.sum(_deviation(name, anchor)) / batch.divisor)
-    centred = _measure(batch, anchor, _deviation(name, anchor))
+    def about(anchor: Number) -> _Centred:
+        return _measure(batch, anchor, _deviation(name, anchor))
+
+    def is_far(found: _Centred) -> Array:
+        return found.offset * batch.divisor * found.offset > batch.reach * found.squares
+
+    pivot = batch.pivot(name)
     if batch.can_branch:
-        for _ in range(_MOST_MOVES):
-            # Where results can be read, the first guess stands unless it proves too far out.
-            far = centred.offset * batch.divisor * centred.offset > batch.reach * centred.squares
-            if not batch.any(far):
-                break
-            anchor = _moved(batch, anchor, centred.offset)
-            centred = _measure(batch, anchor, _deviation(name, anchor))
+        centred = batch.refine(
+            about(pivot), is_far, lambda found: about(_moved(batch, found.anchor, found.offset))
+        )
+    elif batch.roomy:
+        # The pivot can cost a factor n in precision, which float64 has to spare.
+        centred = about(pivot)
+    else:
+        centred = about(_moved(batch, pivot, batch.sum(_deviation(name, pivot)) / batch.divisor))
     batch.shared[name] = centred
     return centred
 
