@@ -83,7 +83,7 @@ class Tally:
         """Return a sum of squares, or NaN if it is so small that underflow may have eaten it."""
         if self._limits is None:
             return total
-        floor = self.count * float(self._limits.smallest_normal / self._limits.eps)
+        floor = (self.count + self.weight) * float(self._limits.smallest_normal / self._limits.eps)
         return self._xp.where((total > 0) & (total < floor), self._xp.nan, total)
 
     def mean(self, total: Array) -> Array:

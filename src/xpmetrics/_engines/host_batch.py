@@ -8,7 +8,7 @@ import numpy as np
 from xpmetrics._engines import host_kernels
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.batch import Batch, State, Term
+from xpmetrics._statistics.batch import Batch, Source, State
 from xpmetrics._statistics.pairs import Number, Pair, difference, high
 from xpmetrics._typing import Array
 
@@ -49,7 +49,6 @@ class HostBatch(Batch):
         self.weight = weight
         self.screened = screened
         self.shared = {}
-        self._term = None
         y_true = high(columns["y_true"])
         self.dtype = y_true.dtype
         self.length = len(y_true)
@@ -103,15 +102,15 @@ class HostBatch(Batch):
             guess = improve(guess)
         return guess
 
-    def sum(self, term: Term) -> Array:
-        return self._finite(self._weighted_sum(self._values(term)))
+    def _sum(self, values: Array) -> Array:
+        return self._finite(super()._sum(values))
 
     def _finite(self, total: Array) -> Array:
         if self.screened or (abs(total) < inf if self.is_vector else np.isfinite(total).all()):
             return total
         raise UnscreenedError
 
-    def _checked(self, total: Array, term: Term) -> Array:
+    def _checked(self, total: Array, values: Source) -> Array:
         floor = self.length * _FLOOR[self.dtype]
         if self.is_vector:
             if total > floor and total < inf:
@@ -119,10 +118,9 @@ class HostBatch(Batch):
         elif total.min() > floor and total.max() < inf:
             return total
         if self.screened:
-            return total + self._range_mark(total, term)
+            return total + self._range_mark(total, values)
         # A small sum stands only if it is a true zero, as from a constant target.
-        values = self._values(term)
-        if values.any() if self.is_vector else values[:, total <= floor].any():
+        if values().any() if self.is_vector else values()[:, total <= floor].any():
             raise UnscreenedError
         return self._finite(total)
 

@@ -33,12 +33,15 @@ class _JaxEngine(GenericEngine):
         general = super().runner(job, dtypes)
         if job.nan_policy == "raise" or WEIGHTED in job.averagings:
             return general
-        compiled = jax.jit(general)
+
+        @jax.jit
+        def metrics(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+            return general(arrays, output_weights)
 
         def run(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
             # Host data is not left to `jit`, which would round it and wrap its integers.
             has_host_data = np.ndarray in map(type, arrays.values())
-            return (general if has_host_data else compiled)(arrays, output_weights)
+            return (general if has_host_data else metrics)(arrays, output_weights)
 
         return run
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_sharded
 from xpmetrics._job import Job
-from xpmetrics._statistics.batch import State, Term
+from xpmetrics._statistics.batch import Source, State, Term
 from xpmetrics._statistics.pairs import Number, difference
 from xpmetrics._statistics.summary import Summary, empty_summary, merge, summarize
 from xpmetrics._typing import Array, Arrays, DType
@@ -66,8 +66,11 @@ class _StreamingBatch(JaxBatch):
     ) -> State:
         return cast("State", lax.cond(jnp.any(is_poor(guess)), improve, lambda same: same, guess))
 
-    def _values(self, term: Term) -> Array:
-        return term(self)
+    def difference(self, left: str, right: str) -> Array:
+        return self._subtract(self.columns[left], self.columns[right])
+
+    def _source(self, term: Term) -> Source:
+        return partial(term, self)
 
     def _subtract(self, a: Number, b: Number) -> Array:
         # A different number of barriers each time keeps XLA from merging equal subtractions.
@@ -76,8 +79,8 @@ class _StreamingBatch(JaxBatch):
             b = barrier(b)
         return difference(a, b)
 
-    def _range_mark(self, total: Array, term: Term) -> Array:
-        mark = partial(super()._range_mark, total, term)
+    def _range_mark(self, total: Array, values: Source) -> Array:
+        mark = partial(super()._range_mark, total, values)
         in_range = jnp.all((total > 0) & (total < jnp.inf))
         return lax.cond(in_range, lambda: jnp.zeros_like(total), mark)
 
@@ -98,13 +101,7 @@ def _summarize_blocks(
         order.append(order.pop(axis))
 
     def add_block(summary: Summary, start: Array, size: int) -> Summary:
-        block = {
-            key: lax.dynamic_slice_in_dim(array, start, size, axis)
-            if array.shape[axis] > 1
-            else array
-            for key, array in arrays.items()
-        }
-        block = {key: array.transpose(order) for key, array in block.items()}
+        block = {key: _slice(a, start, size, axis).transpose(order) for key, a in arrays.items()}
         axes = tuple(sorted(map(order.index, layout.axes)))
         block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape, axes=axes))
         return merge(jnp, job.statistics, summary, whole(block_job, block))
@@ -114,3 +111,13 @@ def _summarize_blocks(
         0, steps, lambda i, summary: add_block(summary, i * step, step), _empty(job, dtype)
     )
     return add_block(summary, steps * step, rest) if rest else summary
+
+
+def _slice(array: Array, start: Array, size: int, axis: int) -> Array:
+    if array.shape[axis] == 1:
+        return array
+    if array.dtype != jnp.bfloat16:
+        return lax.dynamic_slice_in_dim(array, start, size, axis)
+    # XLA would widen the whole array before the loop, or without the barrier copy its bits.
+    array, start = barrier((array, start))
+    return _slice(array.view(jnp.uint16), start, size, axis).view(jnp.bfloat16)

@@ -11,10 +11,10 @@ def _mean(xp: Namespace, tally: Tally, total: Array) -> Array:
 
 
 def _root_mean(xp: Namespace, tally: Tally, total: Array) -> Array:
-    # The slope of a root is infinite at 0, and two roots stay in range where a mean may not.
-    perfect = total == 0
-    root = xp.sqrt(xp.where(perfect, 1.0, tally.resolved(total)))
-    return xp.where(perfect, 0.0, root / xp.sqrt(tally.weight))
+    perfect = total == 0  # where the slope of a root is infinite
+    mean = xp.where(perfect, 1.0, tally.resolved(total) / tally.weight)
+    overflowed = (mean == xp.inf) & (total < xp.inf)
+    return xp.where(perfect, 0.0, xp.where(overflowed, xp.nan, xp.sqrt(mean)))
 
 
 @metric(direction="lower")

@@ -10,6 +10,8 @@ from xpmetrics._typing import Array, Namespace
 
 # One value per sample.
 Term: TypeAlias = Callable[["Batch"], Array]
+# Gives the values of a term, kept or computed afresh as suits the engine.
+Source: TypeAlias = Callable[[], Array]
 State = TypeVar("State")
 
 # The longest run added in one `sum`, which the standard lets a library do in sequence.
@@ -28,6 +30,8 @@ class Batch:
     reach = 2.0
     # Whether float32 data is held in float64, where no square can leave the range.
     roomy = False
+    # Keeping only the last difference lets neighbours share it without holding many arrays.
+    _last_difference: tuple[str, Array] = ("", None)
 
     def __init__(
         self,
@@ -43,7 +47,6 @@ class Batch:
         self.layout = layout
         self.roomy = roomy
         self.shared: dict[str, object] = {}
-        self._term: Term | None = None
         if weight is None:
             length = prod([layout.shape[i] for i in layout.axes])
             self.count = self.total_weight = self.divisor = self._full(length)
@@ -53,7 +56,9 @@ class Batch:
 
     def difference(self, left: str, right: str) -> Array:
         """Subtract one column from another."""
-        return self._subtract(self.columns[left], self.columns[right])
+        if self._last_difference[0] != (key := f"{left} - {right}"):
+            self._last_difference = (key, self._subtract(self.columns[left], self.columns[right]))
+        return self._last_difference[1]
 
     def deviation(self, name: str, anchor: Number) -> Array:
         """Subtract one value per output from a column."""
@@ -68,18 +73,10 @@ class Batch:
 
     def pivot(self, name: str) -> Number:
         """Return a sample of the greatest weight: at most √n deviations from the mean."""
-        xp, axes, column = self.xp, self.layout.axes, self.columns[name]
-        if self.weight is not None:
-            heaviest = self.weight == xp.max(self.weight, axis=axes, keepdims=True)
-
-        def pick(values: Array) -> Array:
-            if self.weight is None:
-                return self.anchor_at(self._any_sample(values))
-            return self.anchor_at(xp.max(xp.where(heaviest, values, -xp.inf), axis=axes))
-
+        column = self.columns[name]
         if isinstance(column, Pair):
-            return Pair(pick(column.high), pick(column.low))
-        return pick(column)
+            return Pair(self._heaviest(column.high), self._heaviest(column.low))
+        return self._heaviest(column)
 
     def anchor_at(self, value: Array) -> Array:
         """Turn a value into a constant that can be subtracted from the columns."""
@@ -92,41 +89,46 @@ class Batch:
         raise NotImplementedError
 
     def sum(self, term: Term) -> Array:
-        return self._weighted_sum(self._values(term))
+        return self._sum(term(self))
 
     def sum_of_magnitudes(self, term: Term) -> Array:
-        return self._checked(self._weighted_sum(self.xp.abs(self._values(term))), term)
+        values = self._source(term)
+        return self._checked(self._sum(self.xp.abs(values())), values)
 
     def sum_of_squares(self, term: Term) -> Array:
-        values = self._values(term)
-        weighted = values if self.weight is None else self.weight * values
-        return self._checked(self._dot(weighted, values), term)
+        return self._sum_of_squares(self._source(term))
+
+    def sum_and_sum_of_squares(self, term: Term) -> tuple[Array, Array]:
+        values = self._source(term)
+        return self._sum(values()), self._sum_of_squares(values)
 
     def _weigh(self, xp: Namespace, total: Array) -> None:
         self.total_weight = xp.where(xp.isfinite(total), total, xp.nan)
         self.divisor = xp.where(total > 0, total, 1.0)
 
-    def _values(self, term: Term) -> Array:
-        # Keeping only the last term lets neighbours share it without holding many arrays.
-        if term is not self._term:
-            self._term_values = None
-            self._term_values, self._term = term(self), term
-        return self._term_values
+    def _source(self, term: Term) -> Source:
+        values = term(self)
+        return lambda: values
 
-    def _weighted_sum(self, values: Array) -> Array:
+    def _sum_of_squares(self, source: Source) -> Array:
+        values = source()
+        weighted = values if self.weight is None else self.weight * values
+        return self._checked(self._dot(weighted, values), source)
+
+    def _sum(self, values: Array) -> Array:
         return self._add_up(values) if self.weight is None else self._dot(self.weight, values)
 
-    def _checked(self, total: Array, term: Term) -> Array:
-        return total if self.roomy else total + self._range_mark(total, term)
+    def _checked(self, total: Array, values: Source) -> Array:
+        return total if self.roomy else total + self._range_mark(total, values)
 
-    def _range_mark(self, total: Array, term: Term) -> Array:
+    def _range_mark(self, total: Array, values: Source) -> Array:
         """Return what to add to a sum so that it is 0 or infinite only if a term says so.
 
         An overflow becomes NaN. An underflow becomes the smallest float, which later samples
         may outweigh and which `Tally.resolved` otherwise refuses.
         """
         xp = self.xp
-        magnitudes = xp.abs(self._values(term))
+        magnitudes = xp.abs(values())
         if self.weight is not None:
             magnitudes = xp.where(self.weight != 0, magnitudes, 0.0)
         peak = xp.max(magnitudes, axis=self.layout.axes)
@@ -136,6 +138,13 @@ class Batch:
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)
+
+    def _heaviest(self, values: Array) -> Array:
+        xp, axes = self.xp, self.layout.axes
+        if self.weight is None:
+            return self.anchor_at(self._any_sample(values))
+        heaviest = self.weight == xp.max(self.weight, axis=axes, keepdims=True)
+        return self.anchor_at(xp.max(xp.where(heaviest, values, -xp.inf), axis=axes))
 
     def _any_sample(self, values: Array) -> Array:
         axes = self.layout.axes

@@ -119,7 +119,7 @@ def _moved(batch: Batch, anchor: Number, step: Array) -> Number:
 
 
 def _measure(batch: Batch, anchor: Number, deviation: Term) -> _Centred:
-    total = batch.sum(deviation)
+    total, squares = batch.sum_and_sum_of_squares(deviation)
     offset = total / batch.divisor
     # Rounding can leave a spread of nothing just below zero.
-    return _Centred(anchor, offset, abs(batch.sum_of_squares(deviation) - total * offset))
+    return _Centred(anchor, offset, abs(squares - total * offset))

@@ -1,0 +1,107 @@
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import xpmetrics as xm
+from tests.support.catalogue import CATALOGUE, check_same, everything, noisy
+from xpmetrics._engines.replay import Replay
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "reversed": lambda a: a[::-1].copy()[::-1],
+    "strided": lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    "big-endian": lambda a: a.astype(">f4"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((300_001,), 0), ((90_001, 3), 0), ((50, 70, 90), (0, 2)), ((9, 4, 8001), 0)],
+)
+def test_memory_layout_changes_nothing(layout, shape, axis):
+    y_true, y_pred = noisy(shape, offset=1e3)
+    keywords = {"axis": axis, "multioutput": "raw_values"}
+    expected = everything(y_true.astype(float), y_pred.astype(float), **keywords)
+    assert_allclose(
+        expected["sum_of_squares"].total,
+        y_true.var(axis, float) * y_true.size / expected["r2_score"].size,
+        rtol=1e-12,
+    )
+    for other in (layout(y_pred), y_pred, torch.from_numpy(y_pred)):
+        check_same(everything(layout(y_true), other, **keywords), expected, np.float32)
+
+
+@pytest.mark.parametrize(
+    "case", ["plain", "memory map", "padded", "masked array", "integers", "bfloat16"]
+)
+def test_memory_stays_under_32_mb(case, tmp_path):
+    length = 40_000_000  # even one byte for each sample would be too much
+    y_true = np.ones(length, np.float32)
+    y_true[::3] = 2
+    y_pred, keywords = y_true[::-1], {}
+    if case == "memory map":
+        y_pred = np.memmap(tmp_path / "y", np.float16, "w+", shape=length)
+    elif case == "padded":
+        keywords = {"mask": y_true == 1, "sample_weight": y_true.copy(), "nan_policy": "raise"}
+        y_true[:: 3 * 2**18] = np.nan
+        keywords["mask"] &= np.isfinite(y_pred)
+    elif case == "masked array":
+        y_pred = np.ma.array(y_pred, mask=y_true == 2)
+    elif case == "integers":
+        y_pred = y_true.astype(np.int8)
+    elif case == "bfloat16":
+        y_pred = torch.from_numpy(y_true).bfloat16()
+    tracemalloc.start()
+    try:
+        found = everything(y_true, y_pred, **keywords)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 100_000 < peak < 32e6
+    assert np.isfinite(float(found["r2_score"]))
+
+
+def test_numpy_neither_warns_nor_raises_for_odd_values():
+    with np.errstate(all="raise"), warnings.catch_warnings(action="error"):
+        assert np.isnan(xm.r2_score([np.inf, 1e300, 0], [np.inf, 0, 1e-300]))
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 3), (20_000,), (300_000,)], ids=str)
+@pytest.mark.parametrize("asarray", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
+def test_a_recording_is_not_applied_to_data_that_branches_differently(shape, asarray):
+    y_true, y_pred = noisy(shape, offset=10)
+    outlier, spoilt = y_true.copy(), y_true.copy()
+    outlier[0], spoilt[7] = 1e6, np.nan
+    targets = [y_true * 2, y_pred, outlier, spoilt, y_true * 0 + 0.1, y_true * 1e-25, y_true - 10]
+
+    def scores():
+        found = [everything(asarray(target), asarray(y_pred)) for target in targets]
+        return [np.hstack([np.ravel(one[row.name]) for row in CATALOGUE]) for one in found]
+
+    before = scores()
+    for _ in range(40):
+        everything(asarray(y_true), asarray(y_pred))
+    np.testing.assert_array_equal(scores(), before)
+
+
+def test_a_recording_replaces_the_function_only_on_its_own_branch():
+    calls = []
+
+    @Replay
+    def magnitude_of_sum(values):
+        calls.append(values)
+        total = values.sum()
+        return [total if total > 0 else -total]
+
+    for _ in range(40):
+        magnitude_of_sum(np.array([1.0, 2.0]))
+    calls.clear()
+    assert magnitude_of_sum(np.array([3.0, 4.0])) == [7]
+    assert not calls
+    assert magnitude_of_sum(np.array([3.0, -9.0])) == [6]
+    assert len(calls) == 1

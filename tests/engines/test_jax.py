@@ -1,0 +1,114 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose
+
+import xpmetrics as xm
+from tests.support.catalogue import check_everything, check_same, everything, noisy
+
+
+def total_of(result):
+    return sum(leaf.sum() for leaf in jax.tree.leaves(result))
+
+
+def test_gradients_match_pytorch_whose_own_match_finite_differences(metric):
+    y_true, y_pred = noisy((8, 2), offset=1e3)
+    y_true[0], y_pred[0] = np.inf, np.nan
+    arrays = (y_true, y_pred, np.arange(8, dtype=np.float32))
+
+    def function(y_true, y_pred, weight):
+        return total_of(metric.function(y_true, y_pred, sample_weight=weight))
+
+    expected = torch.func.grad(function, (0, 1, 2))(*map(torch.tensor, arrays))
+    for ours, theirs in zip(jax.grad(function, (0, 1, 2))(*arrays), expected, strict=True):
+        assert np.isfinite(ours).all()
+        assert_allclose(ours, theirs, atol=1e-5 * theirs.abs().max())
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (150_001, 2)], ids=str)
+def test_gradients_of_large_inputs(shape):
+    y_true, y_pred = noisy(shape, offset=100)
+    found = jax.jit(jax.grad(xm.r2_score, 1))(y_true, y_pred)
+    total = y_true.var(0, float) * y_true.size
+    assert_allclose(found, 2 * (y_true - y_pred) / total, rtol=1e-5)
+
+
+def test_gradients_are_finite_at_zero_error():
+    gradient = jax.jit(jax.grad(lambda y, p: total_of(everything(y, p)), (0, 1)))
+    for y_true in (jnp.arange(6.0), jnp.zeros(6)):
+        assert np.isfinite(gradient(y_true, y_true)).all()
+
+
+@pytest.mark.parametrize("length", [8, 300_001])
+def test_vmap(length):
+    y_true, y_pred = noisy((3, length))
+    expected = everything(y_true, y_pred, axis=1, multioutput="raw_values")
+    check_same(jax.vmap(everything)(y_true, y_pred), expected, np.float32)
+
+
+def test_constants_under_jit_keep_their_digits():
+    y_true, y_pred = noisy(12, offset=1e6)
+    constant = jnp.asarray(y_true)
+    check_everything(jax.jit(lambda p: everything(constant, p))(y_pred), y_true, y_pred)
+
+
+def test_raise_is_refused_under_jit_even_for_constants():
+    values = jnp.arange(4.0)
+    with pytest.raises(ValueError, match="has to read the values"):
+        jax.jit(lambda: xm.r2_score(values, values, nan_policy="raise"))()
+
+
+def test_bfloat16_and_matmul_precision():
+    y_true, y_pred = (jnp.asarray(a, jnp.bfloat16) for a in noisy(500, offset=30))
+    with jax.default_matmul_precision("bfloat16"):
+        found = everything(y_true, y_pred)
+    assert found["r2_score"].dtype == jnp.float32
+    check_everything(found, np.float32(y_true), np.float32(y_pred))
+
+
+def test_the_same_arrays_follow_the_64_bit_switch():
+    values = jnp.arange(4, dtype=jnp.int32)
+    for enabled, dtype in [(False, jnp.float32), (True, jnp.float64), (False, jnp.float32)]:
+        with jax.enable_x64(enabled):
+            assert xm.r2_score(values, values).dtype == dtype
+
+
+def test_the_result_stays_on_the_device_and_two_devices_are_refused():
+    here, there = (jax.device_put(jnp.arange(4.0), device) for device in jax.devices("cpu")[1:3])
+    assert xm.r2_score([1, 2, 3, 4], there).device == there.device
+    with pytest.raises(ValueError, match=r"y_pred.*\[2\].*y_true.*\[1\]"):
+        xm.r2_score(here, there)
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_sharded_arrays_are_not_gathered(axis_type):
+    mesh = jax.make_mesh((4,), ("data",), (axis_type,), devices=jax.devices("cpu"))
+    y_true, y_pred = noisy((300_000, 2), offset=1e5)
+    sharded = jax.device_put((y_true, y_pred), NamedSharding(mesh, PartitionSpec("data")))
+    check_same(everything(*sharded), everything(y_true, y_pred), np.float32)
+    assert "all-gather" not in jax.jit(everything).lower(*sharded).compile().as_text()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the limit is for CPU arrays")
+@pytest.mark.parametrize(
+    ("shape", "dtype", "masked"),
+    [
+        ((10**8,), jnp.float32, False),
+        ((10**8,), jnp.bfloat16, False),
+        ((10**8,), jnp.float32, True),
+        ((10**4, 10**4), jnp.float32, False),
+        ((10**7, 4), jnp.float32, True),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("function", [xm.r2_score, partial(xm.r2_score, baseline=0), everything])
+def test_memory_stays_under_32_mb(function, shape, dtype, masked):
+    values = jax.ShapeDtypeStruct(shape, dtype)
+    mask = jax.ShapeDtypeStruct(shape[:1], bool) if masked else None
+    compiled = jax.jit(function).lower(values, values, mask=mask).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 32e6

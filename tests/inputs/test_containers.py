@@ -1,0 +1,122 @@
+"""Data as users hold it gives the result of clean data."""
+
+from decimal import Decimal
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+import xarray as xr
+
+import xpmetrics as xm
+
+Y, P = [0, 1, 2, 3], [0, 1, 2, 4]
+
+
+def read_only(values):
+    return np.frombuffer(np.float64(values).tobytes())
+
+
+CONTAINERS = {
+    "tuple": tuple,
+    "decimals": lambda v: [Decimal(x) for x in v],
+    "objects": lambda v: np.array(v, object),
+    "big-endian": lambda v: np.array(v, ">f4"),
+    "big-endian integers": lambda v: np.array(v, ">i8"),
+    "long double": np.longdouble,
+    "bfloat16": lambda v: np.array(v, jnp.bfloat16),
+    "reversed": lambda v: np.float32(v[::-1])[::-1],
+    "read-only": read_only,
+    "unmasked": np.ma.array,
+    "pandas": pd.Series,
+    "pandas frame": lambda v: pd.DataFrame({"a": v}),
+    "pandas nullable": lambda v: pd.Series(v, dtype="Int64"),
+    "pandas arrow": lambda v: pd.Series(v, dtype="float32[pyarrow]"),
+    "polars": pl.Series,
+    "polars frame": lambda v: pl.DataFrame({"a": v}),
+    "xarray": xr.DataArray,
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_host_containers(container):
+    score = xm.r2_score(container(Y), container(P), sample_weight=container([2] * 4))
+    assert type(score) is float
+    assert score == pytest.approx(0.8, abs=1e-12)
+    for asarray in (torch.tensor, jnp.asarray):
+        beside = xm.r2_score(container(Y), asarray(P), mask=container([1] * 4))
+        assert type(beside) is type(asarray(P))
+        assert float(beside) == pytest.approx(0.8, abs=1e-6)
+
+
+WITH_NULLS = {
+    "list": list,
+    "pandas": lambda v: pd.Series(v, dtype="Int64"),
+    "pandas frame": lambda v: pd.DataFrame({"a": v, "b": v}, dtype="Int64"),
+    "pandas arrow": lambda v: pd.Series(v, dtype="int64[pyarrow]"),
+    "polars": pl.Series,
+    "polars frame": lambda v: pl.DataFrame({"a": v, "b": v}),
+}
+
+
+@pytest.mark.parametrize("offset", [0, 1_700_000_000_000_000_001])
+@pytest.mark.parametrize("container", WITH_NULLS.values(), ids=WITH_NULLS)
+def test_nulls_are_nan_and_do_not_round_their_neighbours(container, offset):
+    y_true = container([*(offset + y for y in Y), None])
+    y_pred = container([offset + p for p in (*P, 9)])
+    assert np.isnan(xm.r2_score(y_true, y_pred))
+    assert xm.r2_score(y_true, y_pred, nan_policy="omit") == pytest.approx(0.8, abs=1e-12)
+
+
+def test_a_frame_of_integers_and_floats_keeps_the_integers_whole():
+    offset = 1_700_000_000_000_000_001
+    y_true, y_pred = (pd.DataFrame({"t": np.add(v, offset), "x": np.float64(v)}) for v in (Y, P))
+    assert xm.r2_score(y_true, y_pred) == pytest.approx(0.8, abs=1e-12)
+
+
+def test_numpy_masks_count_as_mask():
+    y_true = np.ma.array([*Y, np.nan, 7, 7], mask=[0, 0, 0, 0, 1, 0, 0])
+    y_pred = np.ma.array([*P, 1, -999, 1], mask=[0, 0, 0, 0, 0, 1, 0])
+    mask = np.arange(7) < 6
+    for asarray in (np.asarray, torch.tensor, jnp.asarray):
+        assert float(xm.r2_score(y_true, y_pred, mask=asarray(mask))) == pytest.approx(0.8)
+
+
+def test_a_numpy_mask_of_full_shape_needs_an_axis():
+    y_true = np.ma.masked_equal([[1, 2], [3, -1]], -1)
+    with pytest.raises(ValueError, match="the mask of y_true has the data's full shape"):
+        xm.mean_squared_error(y_true, np.zeros((2, 2)))
+    assert xm.mean_squared_error(y_true, np.zeros((2, 2)), axis=0) == (5 + 4) / 2
+
+
+def test_memory_maps(tmp_path):
+    np.save(tmp_path / "y.npy", Y)
+    assert xm.r2_score(np.load(tmp_path / "y.npy", mmap_mode="r"), P) == pytest.approx(0.8)
+
+
+FRAME = pd.DataFrame({"a": Y, "b": P}, index=list("wxyz"))
+SQUARE = xr.DataArray(np.eye(3), dims=["lat", "lon"], coords={"lat": [10, 20, 30]})
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_pred", "keywords", "message"),
+    [
+        (FRAME, FRAME[["b", "a"]], {}, "y_true and y_pred have the same labels on axis 1"),
+        (FRAME["a"], FRAME["b"][::-1], {}, "labels on axis 0"),
+        (FRAME, FRAME, {"sample_weight": FRAME["a"][::-1]}, "y_true and sample_weight"),
+        (FRAME, FRAME.to_numpy(), {"baseline": FRAME.mean()[::-1]}, "y_true and baseline"),
+        (FRAME, FRAME, {"multioutput": FRAME.var()[::-1]}, "y_true and multioutput"),
+        (FRAME, pl.DataFrame({"b": P, "a": Y}), {}, "labels on axis 1"),
+        (SQUARE, SQUARE.T, {}, "dimension names"),
+        (SQUARE, SQUARE[::-1], {}, "labels on axis 0"),
+    ],
+)
+def test_the_same_labels_in_another_order_are_refused(y_true, y_pred, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        xm.r2_score(y_true, y_pred, **keywords)
+
+
+def test_different_labels_are_paired_by_position():
+    assert xm.r2_score(pd.Series(Y, index=[7, 2, 9, 0]), pd.Series(P)) == pytest.approx(0.8)

@@ -1,0 +1,109 @@
+"""Bad input gets an error that names the argument, what was found and what to do."""
+
+import array_api_strict
+import dask.array
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import xpmetrics as xm
+
+VECTOR, TABLE, CUBE = np.ones(4), np.ones((4, 3)), np.ones((4, 3, 2))
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_pred", "keywords", "message"),
+    [
+        (VECTOR, np.ones(5), {}, r"y_true has shape \(4,\) but y_pred has shape \(5,\)"),
+        (TABLE, np.ones((4, 1)), {}, "never broadcast"),
+        (VECTOR, np.ones((1, 4)), {}, "never broadcast"),
+        (VECTOR[:0], VECTOR[:0], {}, "y_true is empty"),
+        (TABLE[:, :0], TABLE[:, :0], {}, "y_true is empty"),
+        (VECTOR, 1.0, {}, "y_pred is a single number"),
+        (CUBE, CUBE, {}, r"axis=\(0, 1\) to score each channel.*axis=None"),
+        (TABLE, TABLE, {"mask": TABLE}, "mask has the data's full shape.*axis=0.*axis=None"),
+        (TABLE, TABLE, {"sample_weight": TABLE}, "sample_weight has the data's full shape"),
+        (TABLE, TABLE, {"sample_weight": np.ones(3)}, r"sample_weight has shape \(3,\)"),
+        (TABLE, TABLE, {"mask": VECTOR, "axis": 1}, r"leading axes.*sample axes are \(1,\)"),
+        (TABLE, TABLE, {"axis": 2}, "does not fit data with 2"),
+        (TABLE, TABLE, {"axis": (0, -2)}, "different axes"),
+        (TABLE, TABLE, {"axis": ()}, "one or more"),
+        (TABLE, TABLE, {"multioutput": "mean"}, "multioutput='mean' is not known"),
+        (TABLE, TABLE, {"multioutput": np.ones(2)}, "one weight per output"),
+        (TABLE, TABLE, {"nan_policy": "drop"}, "nan_policy='drop' is not known"),
+        (TABLE, TABLE, {"baseline": 1.5}, "baseline is a single number"),
+        (TABLE, TABLE, {"baseline": VECTOR}, r"baseline has shape \(4,\).*\(3,\)"),
+    ],
+)
+def test_shapes_and_options(backend, y_true, y_pred, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        backend(xm.r2_score, y_true, y_pred, **keywords)
+
+
+def test_complex_numbers(backend):
+    with pytest.raises(TypeError, match=r"y_pred must hold real numbers.*complex"):
+        backend(xm.r2_score, VECTOR, VECTOR.astype(np.complex64))
+
+
+@pytest.mark.parametrize(
+    ("y_pred", "error", "message"),
+    [
+        (["1", "2"], TypeError, "y_pred must hold real numbers, but holds text"),
+        (np.array([1, "2"], object), TypeError, r"holds text \('2'\)"),
+        (np.array([1, 2j], object), TypeError, "holds a complex"),
+        (np.array(["2020", "2021"], "datetime64"), TypeError, "holds dates"),
+        ([[1, 2], [3]], ValueError, "y_pred cannot be read as one array"),
+        ([torch.ones((), requires_grad=True)] * 2, ValueError, "join a list of tensors"),
+        (None, TypeError, "y_pred must be a dense array.*NoneType"),
+        ((i for i in range(2)), TypeError, "generator"),
+        (scipy.sparse.eye_array(2), TypeError, "y_pred must be a dense array"),
+        (torch.ones(2).to_sparse(), TypeError, "y_pred is a sparse"),
+    ],
+)
+def test_things_that_are_not_arrays_of_real_numbers(y_pred, error, message):
+    with pytest.raises(error, match=message):
+        xm.r2_score([1, 2], y_pred)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"n_predictors": 1.5}, TypeError, "n_predictors must be an int, but is 1.5"),
+        ({"n_predictors": True}, TypeError, "n_predictors must be an int"),
+        ({"n_predictors": -1}, ValueError, "n_predictors is -1"),
+        ({"intercept": "no"}, TypeError, "intercept must be True or False"),
+        ({"force_finite": None}, TypeError, "force_finite must be True or False"),
+        ({"axis": "all"}, TypeError, "axis must be an int"),
+        ({"axis": 0.0}, TypeError, "axis must be an int"),
+        ({"weights": VECTOR}, TypeError, "unexpected keyword"),
+    ],
+)
+def test_options_of_the_wrong_kind(keywords, error, message):
+    with pytest.raises(error, match=message):
+        xm.adjusted_r2_score(VECTOR, VECTOR, **{"n_predictors": 1, **keywords})
+
+
+def test_plain_errors_have_no_variance_to_weight_by():
+    with pytest.raises(ValueError, match="not to plain errors"):
+        xm.mean_squared_error(TABLE, TABLE, multioutput="variance_weighted")
+
+
+def test_two_libraries():
+    with pytest.raises(TypeError, match="y_true is a torch array but mask is a jax array"):
+        xm.r2_score(torch.ones(4), VECTOR, mask=jnp.ones(4))
+
+
+def test_two_devices():
+    with pytest.raises(ValueError, match="y_true is on device cpu but y_pred is on meta"):
+        xm.r2_score(torch.ones(4), torch.ones(4, device="meta"))
+    elsewhere = array_api_strict.ones(4, device=array_api_strict.Device("device1"))
+    with pytest.raises(ValueError, match=r"CPU_DEVICE.*device1"):
+        xm.r2_score(array_api_strict.ones(4), elsewhere)
+
+
+def test_unknown_length():
+    values = dask.array.arange(4)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        xm.r2_score(values[values > 0], values[values > 0])

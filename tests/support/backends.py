@@ -1,0 +1,208 @@
+"""Each way to run a metric, behind one call that takes and returns NumPy."""
+
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+from unittest import mock
+
+import array_api_strict
+import dask.array
+import jax
+import numpy as np
+import pytest
+import torch
+
+from xpmetrics._engines import host_blocks, replay
+from xpmetrics._engines.host import HOST
+
+PER_SAMPLE = ("sample_weight", "mask", "baseline")
+
+
+class Backend:
+    is_host = False
+    has_float64 = True
+    can_read = True
+
+    def __init__(self, name):
+        self.name = name
+
+    def active(self):
+        return nullcontext()
+
+    def asarray(self, array):
+        return array
+
+    def to_numpy(self, result):
+        return np.asarray(result)
+
+    def call(self, function, *arrays, **keywords):
+        return function(*arrays, **keywords)
+
+    def raw(self, function, y_true, y_pred, **keywords):
+        """Call with every NumPy argument moved to this back end."""
+        keywords = {
+            name: self.asarray(value) if isinstance(value, np.ndarray) else value
+            for name, value in keywords.items()
+        }
+        y_true, y_pred = self.asarray(np.asarray(y_true)), self.asarray(np.asarray(y_pred))
+        return self.call(function, y_true, y_pred, **keywords)
+
+    def __call__(self, function, y_true, y_pred, **keywords):
+        return jax.tree.map(self.to_numpy, self.raw(function, y_true, y_pred, **keywords))
+
+    def narrowed(self, array):
+        """Return the array as this back end would store it."""
+        if self.has_float64 or array.dtype.itemsize < 8 or array.dtype.kind == "c":
+            return array
+        return array.astype(f"{array.dtype.kind}4")
+
+
+class NumPy(Backend):
+    is_host = True
+
+
+class NumPyReplayed(NumPy):
+    """Gives the result of a recording, wherever one can be made."""
+
+    def call(self, function, *arrays, **keywords):
+        HOST.prepare.cache_clear()
+        with mock.patch.object(replay, "_CALLS_PER_RECORDING", 1):
+            function(*arrays, **keywords)
+        return function(*arrays, **keywords)
+
+
+class NumPyBlocks(NumPy):
+    """Takes even small inputs through float32 kernels, tiles and merges."""
+
+    def call(self, function, *arrays, **keywords):
+        if arrays[0].size > 10_000:
+            pytest.skip("large inputs are in blocks on plain NumPy")
+        sizes = {"_PLAIN_BLOCK_BYTES": 40, "_BLOCK": 7, "_SCREENED_BLOCK": 3, "_TILE_WIDTH": 2}
+        HOST.prepare.cache_clear()
+        try:
+            with mock.patch.multiple(host_blocks, is_small=lambda *_: False, **sizes):
+                return function(*arrays, **keywords)
+        finally:
+            HOST.prepare.cache_clear()
+
+
+class Torch(Backend):
+    def asarray(self, array):
+        return torch.from_numpy(array.copy())
+
+    def to_numpy(self, result):
+        return result.detach().cpu().numpy()
+
+
+class TorchMeta(Torch):
+    """Runs on `meta`, where a host read fails, then takes the same engine's values from the CPU."""
+
+    can_read = False
+
+    def call(self, function, *arrays, **keywords):
+        def to_meta(value):
+            return value.to("meta") if isinstance(value, torch.Tensor) else value
+
+        unread = function(*map(to_meta, arrays), **{k: to_meta(v) for k, v in keywords.items()})
+        with mock.patch("xpmetrics._engines.torch.host_views", return_value=None):
+            results = function(*arrays, **keywords)
+        for a, b in zip(jax.tree.leaves(unread), jax.tree.leaves(results), strict=True):
+            assert (a.device.type, a.shape, a.dtype) == ("meta", b.shape, b.dtype)
+        return results
+
+
+class TorchCuda(Torch):
+    def active(self):
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+        return nullcontext()
+
+    def asarray(self, array):
+        return super().asarray(array).cuda()
+
+    def call(self, function, *arrays, **keywords):
+        torch.cuda.set_sync_debug_mode(0 if keywords.get("nan_policy") == "raise" else "error")
+        try:
+            return function(*arrays, **keywords)
+        finally:
+            torch.cuda.set_sync_debug_mode(0)
+
+
+class Jax(Backend):
+    def __init__(self, name, has_float64):
+        super().__init__(name)
+        self.has_float64 = has_float64
+
+    @contextmanager
+    def active(self):
+        with jax.enable_x64(self.has_float64):
+            yield
+
+    def asarray(self, array):
+        return jax.numpy.asarray(self.narrowed(array))
+
+
+class JaxJitted(Jax):
+    can_read = False
+
+    def call(self, function, *arrays, **keywords):
+        traced = {k: v for k, v in keywords.items() if isinstance(v, jax.Array)}
+        static = [(k, v) for k, v in keywords.items() if k not in traced]
+        if any(isinstance(value, list) for _, value in static):
+            return jax.jit(partial(function, **dict(static)))(*arrays, **traced)
+        return _jitted(function, *static)(*arrays, **traced)
+
+
+@cache
+def _jitted(function, *static):
+    return jax.jit(partial(function, **dict(static)))
+
+
+class Strict(Backend):
+    def __init__(self, name, device):
+        super().__init__(name)
+        self.device = array_api_strict.Device(device)
+        self.has_float64 = device != "no_float64"
+
+    @contextmanager
+    def active(self):
+        # It computes with NumPy, which warns about NaN.
+        with array_api_strict.ArrayAPIStrictFlags(api_version="2024.12"), np.errstate(all="ignore"):
+            yield
+
+    def asarray(self, array):
+        if array.dtype == np.float16:
+            pytest.skip("the standard has no float16")
+        return array_api_strict.asarray(self.narrowed(array), device=self.device)
+
+    def to_numpy(self, result):
+        assert result.device == self.device
+        return np.from_dlpack(result.to_device(array_api_strict.Device("CPU_DEVICE")))
+
+
+class Dask(Backend):
+    def active(self):
+        return dask.config.set(scheduler="synchronous")
+
+    def asarray(self, array):
+        return dask.array.from_array(array, chunks=[max(n // 2 + 1, 3) for n in array.shape])
+
+    def to_numpy(self, result):
+        with np.errstate(all="ignore"):
+            return np.asarray(result.compute())
+
+
+BACKENDS = [
+    NumPy("numpy"),
+    NumPyReplayed("numpy-replayed"),
+    NumPyBlocks("numpy-blocks"),
+    Torch("torch-cpu"),
+    TorchMeta("torch-meta"),
+    TorchCuda("torch-cuda"),
+    Jax("jax32", has_float64=False),
+    Jax("jax64", has_float64=True),
+    JaxJitted("jax32-jit", has_float64=False),
+    JaxJitted("jax64-jit", has_float64=True),
+    Strict("strict", "device1"),
+    Strict("strict32", "no_float64"),
+]
+DASK = Dask("dask")
