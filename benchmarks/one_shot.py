@@ -1,0 +1,106 @@
+"""One-shot metrics beside the fastest peer of each array type."""
+
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.contenders import LIBRARIES, OURS, reference
+from benchmarks.timing import duration, print_row, time_in_turn
+
+
+class Case(NamedTuple):
+    library: str
+    shape: tuple[int, ...]
+    target: float | None = None  # the least ratio of the peer's time to ours
+    dtype: str = "float32"
+    mean: float = 0
+    metric: str = "r2_score"
+
+
+TARGETS = [
+    Case("NumPy", (256,), 15),
+    Case("NumPy", (10**6,), 3),
+    Case("NumPy", (2 * 10**7,), 4),
+    Case("NumPy", (10**6, 4), 10),
+    Case("NumPy", (10**6,), 2, "float64"),
+    Case("torch CPU", (256,), 2),
+    Case("torch CPU", (10**6,), 1),
+    Case("torch CPU", (2 * 10**7,), 5),
+    Case("JAX eager", (256,), 4),
+    Case("JAX eager", (10**6,), 4),
+    Case("JAX eager", (2 * 10**7,), 4),
+    Case("JAX jit", (2 * 10**7,), 1 / 1.5),
+    Case("torch CUDA", (10**8,), 2),
+]
+
+
+def targets() -> None:
+    """R² at the sizes that have a target: on centred data, then about a mean of 1000."""
+    _print_table([case._replace(mean=mean) for mean in (0, 1000) for case in TARGETS])
+
+
+def shapes() -> None:
+    """R² at sizes and shapes that have no target."""
+    sizes = [(32,), (5000,), (70_000,), (3_300_000,), (256, 4), (300_000, 3), (256, 10_000)]
+    _print_table([Case(library, shape, mean=5) for library in LIBRARIES for shape in sizes])
+
+
+def metrics() -> None:
+    """The other metrics, small and large."""
+    _print_table(
+        [
+            Case(library, (length,), mean=5, metric=metric)
+            for metric in OURS
+            if metric != "r2_score"
+            for library in LIBRARIES
+            for length in (300, 10**7)
+        ]
+    )
+
+
+def _print_table(cases: list[Case]) -> None:
+    print_row(
+        *("Metric", "Arrays", "Data", "Ours", "First call", "Our error"),
+        *("Fastest peer", "Its error", "Ratio", "Target"),
+        header=True,
+    )
+    for case in cases:
+        if case.library in LIBRARIES:
+            print_row(*_measure(case))
+
+
+def _measure(case: Case) -> list[str]:
+    rng = np.random.default_rng(0)
+    y = rng.normal(case.mean, 1, case.shape)
+    y, p = y.astype(case.dtype), rng.normal(y, 0.3).astype(case.dtype)
+    library = LIBRARIES[case.library]
+    arrays = library.asarray(y), library.asarray(p)
+    peers = library.peers(case.metric)
+    calls = [partial(library.awaited(f), *arrays) for f in (OURS[case.metric], *peers.values())]
+
+    start = perf_counter()
+    calls[0]()
+    first_call = perf_counter() - start
+    ours, *others = time_in_turn(calls)
+    best = int(np.argmin(others))
+
+    expected = reference(case.metric, y, p)
+    our_error, their_error = (_error(calls[i](), expected) for i in (0, best + 1))
+    if not our_error <= (1e-12 if case.dtype == "float64" else 1e-5):
+        raise SystemExit(f"{case} is off by {our_error}")
+    ratio = others[best] / ours
+    data = " x ".join(f"{n:,}" for n in case.shape)
+    data += (", float64" if case.dtype == "float64" else "") + f", mean {case.mean}"
+    target = f"{case.target:.2g}{'' if ratio >= case.target else ', missed'}" if case.target else ""
+    return [
+        *(case.metric, case.library, data, duration(ours), duration(first_call)),
+        *(f"{our_error:.0e}", f"{list(peers)[best]} {duration(others[best])}"),
+        *(f"{their_error:.0e}", f"{ratio:.2f}", target),
+    ]
+
+
+def _error(found: Any, expected: np.ndarray) -> float:
+    values = [float(value) for value in (found if isinstance(found, tuple) else [found])]
+    return float(np.max(np.abs(values - expected)) / np.max(np.abs(expected)))
