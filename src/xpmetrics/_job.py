@@ -1,6 +1,7 @@
 """The work of one call: its plan, and the step from its summary to its scores."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition, Tally
@@ -81,7 +82,7 @@ def finish(
             elif averaging == "variance_weighted":
                 scores = variance_weighted_average(xp, scores, values[0])
             elif outputs:
-                scores = xp.mean(scores)
+                scores = xp.sum(scores) / prod(outputs)
             fields.append(scores)
         results.append(type(found)(*fields) if has_fields else fields[0])
     return results

@@ -76,7 +76,12 @@ class NumPyBlocks(NumPy):
     def call(self, function, *arrays, **keywords):
         if arrays[0].size > 10_000:
             pytest.skip("large inputs are in blocks on plain NumPy")
-        sizes = {"_PLAIN_BLOCK_BYTES": 40, "_BLOCK": 7, "_SCREENED_BLOCK": 3, "_TILE_WIDTH": 2}
+        sizes = {
+            "_PLAIN_BLOCK_BYTES": 40,
+            "_BLOCK_BYTES": 32,
+            "_SCREENED_BLOCK": 3,
+            "_TILE_WIDTH": 2,
+        }
         HOST.prepare.cache_clear()
         try:
             with mock.patch.multiple(host_blocks, is_small=lambda *_: False, **sizes):

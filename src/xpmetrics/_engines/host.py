@@ -10,6 +10,7 @@ from xpmetrics._engines.host_blocks import BlockReader
 from xpmetrics._engines.host_floats import exact_floats, is_short_float
 from xpmetrics._engines.replay import Replay
 from xpmetrics._faults import is_suspect, raise_first_fault
+from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, Arrays, DType, Score
@@ -33,7 +34,9 @@ class HostEngine(Engine):
         def score_one_block(*values: Array) -> list[Any]:
             arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
             summary = reader.summarize_one_block(arrays)
-            return finish(reader.xp, job, summary, values[len(dtypes) :], _LIMITS)
+            # Sums that passed without screening are in range, though weights may move a mean out.
+            limits = _LIMITS if WEIGHT in dtypes else None
+            return finish(reader.xp, job, summary, values[len(dtypes) :], limits)
 
         def score(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
             if reader.is_one_block:

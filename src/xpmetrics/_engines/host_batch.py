@@ -86,8 +86,10 @@ class HostBatch(Batch):
         column = self.columns[name]
         if isinstance(column, Pair):
             return super().pivot(name)
-        if self.is_small and self.is_vector:
-            return column[0 if self.weight is None else self.weight.argmax()]
+        if self.is_small and self.weight is None:
+            return column[0]
+        if self.is_small and self.is_vector and self.weight is not None:
+            return column[self.weight.argmax()]
         return self.anchor_at(host_kernels.guess_mean(column, self.weight))
 
     def anchor_at(self, value: Array) -> Array:
@@ -97,7 +99,7 @@ class HostBatch(Batch):
         self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
     ) -> State:
         for _ in range(_MOST_REFINEMENTS):
-            if not (is_poor(guess) if self.is_vector else is_poor(guess).any()):
+            if not _any(is_poor(guess)):
                 break
             guess = improve(guess)
         return guess
@@ -106,16 +108,13 @@ class HostBatch(Batch):
         return self._finite(super()._sum(values))
 
     def _finite(self, total: Array) -> Array:
-        if self.screened or (abs(total) < inf if self.is_vector else np.isfinite(total).all()):
+        if self.screened or _all(abs(total) < inf):
             return total
         raise UnscreenedError
 
     def _checked(self, total: Array, values: Source) -> Array:
         floor = self.length * _FLOOR[self.dtype]
-        if self.is_vector:
-            if total > floor and total < inf:
-                return total
-        elif total.min() > floor and total.max() < inf:
+        if _all((total > floor) & (total < inf)):
             return total
         if self.screened:
             return total + self._range_mark(total, values)
@@ -140,3 +139,12 @@ class HostBatch(Batch):
                 return a.dot(ones if b is None else b)
             return np.vecdot(a.T, ones if b is None else b.T)
         return self.dot(a, b)
+
+
+# On short arrays, counting is several times faster than the methods `any` and `all`.
+def _any(condition: Array) -> bool:
+    return bool(np.count_nonzero(condition) if condition.ndim else condition)
+
+
+def _all(condition: Array) -> bool:
+    return bool(np.count_nonzero(condition) == condition.size if condition.ndim else condition)

@@ -19,10 +19,10 @@ from xpmetrics._statistics.summary import Summary, empty_summary, map_numbers, m
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-# Elements in a block. The more temporaries its sums need, the smaller it is.
+# The more temporaries a block's sums need, the smaller it is.
 _PLAIN_BLOCK_BYTES = 2**22
-_BLOCK = 2**17
-_SCREENED_BLOCK = 2**15
+_BLOCK_BYTES = 2**21
+_SCREENED_BLOCK = 2**16
 # With many outputs, narrower tiles would read short runs and wider ones merge too often.
 _TILE_WIDTH = 2048
 
@@ -45,8 +45,8 @@ class BlockReader:
         columns = [dtypes[name] for name in ("y_true", "y_pred", BASELINE) if name in dtypes]
         short = all(map(is_short_float, columns)) and not is_small(size, one_output)
         self.dtype = _FLOAT32 if short else _FLOAT64
-        plain = list(dtypes.values()) == [self.dtype] * 2 and len(job.statistics) <= 2
-        self.block_size = _PLAIN_BLOCK_BYTES // self.dtype.itemsize if plain else _BLOCK
+        plain = list(dtypes.values()) == [self.dtype] * 2
+        self.block_size = (_PLAIN_BLOCK_BYTES if plain else _BLOCK_BYTES) // self.dtype.itemsize
         self.is_one_block = size <= self.block_size and len(job.layout.outputs) <= 1
         # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
         # each temporary would fault its pages in again, at several times the cost of its sum.

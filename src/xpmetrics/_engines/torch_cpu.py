@@ -50,7 +50,7 @@ class _Exported:
         self.tensor = tensor
 
     def __dlpack__(self, **options: object) -> Array:
-        return torch._C._to_dlpack(self.tensor)
+        return torch._C._to_dlpack_versioned(self.tensor)
 
 
 class _TensorHostEngine(HostEngine):

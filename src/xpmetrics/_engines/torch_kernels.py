@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
 
 from xpmetrics._engines import host_kernels
 from xpmetrics._engines.host_batch import HostBatch
@@ -13,7 +12,7 @@ from xpmetrics._typing import Array
 _LEAST_SIZE = 2**18
 _LEAST_WIDTH = 64
 # A norm adds this many squares, spread over its SIMD lanes, before float64 takes over.
-_NORM_RUN = 256
+_NORM_RUN = 512
 
 
 def _suits(a: Array) -> bool:
@@ -21,22 +20,19 @@ def _suits(a: Array) -> bool:
         a.size >= _LEAST_SIZE
         and a.strides[-1] == a.itemsize
         and a.strides[0] > 0
-        and a.flags.aligned
+        and a.flags.behaved  # aligned and writable, as `from_numpy` wants
         and (a.ndim == 1 or a.shape[1] >= _LEAST_WIDTH)
     )
-
-
-def _tensor(array: Array) -> Array:
-    # `from_numpy` is quicker, but warns about read-only memory.
-    return torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
 
 
 @kernel
 def _subtract(a: Array, b: Array) -> Array:
     if not _suits(a) or (b.shape == a.shape and not _suits(b)):
         return host_kernels.subtract(a, b)
+    other = torch.from_numpy(np.array(b) if b.shape != a.shape else b) if b.ndim else float(b)
+    # PyTorch's aligned allocations often miss memory that was just freed, and fault in new pages.
     result = np.empty(a.shape, a.dtype)
-    torch.sub(_tensor(a), _tensor(b if b.shape == a.shape else np.array(b)), out=_tensor(result))
+    torch.sub(torch.from_numpy(a), other, out=torch.from_numpy(result))
     return result
 
 
@@ -44,14 +40,14 @@ def _subtract(a: Array, b: Array) -> Array:
 def _dot(a: Array, b: Array | None) -> Array:
     if not _suits(a) or not (b is None or b is a):
         return host_kernels.dot(a, b)
-    values = _tensor(a)
     if b is None or a.ndim == 2:
         # PyTorch sums in a cascade, which is accurate along any axis.
-        return np.float64((values if b is None else values.square()).sum(0).numpy())
+        values = torch.from_numpy(a) if b is None else torch.from_numpy(a).square()
+        return np.float64(values.sum(0).numpy())
     whole = len(a) - len(a) % _NORM_RUN
-    runs = values[:whole].view(-1, _NORM_RUN)
+    runs, rest = torch.from_numpy(a[:whole].reshape(-1, _NORM_RUN)), a[whole:]
     norms = torch.linalg.vector_norm(runs, dim=1).numpy().astype(np.float64)
-    return norms.dot(norms) + a[whole:].dot(a[whole:])
+    return norms.dot(norms) + rest.dot(rest)
 
 
 class ThreadedBatch(HostBatch):
