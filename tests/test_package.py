@@ -18,7 +18,7 @@ def test_the_demo_agrees_with_scikit_learn_on_each_library(capsys):
     features, target = datasets.load_diabetes(return_X_y=True)
     model = linear_model.LinearRegression().fit(features[:-20, [2]], target[:-20])
     residual = 20 * metrics.mean_squared_error(target[-20:], model.predict(features[-20:, [2]]))
-    runpy.run_path(Path(__file__).parents[1] / "examples" / "diabetes.py")
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "diabetes.py"))
     rows = {
         line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines() if line
     }
