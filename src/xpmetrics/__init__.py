@@ -8,10 +8,14 @@ from xpmetrics._metrics.errors import (
 )
 from xpmetrics._metrics.r2 import adjusted_r2_score, explained_variance_score, r2_score
 from xpmetrics._metrics.sum_of_squares import SumOfSquares, sum_of_squares
+from xpmetrics._streaming.accumulator import Accumulator
+from xpmetrics._streaming.metric_set import MetricSet
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Accumulator",
+    "MetricSet",
     "SumOfSquares",
     "adjusted_r2_score",
     "evaluate",
@@ -22,3 +26,7 @@ __all__ = [
     "root_mean_squared_error",
     "sum_of_squares",
 ]
+
+# Pickles record where a name lives, and only this place is promised to stay.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -22,7 +22,14 @@ def _zero_if_finite(batch: Batch) -> Array:
 
 
 # Under nan_policy="raise" this is a job's last statistic.
-NON_FINITE = Sum(_zero_if_finite)
+NON_FINITE = Sum("non_finite", _zero_if_finite)
+
+
+def check_nan_policy(nan_policy: object) -> None:
+    if nan_policy not in ("propagate", "omit", "raise"):
+        raise ValueError(
+            f"nan_policy={nan_policy!r} is not known. Use 'propagate', 'omit' or 'raise'."
+        )
 
 
 def is_suspect(xp: Namespace, nan_policy: NanPolicy, summary: Summary) -> Array:

@@ -32,6 +32,13 @@ class Job(NamedTuple):
     nan_policy: NanPolicy
 
 
+def statistics_of(definitions: tuple[Definition, ...]) -> tuple[Statistic, ...]:
+    statistics: tuple[Statistic, ...] = ()
+    for definition in definitions:
+        statistics += tuple([s for s in definition.statistics if s not in statistics])
+    return statistics
+
+
 def plan(
     inputs: Inputs,
     definitions: tuple[Definition, ...],
@@ -40,9 +47,7 @@ def plan(
     nan_policy: NanPolicy,
     uses_spread: bool,
 ) -> Job:
-    statistics: tuple[Statistic, ...] = ()
-    for definition in definitions:
-        statistics += tuple([s for s in definition.statistics if s not in statistics])
+    statistics = statistics_of(definitions)
     if nan_policy == "raise":
         statistics += (NON_FINITE,)
     shapes = {key: tuple(shape) for key, _, shape in inputs if not key.startswith(MULTIOUTPUT)}

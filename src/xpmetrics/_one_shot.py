@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
+from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import BASELINE, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
@@ -68,10 +69,7 @@ def score_together(
     uses_spread: bool,
 ) -> list[Any]:
     """Compute several metrics from one set of statistics."""
-    if nan_policy not in ("propagate", "omit", "raise"):
-        raise ValueError(
-            f"nan_policy={nan_policy!r} is not known. Use 'propagate', 'omit' or 'raise'."
-        )
+    check_nan_policy(nan_policy)
     if type(axis) is not str or axis != "auto":
         axis = check_axis(axis)
     averagings: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """Bad input gets an error that names the argument, what was found and what to do."""
 
 import array_api_strict
-import dask.array
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -101,9 +100,3 @@ def test_two_devices():
     elsewhere = array_api_strict.ones(4, device=array_api_strict.Device("device1"))
     with pytest.raises(ValueError, match=r"CPU_DEVICE.*device1"):
         xm.r2_score(array_api_strict.ones(4), elsewhere)
-
-
-def test_unknown_length():
-    values = dask.array.arange(4)
-    with pytest.raises(ValueError, match="compute_chunk_sizes"):
-        xm.r2_score(values[values > 0], values[values > 0])

@@ -2,13 +2,11 @@
 
 import inspect
 
-import dask
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import xpmetrics as xm
-from tests.support.backends import DASK
 from tests.support.catalogue import CATALOGUE, ROWS, check_everything, check_same, everything, noisy
 from xpmetrics._definition import METRICS
 
@@ -29,7 +27,11 @@ def assert_only_middle_output_is_nan(found):
 
 
 def test_every_metric_is_exported_and_has_a_row():
-    assert set(METRICS) == set(ROWS) == set(xm.__all__) - {"evaluate", "SumOfSquares"}
+    assert (
+        set(METRICS)
+        == set(ROWS)
+        == set(xm.__all__) - {"evaluate", "SumOfSquares", "Accumulator", "MetricSet"}
+    )
 
 
 def test_signature_and_docstring_show_every_keyword(metric):
@@ -254,17 +256,3 @@ def test_host_data_joins_the_other_arguments(backend):
     dtype = np.float64 if backend.has_float64 else np.float32
     assert found["r2_score"].dtype == dtype
     check_everything(found, y_true, y_pred, weight * (weight > 1), dtype)
-
-
-def test_dask_arrays_are_scored_lazily():
-    weight = with_value(ONES, 0)
-    keywords = {"sample_weight": weight, **PER_OUTPUT}
-
-    def refuse(*args, **kwargs):
-        raise AssertionError("computed early")
-
-    with dask.config.set(scheduler=refuse):
-        DASK.raw(everything, Y, P, **keywords)
-    with DASK.active():
-        check_everything(DASK(everything, with_value(Y, np.nan), P, **keywords), Y, P, weight)
-        assert_allclose(DASK(xm.r2_score, Y[:, 0], P[:, 0]), xm.r2_score(Y[:, 0], P[:, 0]), 1e-6)

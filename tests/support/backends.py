@@ -192,8 +192,11 @@ class Dask(Backend):
         return dask.array.from_array(array, chunks=[max(n // 2 + 1, 3) for n in array.shape])
 
     def to_numpy(self, result):
-        with np.errstate(all="ignore"):
-            return np.asarray(result.compute())
+        return np.asarray(result.compute())
+
+    def __call__(self, function, y_true, y_pred, **keywords):
+        (results,) = dask.compute(self.raw(function, y_true, y_pred, **keywords))
+        return jax.tree.map(np.asarray, results)
 
 
 BACKENDS = [
@@ -209,5 +212,6 @@ BACKENDS = [
     JaxJitted("jax64-jit", has_float64=True),
     Strict("strict", "device1"),
     Strict("strict32", "no_float64"),
+    Dask("dask"),
 ]
-DASK = Dask("dask")
+STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("numpy-replayed", "dask")]

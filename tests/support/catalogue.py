@@ -64,9 +64,10 @@ CATALOGUE = [
     Row("mean_absolute_error", xm.mean_absolute_error, Exact.mae, 1),
 ]
 ROWS = {row.name: row for row in CATALOGUE}
+ALL_METRICS = {row.name: row.function for row in CATALOGUE}
 
 # Every metric in one call, which compiles once where JAX would otherwise compile for each.
-everything = partial(xm.evaluate, {row.name: row.function for row in CATALOGUE})
+everything = partial(xm.evaluate, ALL_METRICS)
 
 
 def check_everything(found, y_true, y_pred, weight=None, dtype=None):

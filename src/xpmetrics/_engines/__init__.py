@@ -42,6 +42,10 @@ def _engine_of(value: ArrayLike) -> Engine:
         import xpmetrics._engines.jax
 
         return xpmetrics._engines.jax.JAX
+    if (dask := sys.modules.get("dask.array")) and isinstance(value, dask.Array):
+        import xpmetrics._engines.dask
+
+        return xpmetrics._engines.dask.DASK
     if isinstance(value, list | tuple | int | float) or (xp := namespace_of(value)) is None:
         return HOST
     return GenericEngine(xp)

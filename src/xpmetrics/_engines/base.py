@@ -1,9 +1,9 @@
 """What every engine does with its arguments before any arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,14 +14,28 @@ from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
 from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace
+from xpmetrics._statistics.summary import Statistic, Summary, merge
+from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace, Shape
 
 # For each definition of a job, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
+class Stager(NamedTuple):
+    """How to set a library's batches aside."""
+
+    array_type: type
+    # Batches with equal signatures pass or fail the same checks. The shape comes first.
+    signature: Callable[[Array], tuple[Any, ...]]
+    copy: Callable[[Array], Array]
+    concatenate: Callable[[Sequence[Array]], Array]
+
+
 class Engine(ABC):
+    # Set where copying a small batch is much cheaper than summarising it.
+    stager: Stager | None = None
+
     def __init__(self, xp: Namespace, remember: bool = False) -> None:
         self.xp = xp
         self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
@@ -38,6 +52,57 @@ class Engine(ABC):
     @abstractmethod
     def as_number(self, array: Array, dtype: DType) -> Number:
         """Convert a column to `dtype` without losing a digit."""
+
+    @abstractmethod
+    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
+        """Merge a batch into a summary, whose arrays keep their shape and dtype."""
+
+    @abstractmethod
+    def scores(
+        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+    ) -> list[Any]:
+        """Finish a summary. `narrow` says that the data was at most float32."""
+
+    @abstractmethod
+    def is_short_float(self, array: Array) -> bool:
+        """Tell float32 and half precision from float64, integers and booleans."""
+
+    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
+        return merge(self.xp, statistics, a, b)
+
+    def keep(self, array: Array) -> Array:
+        """Turn an array of a summary from this engine into one for the caller's state."""
+        return array
+
+    def detach(self, value: ArrayLike) -> ArrayLike:
+        """Cut a batch from its gradient."""
+        return value
+
+    def check_keepable(self, arrays: Iterable[Array]) -> None:
+        """Raise if these arrays may not outlive the call that they were passed to."""
+        return
+
+    def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
+        """Stack the arrays of all devices or processes, in one order on each."""
+        raise TypeError(
+            "all_reduce takes a JAX or PyTorch state. Combine other states with `merge`."
+        )
+
+    def widest_float(self, like: Array) -> DType:
+        return np.dtype(np.float64)
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        """Return zeros on the device of `like`."""
+        return self.xp.zeros(shape, dtype=dtype)
+
+    def from_host(self, array: Array, like: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def device(self, array: Array) -> object:
+        return None
 
     def owns(self, value: ArrayLike) -> bool:
         """Tell this engine's arrays from host data."""

@@ -14,10 +14,10 @@ from xpmetrics._inputs.names import LOW, MASK
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.pairs import Number, split_integers
+from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
-from xpmetrics._statistics.summary import Summary, summarize
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace
+from xpmetrics._statistics.summary import Summary, shaped_like, summarize
+from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace, Shape
 
 
 def namespace_of(value: ArrayLike) -> Namespace | None:
@@ -48,41 +48,60 @@ class GenericEngine(Engine):
         return partial(self.run, job)
 
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-        xp = self.xp
         like = next(array for array in (*arrays.values(), *output_weights) if self.owns(array))
         dtype = self.widest_float(like)
-        host_dtype = np.float32 if dtype == xp.float32 else np.float64
-        arrays = self._adopt(arrays, like, host_dtype)
-        output_weights = [
-            w if w is None or self.owns(w) else self.from_host(w.astype(host_dtype), like)
-            for w in output_weights
-        ]
+        arrays = self._adopt(arrays, like, dtype)
+        output_weights = self._adopt_weights(output_weights, like, dtype)
         scores, suspect = self.compute(job, arrays, output_weights, dtype)
         if job.nan_policy == "raise":
-            self.check_readable([suspect, *arrays.values()])
+            self._raise_for_faults(job, arrays, dtype, suspect)
             for weights in output_weights:
                 if weights is not None:
-                    check_weights(xp, xp.astype(weights, dtype))
-            if bool(suspect):
-                samples = self.load(self.align(job.layout, arrays), dtype)
-                raise_first_fault(xp, "raise", samples)
+                    check_weights(self.xp, self.xp.astype(weights, dtype))
         return scores
+
+    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
+        like = summary.size.high
+        arrays = self._adopt(arrays, like, like.dtype)
+        summary, suspect = self.fold(job, summary, arrays)
+        if job.nan_policy == "raise":
+            self._raise_for_faults(job, arrays, like.dtype, suspect)
+        return summary
+
+    def scores(
+        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+    ) -> list[Any]:
+        like = summary.size.high
+        output_weights = self._adopt_weights(output_weights, like, like.dtype)
+        return self.finish(job, summary, output_weights, narrow, False)
+
+    # `compute`, `fold` and `finish` take only this library's arrays, so that they can be compiled.
 
     def compute(
         self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
-        xp = self.xp
-        roomy = dtype != xp.float32 and all(
-            [self._is_short_float(a) or a.dtype == xp.bool for k, a in arrays.items() if k != MASK]
-        )
+        roomy = self._is_roomy(arrays, dtype)
         summary = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
-        narrow = self._is_short_float(arrays["y_true"]) and self._is_short_float(arrays["y_pred"])
+        narrow = self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
+        scores = self.finish(job, summary, output_weights, narrow, roomy)
+        return scores, self._suspicion(job, summary)
+
+    def fold(self, job: Job, summary: Summary, arrays: Arrays) -> tuple[Summary, Array | None]:
+        dtype = summary.size.high.dtype
+        roomy = self._is_roomy(arrays, dtype)
+        batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
+        statistics = job.statistics[: len(summary.states)]
+        merged = self.merge(statistics, summary, shaped_like(self.xp, batch, summary))
+        return merged, self._suspicion(job, batch)
+
+    def finish(
+        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
+    ) -> list[Any]:
+        xp, dtype = self.xp, high(summary.size).dtype
         output_weights = [None if w is None else xp.astype(w, dtype) for w in output_weights]
         scores = finish(xp, job, summary, output_weights, None if roomy else xp.finfo(dtype))
-        if narrow:
-            scores = convert_scores(scores, xp.astype, xp.float32)
-        return scores, is_suspect(xp, "raise", summary) if job.nan_policy == "raise" else None
+        return convert_scores(scores, xp.astype, xp.float32) if narrow else scores
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
         columns, weight = screen(self.xp, self.load(arrays, dtype), job.nan_policy == "omit")
@@ -95,8 +114,33 @@ class GenericEngine(Engine):
             return split_integers(xp, array, dtype)
         return xp.astype(array, dtype, copy=False)
 
-    def _adopt(self, arrays: Arrays, like: Array, host_dtype: DType) -> Arrays:
+    def _is_roomy(self, arrays: Arrays, dtype: DType) -> bool:
+        return dtype != self.xp.float32 and all(
+            [
+                self.is_short_float(a) or a.dtype == self.xp.bool
+                for k, a in arrays.items()
+                if k != MASK
+            ]
+        )
+
+    def _suspicion(self, job: Job, summary: Summary) -> Array | None:
+        return is_suspect(self.xp, "raise", summary) if job.nan_policy == "raise" else None
+
+    def _raise_for_faults(self, job: Job, arrays: Arrays, dtype: DType, suspect: Array) -> None:
+        self.check_readable([suspect, *arrays.values()])
+        if bool(suspect):
+            raise_first_fault(self.xp, "raise", self.load(self.align(job.layout, arrays), dtype))
+
+    def _adopt_weights(self, weights: OutputWeights, like: Array, dtype: DType) -> OutputWeights:
+        host_dtype = np.float32 if dtype == self.xp.float32 else np.float64
+        return [
+            w if w is None or self.owns(w) else self.from_host(w.astype(host_dtype), like)
+            for w in weights
+        ]
+
+    def _adopt(self, arrays: Arrays, like: Array, dtype: DType) -> Arrays:
         """Move host data to the library and device of `like`."""
+        host_dtype = np.float32 if dtype == self.xp.float32 else np.float64
         adopted = {}
         for key, array in arrays.items():
             if self.owns(array):
@@ -106,8 +150,7 @@ class GenericEngine(Engine):
                     adopted[part] = self.from_host(values, like)
         return adopted
 
-    def _is_short_float(self, array: Array) -> bool:
-        """Tell float32 and half precision from float64, integers and booleans."""
+    def is_short_float(self, array: Array) -> bool:
         return array.dtype not in (self.xp.float64, self.xp.bool) and not self.is_integer(array)
 
     # A library's own engine overrides those of the following that the standard serves badly.
@@ -120,6 +163,12 @@ class GenericEngine(Engine):
 
     def from_host(self, array: Array, like: Array) -> Array:
         return self.xp.asarray(array, device=self.device(like))
+
+    def to_host(self, array: Array) -> Array:
+        return np.from_dlpack(array, device="cpu")
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        return self.xp.zeros(shape, dtype=dtype, device=self.device(like))
 
     def widest_float(self, like: Array) -> DType:
         dtypes = self.xp.__array_namespace_info__().dtypes(device=self.device(like))

@@ -1,18 +1,21 @@
 """The engine for host memory."""
 
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from xpmetrics._engines.base import Engine, OutputWeights, Runner
+from xpmetrics._engines.base import Engine, OutputWeights, Runner, Stager
 from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
 from xpmetrics._engines.host_blocks import BlockReader
 from xpmetrics._engines.host_floats import exact_floats, is_short_float
 from xpmetrics._engines.replay import Replay
+from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
+from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
 from xpmetrics._typing import Array, Arrays, DType, Score
 
 _FLOAT64 = np.dtype(np.float64)
@@ -23,6 +26,7 @@ class HostEngine(Engine):
     """Summarises cache-sized blocks and merges them in float64."""
 
     batch_type = HostBatch
+    stager = Stager(np.ndarray, attrgetter("shape", "dtype"), np.ndarray.copy, np.concatenate)
     # Host data is refused for invalid values, where other libraries' arrays get NaN.
     raises_for_invalid = True
 
@@ -44,11 +48,7 @@ class HostEngine(Engine):
                     return score_one_block(*arrays.values(), *output_weights)
                 except UnscreenedError:
                     pass
-            arrays = self.align(job.layout, arrays)
-            summary = reader.summarize(arrays)
-            policy = job.nan_policy
-            if (self.raises_for_invalid or policy == "raise") and is_suspect(np, policy, summary):
-                raise_first_fault(np, policy, self.load(arrays, _FLOAT64))
+            summary = self._summarize(reader, arrays, self.raises_for_invalid)
             return finish(reader.xp, job, summary, output_weights, _LIMITS)
 
         @np.errstate(all="ignore")
@@ -56,6 +56,39 @@ class HostEngine(Engine):
             return convert_scores(score(arrays, output_weights), self.deliver, narrow)
 
         return run
+
+    @np.errstate(all="ignore")
+    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
+        dtypes = {key: array.dtype for key, array in arrays.items()}
+        batch = self._summarize(BlockReader(job, dtypes, self.load, self.batch_type), arrays, False)
+        return self.merge(
+            job.statistics[: len(summary.states)], summary, shaped_like(np, batch, summary)
+        )
+
+    @np.errstate(all="ignore")
+    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
+        return merge(np if a.size.high.ndim else SCALARS, statistics, a, b)
+
+    @np.errstate(all="ignore")
+    def scores(
+        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+    ) -> list[Any]:
+        scores = finish(np, job, summary, output_weights, _LIMITS)
+        return convert_scores(scores, self.deliver, narrow)
+
+    def _summarize(self, reader: BlockReader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
+        arrays = self.align(reader.job.layout, arrays)
+        summary = reader.summarize(arrays)
+        policy = reader.job.nan_policy
+        if (raises_for_invalid or policy == "raise") and is_suspect(np, policy, summary):
+            raise_first_fault(np, policy, self.load(arrays, _FLOAT64))
+        return summary
+
+    def keep(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def is_short_float(self, array: Array) -> bool:
+        return is_short_float(array.dtype)
 
     def deliver(self, score: Array, narrow: bool) -> Score:
         """Give a result its final type. `narrow` says that the inputs were at most float32."""

@@ -1,5 +1,6 @@
 """The engine for JAX: one compiled function for each configuration and shape."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,8 @@ from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Job
 from xpmetrics._multioutput import WEIGHTED
-from xpmetrics._statistics.summary import Summary
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType
+from xpmetrics._statistics.summary import Statistic, Summary
+from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Shape
 
 
 class _JaxEngine(GenericEngine):
@@ -24,12 +25,12 @@ class _JaxEngine(GenericEngine):
 
     def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
         # `jit` moves arrays that are free to move, and names both devices of those that are not.
+        for name, value in arguments.items():
+            if self.owns(value) and value.dtype.kind == "c":
+                raise not_real(name, f"complex numbers (dtype {value.dtype})")
         return Engine.read(self, arguments)
 
     def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
-        for name, dtype in dtypes.items():
-            if dtype.kind == "c":
-                raise not_real(name, f"complex numbers (dtype {dtype})")
         general = super().runner(job, dtypes)
         if job.nan_policy == "raise" or WEIGHTED in job.averagings:
             return general
@@ -52,6 +53,27 @@ class _JaxEngine(GenericEngine):
         # XLA regroups sums around constants, which would undo the centring.
         return super().compute(job, barrier(arrays), output_weights, dtype)
 
+    @partial(jax.jit, static_argnums=(0, 1))
+    def fold(self, job: Job, summary: Summary, arrays: Arrays) -> tuple[Summary, Array | None]:
+        return super().fold(job, summary, barrier(arrays))
+
+    @partial(jax.jit, static_argnums=(0, 1))
+    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
+        return super().merge(statistics, *barrier((a, b)))
+
+    @partial(jax.jit, static_argnums=(0, 1, 4, 5))
+    def finish(
+        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
+    ) -> list[Any]:
+        return super().finish(job, summary, output_weights, narrow, roomy)
+
+    def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
+        if axis_name is None or process_group is not None:
+            raise TypeError("With JAX, all_reduce takes axis_name: the mapped axis to reduce over.")
+        # Unlike `all_gather`, `psum` tells `shard_map` that every device has the same result.
+        own = jnp.arange(jax.lax.axis_size(axis_name)) == jax.lax.axis_index(axis_name)
+        return jax.lax.psum(jnp.where(own.reshape(-1, *[1] * array.ndim), array, 0), axis_name)
+
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
         whole = partial(super().summarize, dtype=dtype, roomy=roomy)
         if jax_cpu.applies(arrays):
@@ -61,11 +83,34 @@ class _JaxEngine(GenericEngine):
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, jax.Array)
 
+    def device(self, array: Array) -> object:
+        return None
+
     def from_host(self, array: Array, like: Array) -> Array:
         return array
 
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def keep(self, array: Array) -> Array:
+        return array if isinstance(array, jax.Array) else jnp.asarray(array)
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        # Left uncommitted, these follow the batches to any device or mesh. Inside `shard_map` they
+        # vary over the axes that the batch does, as the carry of a `scan` must.
+        zeros = jnp.zeros(shape, dtype)
+        varying = tuple(jax.typeof(like).manual_axis_type.varying)
+        return jax.lax.pcast(zeros, varying, to="varying") if varying else zeros
+
     def widest_float(self, like: Array) -> DType:
         return jax.dtypes.canonicalize_dtype(jnp.float64)
+
+    def check_keepable(self, arrays: Iterable[Array]) -> None:
+        if any(isinstance(array, jax.core.Tracer) for array in arrays):
+            raise TypeError(
+                "An Accumulator cannot be updated inside `jax.jit` or another transform. "
+                "Use MetricSet there, and return its state."
+            )
 
     def check_readable(self, arrays: list[Array]) -> None:
         if any(isinstance(array, jax.core.Tracer) for array in arrays):

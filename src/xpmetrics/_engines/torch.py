@@ -1,10 +1,14 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from xpmetrics._engines.base import Engine
+from xpmetrics._engines.base import Engine, Stager
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
 from xpmetrics._faults import cannot_read
@@ -28,8 +32,21 @@ class _TorchBatch(Batch):
         return values.sum(self.layout.axes)
 
 
+def _copy(tensor: Array) -> Array:
+    return (tensor.detach() if tensor.requires_grad else tensor).clone()
+
+
+def _concatenate(tensors: Sequence[Array]) -> Array:
+    # Autocast makes `cat` refuse the other kind of half precision.
+    with torch._C._DisableAutocast():
+        return torch.cat(tuple(tensors))
+
+
 class _TorchEngine(GenericEngine):
     batch_type = _TorchBatch
+    stager = Stager(
+        torch.Tensor, attrgetter("shape", "dtype", "device", "layout"), _copy, _concatenate
+    )
 
     def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
         if _is_traced() or (views := host_views(arguments)) is None:
@@ -52,6 +69,20 @@ class _TorchEngine(GenericEngine):
     def from_host(self, array: Array, like: Array) -> Array:
         # The copy is writable and has positive strides, as `from_numpy` needs.
         return torch.from_numpy(np.array(array, order="C")).to(like.device, non_blocking=True)
+
+    def to_host(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def detach(self, value: ArrayLike) -> ArrayLike:
+        return value.detach() if isinstance(value, torch.Tensor) else value
+
+    def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
+        if axis_name is not None:
+            raise TypeError("axis_name is for JAX. With PyTorch, pass process_group or nothing.")
+        ranks = torch.distributed.get_world_size(process_group)
+        gathered = [torch.empty_like(array) for _ in range(ranks)]
+        torch.distributed.all_gather(gathered, array, group=process_group)
+        return torch.stack(gathered)
 
     def widest_float(self, like: Array) -> DType:
         return _widest_float(like.device)

@@ -60,6 +60,9 @@ class _TensorHostEngine(HostEngine):
     def deliver(self, score: Array, narrow: bool) -> Score:
         return torch.from_numpy(np.array(score, np.float32 if narrow else np.float64))
 
+    def keep(self, array: Array) -> Array:
+        return self.deliver(array, narrow=False)
+
     def as_number(self, array: Array, dtype: DType) -> Number:
         return super().as_number(_widened(array), dtype)
 

@@ -12,7 +12,9 @@ _PER_OUTPUT = (BASELINE, MULTIOUTPUT)
 
 def check_label_order(arguments: dict[str, ArrayLike]) -> None:
     """Raise if two arguments carry the same labels in different orders."""
-    rank = len(getattr(arguments["y_true"], "shape", getattr(arguments["y_pred"], "shape", ())))
+    rank = len(
+        getattr(arguments.get("y_true"), "shape", getattr(arguments.get("y_pred"), "shape", ()))
+    )
     labelled = {}
     for name, source in arguments.items():
         if axes := _labels_by_axis(source):

@@ -72,11 +72,8 @@ def _check_has_samples(name: str, shape: Shape) -> None:
     for size in shape:
         if size == 0:
             raise ValueError(f"{name} is empty (shape {shape}). Pass at least one sample.")
-        if size is None or isinstance(size, float):
-            raise ValueError(
-                f"{name} has a length that is not known yet (shape {shape}). "
-                "With Dask, call `compute_chunk_sizes()` first."
-            )
+        if size is None:
+            raise ValueError(f"{name} has a length that is not known yet. Evaluate it first.")
 
 
 def _automatic_axes(shapes: dict[str, Shape], shape: Shape, uses_spread: bool) -> tuple[int, ...]:

@@ -13,18 +13,24 @@ def _error(batch: Batch) -> Array:
     return batch.difference("y_true", "y_pred")
 
 
-ERROR = Sum(_error)
-ABSOLUTE_ERROR = AbsoluteSum(_error)
-SQUARED_ERROR = SquaredSum(_error)
-ERROR_SPREAD = SpreadOfDifference("y_true", "y_pred")
+ERROR = Sum("error", _error)
+ABSOLUTE_ERROR = AbsoluteSum("absolute_error", _error)
+SQUARED_ERROR = SquaredSum("squared_error", _error)
+ERROR_SPREAD = SpreadOfDifference("error_spread", "y_true", "y_pred")
 
-TARGET_SPREAD = Spread("y_true")
-TARGET_ABOUT_ZERO = SquaredSum(lambda batch: rounded(batch.columns["y_true"]))
-TARGET_ABOUT_BASELINE = SquaredSum(lambda batch: batch.difference("y_true", "baseline"))
+TARGET_SPREAD = Spread("target_spread", "y_true")
+TARGET_ABOUT_ZERO = SquaredSum("target_about_zero", lambda batch: rounded(batch.columns["y_true"]))
+TARGET_ABOUT_BASELINE = SquaredSum(
+    "target_about_baseline", lambda batch: batch.difference("y_true", "baseline")
+)
 
-PREDICTION_SPREAD = Spread("y_pred")
-PREDICTION_ABOUT_ZERO = SquaredSum(lambda batch: rounded(batch.columns["y_pred"]))
-PREDICTION_ABOUT_BASELINE = SquaredSum(lambda batch: batch.difference("y_pred", "baseline"))
+PREDICTION_SPREAD = Spread("prediction_spread", "y_pred")
+PREDICTION_ABOUT_ZERO = SquaredSum(
+    "prediction_about_zero", lambda batch: rounded(batch.columns["y_pred"])
+)
+PREDICTION_ABOUT_BASELINE = SquaredSum(
+    "prediction_about_baseline", lambda batch: batch.difference("y_pred", "baseline")
+)
 
 
 def is_plain_zero(baseline: ArrayLike) -> bool:

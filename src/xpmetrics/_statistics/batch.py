@@ -5,7 +5,7 @@ from math import prod
 from typing import TypeAlias, TypeVar
 
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.pairs import Number, Pair, difference, high
+from xpmetrics._statistics.pairs import Number, difference, high, map_parts
 from xpmetrics._typing import Array, Namespace
 
 # One value per sample.
@@ -65,18 +65,12 @@ class Batch:
         layout = self.layout
         if layout.outputs:
             shape = tuple([1 if i in layout.axes else n for i, n in enumerate(layout.shape)])
-            if isinstance(anchor, Pair):
-                anchor = Pair(*[self.xp.reshape(part, shape) for part in anchor])
-            else:
-                anchor = self.xp.reshape(anchor, shape)
+            anchor = map_parts(lambda part: self.xp.reshape(part, shape), anchor)
         return self._subtract(self.columns[name], anchor)
 
     def pivot(self, name: str) -> Number:
         """Return a sample of the greatest weight: at most √n deviations from the mean."""
-        column = self.columns[name]
-        if isinstance(column, Pair):
-            return Pair(self._heaviest(column.high), self._heaviest(column.low))
-        return self._heaviest(column)
+        return map_parts(self._heaviest, self.columns[name])
 
     def anchor_at(self, value: Array) -> Array:
         """Turn a value into a constant that can be subtracted from the columns."""

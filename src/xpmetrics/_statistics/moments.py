@@ -26,7 +26,8 @@ class _Centred(NamedTuple):
 class Spread(Statistic):
     """Σ w·(x - x̄)² of one column."""
 
-    def __init__(self, column: str) -> None:
+    def __init__(self, name: str, column: str) -> None:
+        super().__init__(name)
         self.column = column
 
     def empty(self, zero: Pair) -> Moments:
@@ -69,8 +70,8 @@ class Spread(Statistic):
 class SpreadOfDifference(Spread):
     """Σ w·(d - d̄)² of the difference d between two columns."""
 
-    def __init__(self, column: str, subtracted: str) -> None:
-        super().__init__(column)
+    def __init__(self, name: str, column: str, subtracted: str) -> None:
+        super().__init__(name, column)
         self.subtracted = subtracted
 
     def _centre(self, batch: Batch) -> _Centred:

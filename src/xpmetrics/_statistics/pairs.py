@@ -1,5 +1,6 @@
 """Numbers held as the sum of two floats, for about twice the digits of one."""
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from xpmetrics._typing import Array, DType, Namespace
@@ -20,6 +21,12 @@ def high(number: Number) -> Array:
 
 def rounded(number: Number) -> Array:
     return number.high + number.low if isinstance(number, Pair) else number
+
+
+def map_parts(function: Callable[[Array], Array], number: Number) -> Number:
+    return (
+        Pair(*[function(part) for part in number]) if isinstance(number, Pair) else function(number)
+    )
 
 
 def negative(number: Number) -> Number:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._statistics.pairs import Number, high, map_parts
 from xpmetrics._typing import Array, Namespace
 
 
@@ -53,12 +53,7 @@ def screen(
     def clear(values: Array) -> Array:
         return xp.where(present, values, 0.0)
 
-    columns = {
-        name: Pair(clear(column.high), clear(column.low))
-        if isinstance(column, Pair)
-        else clear(column)
-        for name, column in samples.columns.items()
-    }
+    columns = {name: map_parts(clear, column) for name, column in samples.columns.items()}
     y_true = high(columns["y_true"])
     weight = xp.astype(present, y_true.dtype) if samples.weight is None else clear(samples.weight)
     for _, invalid in invalid_selections(xp, samples):

@@ -1,16 +1,19 @@
 """What a statistic is, and the state of several taken over the same samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.pairs import Number, Pair, add, rounded
+from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, rounded
 from xpmetrics._typing import Array, Namespace
 
 
 class Statistic(ABC):
     """A summary of fixed size. Metrics share one when they name the same object."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # of its fields in states and checkpoints, so it must not change
 
     @abstractmethod
     def empty(self, zero: Pair) -> Any:
@@ -42,6 +45,33 @@ def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     return Summary(zero, zero, tuple([statistic.empty(zero) for statistic in statistics]))
 
 
+def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
+    """Return a summary that holds, in place of each array, its name."""
+
+    def pair(name: str) -> Pair:
+        return Pair(f"{prefix}{name}.high", f"{prefix}{name}.low")
+
+    states = []
+    for statistic in statistics:
+        form = statistic.empty(pair(statistic.name))
+        if not isinstance(form, Pair):
+            form = type(form)(*[pair(f"{statistic.name}.{field}") for field in form._fields])
+        states.append(form)
+    return Summary(pair("count"), pair("weight"), tuple(states))
+
+
+def leaves(summary: Any) -> list[Array]:
+    if not isinstance(summary, tuple):
+        return [summary]
+    return [leaf for field in summary for leaf in leaves(field)]
+
+
+def assemble(names: Summary, arrays: Mapping[str, Array]) -> Summary:
+    """Put named arrays in the places that `field_names` gives."""
+    summary: Summary = map_numbers(lambda name: Pair(arrays[name.high], arrays[name.low]), names)
+    return summary
+
+
 def summarize(statistics: tuple[Statistic, ...], batch: Batch) -> Summary:
     states = tuple([statistic.summarize(batch) for statistic in statistics])
     return Summary(batch.count, batch.total_weight, states)
@@ -54,6 +84,18 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
         for statistic, state_a, state_b in zip(statistics, a.states, b.states, strict=True)
     ]
     return Summary(add(xp, a.size, b.size), add(xp, a.weight, b.weight), tuple(states))
+
+
+def shaped_like(xp: Namespace, batch: Summary, summary: Summary) -> Summary:
+    """Give a batch's summary the statistics and shape of the one that it is to join."""
+    batch = Summary(batch.size, batch.weight, batch.states[: len(summary.states)])
+    shape = summary.size.high.shape
+    if high(batch.size).shape == shape:
+        return batch
+    reshaped: Summary = map_numbers(
+        lambda number: map_parts(lambda part: xp.reshape(part, shape), number), batch
+    )
+    return reshaped
 
 
 def map_numbers(function: Callable[..., Number], first: Any, *others: Any) -> Any:

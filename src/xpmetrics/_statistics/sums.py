@@ -9,7 +9,8 @@ from xpmetrics._typing import Array, Namespace
 class Sum(Statistic):
     """Σ w·t."""
 
-    def __init__(self, term: Term) -> None:
+    def __init__(self, name: str, term: Term) -> None:
+        super().__init__(name)
         self.term = term
 
     def empty(self, zero: Pair) -> Pair:

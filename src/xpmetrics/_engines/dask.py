@@ -1,0 +1,168 @@
+"""The engine for Dask: the host engine on each chunk, merged in a tree, all of it lazy."""
+
+from functools import partial, reduce
+from math import isnan
+from typing import Any
+from uuid import uuid4
+
+import array_api_compat.dask.array as xp
+import dask.array as da
+import numpy as np
+from dask.delayed import delayed
+
+from xpmetrics._engines.base import OutputWeights, Runner
+from xpmetrics._engines.generic import GenericEngine
+from xpmetrics._engines.host import HOST
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._job import Inputs, Job, plan, statistics_of
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    assemble,
+    empty_summary,
+    field_names,
+    leaves,
+)
+from xpmetrics._typing import Array, Arrays, DType, Shape
+
+# Stands for a length that only computing would tell, so that two such lengths compare equal.
+_UNKNOWN = -1
+
+
+class _DaskEngine(GenericEngine):
+    def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
+        inputs = tuple(
+            (key, dtype, tuple(_UNKNOWN if isnan(size) else size for size in shape))
+            for key, dtype, shape in inputs
+        )
+        try:
+            return super()._prepare(inputs, *settings)
+        except ValueError as error:
+            if any(_UNKNOWN in shape for _, _, shape in inputs):
+                error.add_note("-1 is a length that Dask learns from `compute_chunk_sizes()`.")
+            raise
+
+    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+        layout = job.layout
+        if _UNKNOWN in layout.outputs:
+            raise ValueError(
+                "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
+            )
+        table = _summary_table(job, self.align(layout, arrays))
+        narrow = all(HOST.is_short_float(arrays[name]) for name in ("y_true", "y_pred"))
+        weights = [
+            w if w is None else da.asarray(w).rechunk(-1).to_delayed().item()
+            for w in output_weights
+        ]
+        whole = table.rechunk(-1).to_delayed(optimize_graph=False).item()
+        scores = delayed(partial(_scores, job, narrow), pure=False)(whole, weights)
+
+        def lazy(score: Any, example: Any) -> Any:
+            if isinstance(example, tuple):
+                return type(example)(*[lazy(score[i], part) for i, part in enumerate(example)])
+            dtype = np.dtype(np.float32 if narrow else np.float64)
+            return da.from_delayed(delayed(np.asarray)(score, dtype), np.shape(example), dtype)
+
+        # Scoring no samples shows the form of each result.
+        even = [None if w is None else np.ones(w.shape) for w in output_weights]
+        examples = _scores(job, narrow, np.zeros(table.shape), even)
+        return [lazy(scores[i], example) for i, example in enumerate(examples)]
+
+    def align(self, layout: Layout, arrays: Arrays) -> Arrays:
+        aligned = dict(arrays)
+        for key, shape in layout.reshapes:
+            array = arrays[key]
+            if _UNKNOWN not in shape:
+                aligned[key] = array.reshape(shape)
+            elif array.ndim > len(shape):
+                aligned[key] = array[..., 0]
+            else:
+                aligned[key] = array[(..., *[None] * (len(shape) - array.ndim))]
+        return aligned
+
+    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
+        raise _not_streamed()
+
+    def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
+        raise _not_streamed()
+
+
+def _not_streamed() -> TypeError:
+    return TypeError(
+        "Dask arrays are scored chunk by chunk already. Pass them whole to a metric or to "
+        "`evaluate`, or compute each batch first."
+    )
+
+
+def _summary_table(job: Job, arrays: Arrays) -> Array:
+    """Return an array of the outputs' shape, with a last axis for the arrays of a summary."""
+    axes, rank = job.layout.axes, len(job.layout.shape)
+    statistics = statistics_of(job.definitions)
+    index = tuple(range(rank))
+    like = next(array for array in arrays.values() if isinstance(array, da.Array))
+    operands = []
+    for array in arrays.values():
+        if not isinstance(array, da.Array):
+            chunks = [
+                ours if sum(ours) == n else -1
+                for ours, n in zip(like.chunks, array.shape, strict=True)
+            ]
+            array = da.from_array(array, tuple(chunks), name=False)
+        operands += [array, index]
+    meta = np.empty((0,) * (rank + 1))
+    parts = da.blockwise(
+        partial(_summarize_chunk, job, tuple(arrays)),
+        (*index, rank),
+        *operands,
+        new_axes={rank: len(leaves(field_names(statistics)))},
+        adjust_chunks=dict.fromkeys(axes, 1),
+        name=f"summarize-{uuid4().hex}",
+        meta=meta,
+    )
+    combine = partial(_merge_chunks, statistics)
+    return da.reduction(
+        parts, _unchanged, combine, axis=axes, dtype=meta.dtype, combine=combine, meta=meta
+    )
+
+
+def _summarize_chunk(job: Job, keys: tuple[str, ...], *chunks: Array) -> Array:
+    arrays = HOST.read(dict(zip(keys, chunks, strict=True)))
+    axes, shape = job.layout.axes, arrays["y_true"].shape
+    outputs = [size for i, size in enumerate(shape) if i not in axes]
+    summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
+    if arrays["y_true"].size or arrays["y_pred"].size:
+        # Planning again checks the lengths that were unknown.
+        inputs = tuple((key, array.dtype, array.shape) for key, array in arrays.items())
+        job = plan(inputs, job.definitions, job.averagings, axes, job.nan_policy, False)
+        summary = HOST.absorb(job, summary, arrays)
+    return np.expand_dims(_packed(summary), axes)
+
+
+def _unchanged(table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    return table
+
+
+def _merge_chunks(
+    statistics: tuple[Statistic, ...], table: Array, axis: tuple[int, ...], keepdims: bool
+) -> Array:
+    table = np.moveaxis(table, axis, range(len(axis)))
+    parts = (_unpacked(statistics, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
+    merged = _packed(reduce(partial(HOST.merge, statistics), parts))
+    return np.expand_dims(merged, axis) if keepdims else merged
+
+
+def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights) -> list[Any]:
+    summary = _unpacked(statistics_of(job.definitions), table)
+    return HOST.scores(job, summary, output_weights, narrow)
+
+
+def _packed(summary: Summary) -> Array:
+    return np.stack(leaves(summary), axis=-1)
+
+
+def _unpacked(statistics: tuple[Statistic, ...], table: Array) -> Summary:
+    names = field_names(statistics)
+    return assemble(names, dict(zip(leaves(names), np.moveaxis(table, -1, 0), strict=True)))
+
+
+DASK = _DaskEngine(xp)

@@ -1,0 +1,1 @@
+"""Metrics over batches, devices and processes."""
