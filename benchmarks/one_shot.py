@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.contenders import LIBRARIES, OURS, reference
-from benchmarks.timing import duration, print_row, time_in_turn
+from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
 
 class Case(NamedTuple):
@@ -90,14 +90,12 @@ def _measure(case: Case) -> list[str]:
     our_error, their_error = (_error(calls[i](), expected) for i in (0, best + 1))
     if not our_error <= (1e-12 if case.dtype == "float64" else 1e-5):
         raise SystemExit(f"{case} is off by {our_error}")
-    ratio = others[best] / ours
     data = " x ".join(f"{n:,}" for n in case.shape)
     data += (", float64" if case.dtype == "float64" else "") + f", mean {case.mean}"
-    target = f"{case.target:.2g}{'' if ratio >= case.target else ', missed'}" if case.target else ""
     return [
         *(case.metric, case.library, data, duration(ours), duration(first_call)),
         *(f"{our_error:.0e}", f"{list(peers)[best]} {duration(others[best])}"),
-        *(f"{their_error:.0e}", f"{ratio:.2f}", target),
+        *(f"{their_error:.0e}", *verdict(others[best] / ours, case.target)),
     ]
 
 

@@ -10,6 +10,7 @@ from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
 
 Direction: TypeAlias = Literal["higher", "lower"] | None
+Divide: TypeAlias = Callable[[Array, Array], Array]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 METRICS: dict[str, Callable[..., Any]] = {}
@@ -71,9 +72,12 @@ class Definition(NamedTuple):
 class Tally:
     """How many samples each output counted and their weight, for use in formulas."""
 
-    __slots__ = ("_limits", "_xp", "count", "weight")
+    __slots__ = ("_limits", "_xp", "count", "divide", "weight")
 
-    def __init__(self, xp: Namespace, count: Array, weight: Array, limits: Any) -> None:
+    def __init__(
+        self, xp: Namespace, count: Array, weight: Array, limits: Any, divide: Divide
+    ) -> None:
+        self.divide = divide  # for sums of any size, whose squares a gradient must not form
         self._xp = xp
         self.count = count
         self.weight = weight  # never zero: outputs without samples become NaN afterwards
@@ -92,4 +96,4 @@ class Tally:
             # Underflow costs a mean next to nothing, unless minute weights caused it.
             minute = self.weight < self.count * float(self._limits.eps)
             total = self._xp.where(minute, self.resolved(total), total)
-        return total / self.weight
+        return self.divide(total, self.weight)

@@ -1,10 +1,11 @@
 """The work of one call: its plan, and the step from its summary to its scores."""
 
+import operator
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from xpmetrics._definition import Definition, Tally
+from xpmetrics._definition import Definition, Divide, Tally
 from xpmetrics._faults import NON_FINITE
 from xpmetrics._inputs.layout import Layout, resolve_layout
 from xpmetrics._inputs.names import MULTIOUTPUT
@@ -64,11 +65,12 @@ def finish(
     summary: Summary,
     output_weights: Sequence[Array | None],
     limits: Any,
+    divide: Divide = operator.truediv,
 ) -> list[Any]:
-    """Apply each formula and average over outputs. `limits` is as for `Tally`."""
+    """Apply each formula and average over outputs. See `Tally` for the last two arguments."""
     weight = rounded(summary.weight)
     defined = weight > 0  # false also for NaN, which marks invalid input
-    tally = Tally(xp, rounded(summary.size), xp.where(defined, weight, 1.0), limits)
+    tally = Tally(xp, rounded(summary.size), xp.where(defined, weight, 1.0), limits, divide)
     outputs = job.layout.outputs
 
     results = []

@@ -80,7 +80,7 @@ def score_together(
 
     owner = engine_for(arguments)
     engine, delegated = owner.delegate(arguments)
-    arrays = engine.read(delegated)
+    arrays = engine.read(delegated, axis)
     inputs = tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
     run = engine.prepare(inputs, definitions, averagings, axis, nan_policy, uses_spread)
     output_weights: list[Array | None] = [None] * len(definitions)

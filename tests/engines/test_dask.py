@@ -58,10 +58,15 @@ def test_unknown_lengths_that_may_not_pair_up_are_refused():
     values = da.arange(8.0, chunks=4)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         xm.r2_score(values[values > 0], values)
-    with pytest.raises(ValueError, match="never broadcast"):
+    with pytest.raises(ValueError, match="A chunk of y_pred has shape"):
         xm.r2_score(values[values > 2], values[values < 5]).compute()
     with pytest.raises(ValueError, match="sample_weight"):
         xm.r2_score(*[values[values > 0]] * 2, sample_weight=values[values % 4 == 0]).compute()
+
+
+def test_masked_chunks():
+    y_true = da.ma.masked_greater(da.from_array(np.array([0.0, 1, 2, 99]), 2), 50)
+    assert xm.r2_score(y_true, [0, 1, 3, 0]).compute() == 0.5
 
 
 def test_on_a_cluster():

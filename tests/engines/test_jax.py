@@ -44,6 +44,30 @@ def test_gradients_are_finite_at_zero_error():
         assert np.isfinite(gradient(y_true, y_true)).all()
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_gradients_at_any_scale(scale):
+    y_true, y_pred = jnp.array([[0.0, 1, 2, 3], [0, 1, 2, 4]]) * scale
+    found = jax.grad(xm.r2_score)(y_true, y_pred) * scale
+    assert_allclose(found, [-0.12, -0.04, 0.04, 0.52], rtol=1e-5)
+
+
+def test_a_perfect_prediction_is_not_pushed_away():
+    values = jnp.arange(4.0)
+    assert not jax.grad(xm.mean_absolute_error, 1)(values, values).any()
+
+
+def test_an_output_of_weight_zero_reaches_no_gradient(metric):
+    y_true, y_pred = noisy((6, 2))
+    y_true[0, 1] = np.nan
+
+    def function(y_pred):
+        return total_of(metric.function(y_true, y_pred, multioutput=[1, 0]))
+
+    for gradient in (jax.grad(function)(y_pred), torch.func.grad(function)(torch.tensor(y_pred))):
+        assert np.isfinite(np.array(gradient.tolist())).all()
+        assert not gradient[:, 1].any()
+
+
 @pytest.mark.parametrize("length", [8, 300_001])
 def test_vmap(length):
     y_true, y_pred = noisy((3, length))

@@ -12,9 +12,6 @@ from torch.testing import assert_close
 import xpmetrics as xm
 from tests.support.catalogue import check_everything, everything, noisy
 
-# PyTorch warns about its own use of TorchScript as it loads its compiler and forward mode.
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script.*is deprecated")
-
 
 @pytest.fixture(params=["cpu", "cuda"])
 def tensors(request):

@@ -91,6 +91,12 @@ def test_a_numpy_mask_of_full_shape_needs_an_axis():
     assert xm.mean_squared_error(y_true, np.zeros((2, 2)), axis=0) == (5 + 4) / 2
 
 
+def test_masks_inside_lists_count():
+    row = np.ma.masked_greater([0.0, 1, 99], 50)
+    assert xm.mean_squared_error([[0, 1, 2], row], [[0, 1, 3]] * 2, axis=None) == 1 / 5
+    assert xm.mean_squared_error([[row], [row]], np.ones((2, 1, 3))) == 1 / 2
+
+
 def test_memory_maps(tmp_path):
     np.save(tmp_path / "y.npy", Y)
     assert xm.r2_score(np.load(tmp_path / "y.npy", mmap_mode="r"), P) == pytest.approx(0.8)
@@ -110,6 +116,9 @@ SQUARE = xr.DataArray(np.eye(3), dims=["lat", "lon"], coords={"lat": [10, 20, 30
         (FRAME, FRAME, {"multioutput": FRAME.var()[::-1]}, "y_true and multioutput"),
         (FRAME, pl.DataFrame({"b": P, "a": Y}), {}, "labels on axis 1"),
         (SQUARE, SQUARE.T, {}, "dimension names"),
+        (SQUARE, SQUARE, {"sample_weight": SQUARE.sum("lat")}, "'lon' is axis 1 .* axis 0"),
+        (SQUARE, SQUARE, {"baseline": SQUARE.mean("lon")}, "'lat' is axis 0 .* axis 1"),
+        (FRAME, FRAME, {"baseline": FRAME.mean(axis=1)[::-1], "axis": 1}, "labels on axis 0"),
         (SQUARE, SQUARE[::-1], {}, "labels on axis 0"),
     ],
 )
@@ -120,3 +129,10 @@ def test_the_same_labels_in_another_order_are_refused(y_true, y_pred, keywords, 
 
 def test_different_labels_are_paired_by_position():
     assert xm.r2_score(pd.Series(Y, index=[7, 2, 9, 0]), pd.Series(P)) == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(("axis", "dimension"), [(0, "lat"), (1, "lon")])
+def test_a_named_baseline_on_the_output_axis_is_accepted(axis, dimension):
+    assert xm.r2_score(
+        SQUARE, SQUARE * 0, axis=axis, baseline=SQUARE.mean(dimension)
+    ) == pytest.approx(-0.5)

@@ -55,6 +55,7 @@ def test_complex_numbers(backend):
         (np.array(["2020", "2021"], "datetime64"), TypeError, "holds dates"),
         ([[1, 2], [3]], ValueError, "y_pred cannot be read as one array"),
         ([torch.ones((), requires_grad=True)] * 2, ValueError, "join a list of tensors"),
+        ([torch.ones(1)] * 2, ValueError, "y_pred is a list of tensors, which may be batches"),
         (None, TypeError, "y_pred must be a dense array.*NoneType"),
         ((i for i in range(2)), TypeError, "generator"),
         (scipy.sparse.eye_array(2), TypeError, "y_pred must be a dense array"),

@@ -153,7 +153,6 @@ def test_all_reduce_over_an_odd_number_of_mapped_states():
     check_everything(found, y_true.ravel(), y_pred.ravel())
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script.*is deprecated")
 @pytest.mark.parametrize("compiler", ["eager", "inductor"])
 def test_twelve_updates_compile_once(compiler):
     chosen = ALL_METRICS if compiler == "eager" else [xm.r2_score]

@@ -15,7 +15,7 @@ from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._statistics.summary import Statistic, Summary, merge
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace, Shape
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a job, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
@@ -112,7 +112,7 @@ class Engine(ABC):
         """Return the engine that is best at these arguments, and them in its terms."""
         return self, arguments
 
-    def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
+    def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         """Read host data as NumPy, and leave the engine's own arrays as they are."""
         arrays = {}
         containers = 0
@@ -124,7 +124,7 @@ class Engine(ABC):
                 arrays.update(read_host(name, value))
                 containers += not is_numpy
         if containers > 1:
-            check_label_order(arguments)
+            check_label_order(arguments, axis)
         return arrays
 
     def align(self, layout: Layout, arrays: Arrays) -> Arrays:

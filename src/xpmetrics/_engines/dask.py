@@ -14,7 +14,7 @@ from xpmetrics._engines.base import OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host import HOST
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._job import Inputs, Job, plan, statistics_of
+from xpmetrics._job import Inputs, Job, convert_scores, plan, statistics_of
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
@@ -60,8 +60,7 @@ class _DaskEngine(GenericEngine):
         def lazy(score: Any, example: Any) -> Any:
             if isinstance(example, tuple):
                 return type(example)(*[lazy(score[i], part) for i, part in enumerate(example)])
-            dtype = np.dtype(np.float32 if narrow else np.float64)
-            return da.from_delayed(delayed(np.asarray)(score, dtype), np.shape(example), dtype)
+            return da.from_delayed(score, example.shape, example.dtype)
 
         # Scoring no samples shows the form of each result.
         even = [None if w is None else np.ones(w.shape) for w in output_weights]
@@ -111,7 +110,7 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
         operands += [array, index]
     meta = np.empty((0,) * (rank + 1))
     parts = da.blockwise(
-        partial(_summarize_chunk, job, tuple(arrays)),
+        partial(_summarize_chunk, job, {key: array.shape for key, array in arrays.items()}),
         (*index, rank),
         *operands,
         new_axes={rank: len(leaves(field_names(statistics)))},
@@ -125,13 +124,19 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
     )
 
 
-def _summarize_chunk(job: Job, keys: tuple[str, ...], *chunks: Array) -> Array:
-    arrays = HOST.read(dict(zip(keys, chunks, strict=True)))
+def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Array:
+    arrays = HOST.read(dict(zip(shapes, chunks, strict=True)))
     axes, shape = job.layout.axes, arrays["y_true"].shape
+    for key, whole in shapes.items():
+        found = arrays[key].shape
+        if any(isnan(whole[i]) and found[i] != shape[i] for i in axes):
+            raise ValueError(
+                f"A chunk of {key} has shape {found}, but that of y_true has {shape}. Filter all "
+                "arguments by one condition, or call `compute_chunk_sizes()` on each."
+            )
     outputs = [size for i, size in enumerate(shape) if i not in axes]
     summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
-    if arrays["y_true"].size or arrays["y_pred"].size:
-        # Planning again checks the lengths that were unknown.
+    if arrays["y_true"].size:
         inputs = tuple((key, array.dtype, array.shape) for key, array in arrays.items())
         job = plan(inputs, job.definitions, job.averagings, axes, job.nan_policy, False)
         summary = HOST.absorb(job, summary, arrays)
@@ -151,9 +156,11 @@ def _merge_chunks(
     return np.expand_dims(merged, axis) if keepdims else merged
 
 
+@np.errstate(over="ignore")
 def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights) -> list[Any]:
     summary = _unpacked(statistics_of(job.definitions), table)
-    return HOST.scores(job, summary, output_weights, narrow)
+    scores = HOST.scores(job, summary, output_weights, narrow)
+    return convert_scores(scores, np.asarray, np.float32 if narrow else np.float64)
 
 
 def _packed(summary: Summary) -> Array:

@@ -1,23 +1,25 @@
 """The engine for any library that follows the array API standard."""
 
+import operator
 from functools import partial
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
+from xpmetrics._definition import Divide
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.host_floats import portable
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._inputs.names import LOW, MASK
+from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
 from xpmetrics._statistics.summary import Summary, shaped_like, summarize
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Namespace, Shape
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 
 def namespace_of(value: ArrayLike) -> Namespace | None:
@@ -31,8 +33,9 @@ class GenericEngine(Engine):
     """Works on whole arrays, in the widest float that their device has, and reads no value."""
 
     batch_type = Batch
+    divide: Divide = staticmethod(operator.truediv)
 
-    def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
+    def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         own = [(name, value) for name, value in arguments.items() if self.owns(value)]
         first, device = own[0][0], self.device(own[0][1])
         for name, array in own:
@@ -42,7 +45,7 @@ class GenericEngine(Engine):
                     f"{first} is on device {device} but {name} is on {self.device(array)}. "
                     "Move one of them."
                 )
-        return super().read(arguments)
+        return super().read(arguments, axis)
 
     def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
         return partial(self.run, job)
@@ -82,7 +85,15 @@ class GenericEngine(Engine):
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
         roomy = self._is_roomy(arrays, dtype)
-        summary = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
+        arrays = self.align(job.layout, arrays)
+        if job.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
+            # An output that no metric weighs is absent, so its NaN must not reach a gradient.
+            unused = self.xp.all(self.xp.stack([w == 0 for w in output_weights]), axis=0)
+            arrays = {
+                **arrays,
+                MULTIOUTPUT + MISSING: self.xp.reshape(unused, job.layout.per_output),
+            }
+        summary = self.summarize(job, arrays, dtype, roomy)
         narrow = self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
         scores = self.finish(job, summary, output_weights, narrow, roomy)
         return scores, self._suspicion(job, summary)
@@ -100,7 +111,8 @@ class GenericEngine(Engine):
     ) -> list[Any]:
         xp, dtype = self.xp, high(summary.size).dtype
         output_weights = [None if w is None else xp.astype(w, dtype) for w in output_weights]
-        scores = finish(xp, job, summary, output_weights, None if roomy else xp.finfo(dtype))
+        limits = None if roomy else xp.finfo(dtype)
+        scores = finish(xp, job, summary, output_weights, limits, self.divide)
         return convert_scores(scores, xp.astype, xp.float32) if narrow else scores
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:

@@ -20,6 +20,8 @@ from xpmetrics._typing import Array, Arrays, DType, Score
 
 _FLOAT64 = np.dtype(np.float64)
 _LIMITS = np.finfo(np.float64)
+# Streams sum batches up to this size in float64, so that how they were cut leaves no trace.
+_CHEAP_IN_FLOAT64 = 2**18
 
 
 class HostEngine(Engine):
@@ -60,7 +62,9 @@ class HostEngine(Engine):
     @np.errstate(all="ignore")
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
         dtypes = {key: array.dtype for key, array in arrays.items()}
-        batch = self._summarize(BlockReader(job, dtypes, self.load, self.batch_type), arrays, False)
+        in_float64 = arrays["y_true"].size <= _CHEAP_IN_FLOAT64
+        reader = BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
+        batch = self._summarize(reader, arrays, raises_for_invalid=False)
         return self.merge(
             job.statistics[: len(summary.states)], summary, shaped_like(np, batch, summary)
         )

@@ -36,6 +36,7 @@ class BlockReader:
         dtypes: dict[str, DType],
         load: Callable[[Arrays, DType], Samples],
         batch_type: type[HostBatch],
+        in_float64: bool = False,
     ) -> None:
         self.job = job
         self.load = load
@@ -44,7 +45,7 @@ class BlockReader:
         self.xp = SCALARS if one_output else np
         columns = [dtypes[name] for name in ("y_true", "y_pred", BASELINE) if name in dtypes]
         short = all(map(is_short_float, columns)) and not is_small(size, one_output)
-        self.dtype = _FLOAT32 if short else _FLOAT64
+        self.dtype = _FLOAT32 if short and not in_float64 else _FLOAT64
         plain = list(dtypes.values()) == [self.dtype] * 2
         self.block_size = (_PLAIN_BLOCK_BYTES if plain else _BLOCK_BYTES) // self.dtype.itemsize
         self.is_one_block = size <= self.block_size and len(job.layout.outputs) <= 1

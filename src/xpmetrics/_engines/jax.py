@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpmetrics._engines import jax_cpu
+from xpmetrics._engines import jax_cpu, jax_gradients
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.jax_batch import JaxBatch, barrier
@@ -17,18 +17,19 @@ from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Job
 from xpmetrics._multioutput import WEIGHTED
 from xpmetrics._statistics.summary import Statistic, Summary
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Shape
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 
 
 class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
+    divide = staticmethod(jax_gradients.divide)
 
-    def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
+    def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         # `jit` moves arrays that are free to move, and names both devices of those that are not.
         for name, value in arguments.items():
             if self.owns(value) and value.dtype.kind == "c":
                 raise not_real(name, f"complex numbers (dtype {value.dtype})")
-        return Engine.read(self, arguments)
+        return Engine.read(self, arguments, axis)
 
     def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
         general = super().runner(job, dtypes)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from xpmetrics._engines.jax_gradients import magnitude
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._typing import Array
 
@@ -23,6 +24,9 @@ class JaxBatch(Batch):
     def _any_sample(self, values: Array) -> Array:
         # Indexing across shards moves data; a maximum moves one value for each output.
         return values.max(self.layout.axes) if is_sharded(values) else super()._any_sample(values)
+
+    def _abs(self, values: Array) -> Array:
+        return magnitude(values)
 
     def _add_up(self, values: Array) -> Array:
         return jnp.sum(values, self.layout.axes)

@@ -14,7 +14,7 @@ from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
 from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._typing import Array, ArrayLike, Arrays, DType
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
 class _TorchBatch(Batch):
@@ -56,12 +56,12 @@ class _TorchEngine(GenericEngine):
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, torch.Tensor)
 
-    def read(self, arguments: dict[str, ArrayLike]) -> Arrays:
+    def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         if torch.compiler.is_compiling():
             # The compiler follows neither NumPy's dtypes nor the checks on host containers.
             device = next(value.device for value in arguments.values() if self.owns(value))
             arguments = {name: _traced_tensor(value, device) for name, value in arguments.items()}
-        return super().read(arguments)
+        return super().read(arguments, axis)
 
     def device(self, array: Array) -> object:
         return array.device

@@ -1,6 +1,8 @@
 """Read lists, frames and other host containers as NumPy arrays."""
 
+import sys
 from numbers import Complex, Integral, Number, Real
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +26,9 @@ def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with any companions it needs."""
     values = _as_numpy(name, source)
     arrays = {}
-    # NumPy loads `ma` on first use, so plain containers should not touch it.
-    if hasattr(source, "_mask") and np.ma.isMaskedArray(source) and source.mask is not np.ma.nomask:
-        arrays[name + MISSING] = source.mask
+    # NumPy loads `ma` on first use, and until then nothing can be masked.
+    if "numpy.ma" in sys.modules and (hidden := _hidden(source, values.ndim)) is not None:
+        arrays[name + MISSING] = hidden
     if values.dtype == object:
         values = _objects_to_floats(name, values)
     elif not _is_real(values.dtype):
@@ -36,11 +38,33 @@ def read_host(name: str, source: ArrayLike) -> Arrays:
     return {name: values, **arrays}
 
 
+def _hidden(source: ArrayLike, rank: int) -> Array | None:
+    """Return the mask of a masked array, or of the masked arrays in a list."""
+    if isinstance(source, np.ma.MaskedArray):
+        return None if source.mask is np.ma.nomask else source.mask
+    if rank < 2 or not isinstance(source, list | tuple):
+        return None
+    if rank == 2 and not any(
+        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, source))
+    ):
+        return None
+    masks = [_hidden(row, rank - 1) for row in source]
+    if (example := next((mask for mask in masks if mask is not None), None)) is None:
+        return None
+    return np.stack([np.zeros_like(example) if mask is None else mask for mask in masks])
+
+
 def _is_real(dtype: np.dtype) -> bool:
     return dtype.kind in "fiub" or dtype == BFLOAT16_BITS or np.can_cast(dtype, np.float32)
 
 
 def _as_numpy(name: str, source: ArrayLike) -> Array:
+    first: Any = source[0] if isinstance(source, list | tuple) and source else None
+    if hasattr(first, "__dlpack__") and not isinstance(first, np.ndarray) and first.ndim:
+        raise ValueError(
+            f"{name} is a list of tensors, which may be batches or rows. "
+            "Join it with `concatenate` for batches or `stack` for rows."
+        )
     try:
         values = np.asarray(source)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -4,33 +4,48 @@ from itertools import combinations
 from typing import Any
 
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
-from xpmetrics._typing import ArrayLike
+from xpmetrics._typing import ArrayLike, Axis
 
-# These may have the outputs' shape, and then line up with the last axes.
+# These may have the outputs' shape, and then line up with the output axes.
 _PER_OUTPUT = (BASELINE, MULTIOUTPUT)
 
 
-def check_label_order(arguments: dict[str, ArrayLike]) -> None:
-    """Raise if two arguments carry the same labels in different orders."""
-    rank = len(
-        getattr(arguments.get("y_true"), "shape", getattr(arguments.get("y_pred"), "shape", ()))
-    )
-    labelled = {}
+def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
+    """Raise if two arguments carry the same labels or dimension names in different places."""
+    rank = max(len(getattr(arguments.get(name), "shape", ())) for name in ("y_true", "y_pred"))
+    sample_axes = [i % max(rank, 1) for i in axis] if isinstance(axis, tuple) else [0]
+    output_axes = [i for i in range(rank) if i not in sample_axes]
+    labels, dimensions = {}, {}
     for name, source in arguments.items():
-        if axes := _labels_by_axis(source):
-            first = max(rank - len(axes), 0) if name.startswith(_PER_OUTPUT) else 0
-            labelled[name] = {f"labels on axis {first + i}": axis for i, axis in enumerate(axes)}
-            labelled[name]["dimension names"] = source.dims if _is_xarray(source) else ()
+        axes = _labels_by_axis(source)
+        per_output = name.startswith(_PER_OUTPUT) and len(axes) < rank
+        places = output_axes if per_output else range(len(axes))
+        labels[name] = dict(zip(places, axes, strict=False))
+        dimensions[name] = dict(zip(_dimension_names(source), places, strict=False))
 
-    for (name, labels), (other_name, other_labels) in combinations(labelled.items(), 2):
-        for what, ours in labels.items():
-            if _is_reordering(ours, theirs := other_labels.get(what, ())):
+    for name, other in combinations(arguments, 2):
+        for dimension, place in dimensions[name].items():
+            if dimension is not None and dimensions[other].get(dimension, place) != place:
                 raise ValueError(
-                    f"{name} and {other_name} have the same {what} in different orders "
-                    f"(starting {list(ours[:3])} and {list(theirs[:3])}), and values are paired "
-                    "by position. Put them in one order (`reindex_like`, `select` or "
-                    "`transpose`), or pass `.to_numpy()` if the positions are right."
+                    f"{name} and {other} have dimension names that do not line up: {dimension!r} "
+                    f"is axis {place} of one and would be axis {dimensions[other][dimension]} of "
+                    "the other. Values are paired by position, so use `transpose` or "
+                    "`broadcast_like`."
                 )
+        for place, ours in labels[name].items():
+            if _is_reordering(ours, theirs := labels[other].get(place, ())):
+                raise ValueError(
+                    f"{name} and {other} have the same labels on axis {place} in different orders "
+                    f"(starting {list(ours[:3])} and {list(theirs[:3])}), and values are paired "
+                    "by position. Put them in one order (`reindex_like` or `select`), or pass "
+                    "`.to_numpy()` if the positions are right."
+                )
+
+
+def _dimension_names(source: ArrayLike) -> list[Any]:
+    # xarray calls an unnamed axis after its position, which says nothing of its meaning.
+    names = source.dims if _is_xarray(source) else ()
+    return [None if name == f"dim_{i}" else name for i, name in enumerate(names)]
 
 
 def _is_xarray(source: ArrayLike) -> bool:

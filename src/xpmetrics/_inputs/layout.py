@@ -15,6 +15,11 @@ class Layout(NamedTuple):
     # The arrays that need axes of length 1 added or dropped to broadcast against `shape`.
     reshapes: tuple[tuple[str, Shape], ...]
 
+    @property
+    def per_output(self) -> Shape:
+        """The shape in which one value for each output broadcasts against the data."""
+        return _collapsed(self.shape, self.axes)
+
 
 def check_axis(axis: object) -> Axis:
     """Return `axis` as "auto", None or a tuple of ints."""
@@ -22,7 +27,10 @@ def check_axis(axis: object) -> Axis:
         return None if axis is None else "auto"
     given: Any = axis if isinstance(axis, tuple | list) else (axis,)
     if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
-        raise TypeError(f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}.")
+        raise TypeError(
+            f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}. "
+            "Under `jax.jit`, make it a static argument."
+        )
     return tuple([int(i) for i in given])
 
 
@@ -53,6 +61,10 @@ def resolve_layout(shapes: dict[str, Shape], axis: Axis, uses_spread: bool) -> L
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple([size for i, size in enumerate(shape) if i not in axes])
+
+
+def _collapsed(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple([1 if i in axes else size for i, size in enumerate(shape)])
 
 
 def _common_shape(true: Shape, predicted: Shape) -> Shape:
@@ -119,7 +131,8 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
     if not _broadcasts(aligned, shape):
         raise ValueError(
             f"{name} has shape {found}, which does not fit data of shape {shape}. It must match "
-            f"the leading axes, such as {shape[:1]}, or have the data's rank and broadcast."
+            "the leading sample axes, or have the data's rank and broadcast, as "
+            f"{tuple([size if i in axes else 1 for i, size in enumerate(shape)])} does."
         )
     if len(found) < rank and axes[: len(found)] != tuple(range(len(found))):
         raise ValueError(
@@ -132,7 +145,7 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
 def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
     outputs = _without(shape, axes)
     if found == outputs or (not found and all(size == 1 for size in outputs)):
-        return tuple([1 if i in axes else size for i, size in enumerate(shape)])
+        return _collapsed(shape, axes)
     if _broadcasts(found, shape):
         return found
     if found == (*shape, 1) or (*found, 1) == shape:
@@ -140,7 +153,8 @@ def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, 
     if not found:
         raise ValueError(
             f"{name} is a single number, but the outputs have shape {outputs}. Give one value per "
-            "output, such as `y_train.mean(0)`. The only number that serves all is a plain 0."
+            "output, such as `y_train.mean(0)`. The only number that serves all is a plain 0 "
+            "(under `jax.jit`, as a static argument)."
         )
     raise ValueError(
         f"{name} has shape {found}. Give it the outputs' shape {outputs}, "

@@ -12,7 +12,7 @@ def _mean(xp: Namespace, tally: Tally, total: Array) -> Array:
 
 def _root_mean(xp: Namespace, tally: Tally, total: Array) -> Array:
     perfect = total == 0  # where the slope of a root is infinite
-    mean = xp.where(perfect, 1.0, tally.resolved(total) / tally.weight)
+    mean = xp.where(perfect, 1.0, tally.divide(tally.resolved(total), tally.weight))
     overflowed = (mean == xp.inf) & (total < xp.inf)
     return xp.where(perfect, 0.0, xp.where(overflowed, xp.nan, xp.sqrt(mean)))
 

@@ -25,7 +25,7 @@ def _unexplained(
         if_constant = xp.where(residual > 0, 1.0, residual)
     else:
         if_constant = xp.where(residual > 0, xp.inf, xp.full_like(residual, xp.nan))
-    return xp.where(constant, if_constant, residual / xp.where(constant, 1.0, total))
+    return xp.where(constant, if_constant, tally.divide(residual, xp.where(constant, 1.0, total)))
 
 
 def _explained(

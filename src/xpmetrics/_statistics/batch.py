@@ -62,9 +62,8 @@ class Batch:
 
     def deviation(self, name: str, anchor: Number) -> Array:
         """Subtract one value per output from a column."""
-        layout = self.layout
-        if layout.outputs:
-            shape = tuple([1 if i in layout.axes else n for i, n in enumerate(layout.shape)])
+        if self.layout.outputs:
+            shape = self.layout.per_output
             anchor = map_parts(lambda part: self.xp.reshape(part, shape), anchor)
         return self._subtract(self.columns[name], anchor)
 
@@ -87,7 +86,7 @@ class Batch:
 
     def sum_of_magnitudes(self, term: Term) -> Array:
         values = self._source(term)
-        return self._checked(self._sum(self.xp.abs(values())), values)
+        return self._checked(self._sum(self._abs(values())), values)
 
     def sum_of_squares(self, term: Term) -> Array:
         return self._sum_of_squares(self._source(term))
@@ -129,6 +128,9 @@ class Batch:
         smallest = float(xp.finfo(total.dtype).smallest_normal)
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
+
+    def _abs(self, values: Array) -> Array:
+        return self.xp.abs(values)
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)

@@ -112,7 +112,7 @@ class Stream:
             if state is not None:
                 own["the state"] = self.first(state)
             engine = engine_for(own)
-            arrays = engine.read({name: engine.detach(value) for name, value in own.items()})
+            arrays = engine.read({name: engine.detach(v) for name, v in own.items()}, self.axis)
             arrays.pop("the state", None)
             if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
                 return []

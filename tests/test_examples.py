@@ -1,0 +1,48 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn import datasets, linear_model, metrics
+
+from tests.streaming.test_ranks import LOOPBACK
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_demo_agrees_with_scikit_learn_on_each_library(capsys):
+    features, target = datasets.load_diabetes(return_X_y=True)
+    model = linear_model.LinearRegression().fit(features[:-20, [2]], target[:-20])
+    residual = 20 * metrics.mean_squared_error(target[-20:], model.predict(features[-20:, [2]]))
+    runpy.run_path(str(EXAMPLES / "diabetes.py"))
+    rows = {
+        line.split()[0]: line.split()[1:] for line in capsys.readouterr().out.splitlines() if line
+    }
+    for library in ("NumPy", "PyTorch", "JAX"):
+        assert rows[library][:2] == ["0.47", "0.44"]
+        assert float(rows[library][4]) == np.round(residual)
+
+
+def test_the_torch_loop_agrees_with_scikit_learn_alone_and_under_torchrun(capsys):
+    script = str(EXAMPLES / "torch_loop.py")
+    example = runpy.run_path(script)
+    model = example["main"]()
+    alone = capsys.readouterr().out
+    x, y = map(torch.cat, zip(*example["make_sequences"](51, seed=2), strict=True))
+    assert f"epoch 2: R² {metrics.r2_score(y, model(x).detach()):.4f}" in alone
+
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [*launcher, *loopback, script]
+    assert subprocess.check_output(command, text=True, env=LOOPBACK, timeout=180) == alone
+
+
+def test_the_jax_step_compiles_once_and_agrees_with_scikit_learn():
+    example = runpy.run_path(str(EXAMPLES / "jax_eval.py"))
+    y_pred = 10_000 + example["features"] @ example["slopes"]
+    expected = metrics.r2_score(example["targets"].astype(float), y_pred.astype(float))
+    assert example["scores"]["r2"] == pytest.approx(expected, abs=1e-5)
+    assert example["eval_step"]._cache_size() == 1
