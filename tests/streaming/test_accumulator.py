@@ -123,6 +123,20 @@ def test_the_caller_may_reuse_its_buffers(asarray):
     check_everything(accumulator.compute(), y_true.ravel(), y_pred.ravel())
 
 
+def test_batches_that_are_not_plain_memory():
+    y_true, y_pred = noisy((6, 2))
+    negated = torch.complex(torch.zeros(6, 2), -torch.tensor(y_true)).conj().imag
+    strided = torch.tensor(y_pred.T.copy()).T
+    accumulator = filled(
+        *[(y_true.astype(object), np.asfortranarray(y_pred))] * 2,
+        *[(y_true.astype(">f4")[::-1], y_pred[::-1])] * 2,
+        (torch.tensor(y_true), strided),
+        (negated, strided),
+    )
+    expected = everything(np.tile(y_true, (6, 1)), np.tile(y_pred, (6, 1)))
+    check_same(accumulator.compute(), expected, np.float32)
+
+
 def test_jax_batches_may_be_donated_afterwards():
     y_true, y_pred = noisy(6)
     batch = jnp.asarray(y_true), jnp.asarray(y_pred)
@@ -132,8 +146,10 @@ def test_jax_batches_may_be_donated_afterwards():
 
 
 @pytest.mark.parametrize("length", [8, 40_000])
-def test_across_gradient_modes_and_autocast(length):
-    y_true, y_pred = (torch.tensor(a).half() for a in noisy((8, length)))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_across_gradient_modes_and_autocast(length, dtype):
+    y_true, y_pred = map(torch.tensor, noisy((8, length)))
+    y_true, y_pred = y_true.half(), y_pred.to(dtype)
     modes = [torch.inference_mode, torch.enable_grad, torch.no_grad, partial(torch.autocast, "cpu")]
     accumulator = xm.Accumulator(ALL_METRICS)
     for i, mode in enumerate(modes * 2):

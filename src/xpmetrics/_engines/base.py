@@ -22,14 +22,19 @@ OutputWeights: TypeAlias = Sequence[Array | None]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
-class Stager(NamedTuple):
-    """How to set a library's batches aside."""
+class Shelf(NamedTuple):
+    """How to set batches of one kind aside."""
 
+    copy: Callable[[Array], Any]
+    # Takes the copies of one argument, then its shape without the rows, and its dtype.
+    join: Callable[[list[Any], Shape, DType], Array]
+
+
+class Stager(NamedTuple):
     array_type: type
-    # Batches with equal signatures pass or fail the same checks. The shape comes first.
+    # Arrays with equal signatures pass or fail the same checks. It starts with shape and dtype.
     signature: Callable[[Array], tuple[Any, ...]]
-    copy: Callable[[Array], Array]
-    concatenate: Callable[[Sequence[Array]], Array]
+    shelf_for: Callable[[Arrays], Shelf]
 
 
 class Engine(ABC):

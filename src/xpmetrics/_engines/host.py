@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._engines.base import Engine, OutputWeights, Runner, Stager
+from xpmetrics._engines.base import Engine, OutputWeights, Runner, Shelf, Stager
 from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
 from xpmetrics._engines.host_blocks import BlockReader
 from xpmetrics._engines.host_floats import exact_floats, is_short_float
@@ -16,7 +16,7 @@ from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
-from xpmetrics._typing import Array, Arrays, DType, Score
+from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 
 _FLOAT64 = np.dtype(np.float64)
 _LIMITS = np.finfo(np.float64)
@@ -24,11 +24,19 @@ _LIMITS = np.finfo(np.float64)
 _CHEAP_IN_FLOAT64 = 2**18
 
 
+def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
+    return np.frombuffer(b"".join(copies), dtype).reshape(-1, *row)
+
+
+def _shelf_for(arrays: Arrays) -> Shelf:
+    return Shelf(np.ndarray.tobytes, _join_bytes)
+
+
 class HostEngine(Engine):
     """Summarises cache-sized blocks and merges them in float64."""
 
     batch_type = HostBatch
-    stager = Stager(np.ndarray, attrgetter("shape", "dtype"), np.ndarray.copy, np.concatenate)
+    stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), _shelf_for)
     # Host data is refused for invalid values, where other libraries' arrays get NaN.
     raises_for_invalid = True
 
@@ -77,7 +85,9 @@ class HostEngine(Engine):
     def scores(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
     ) -> list[Any]:
-        scores = finish(np, job, summary, output_weights, _LIMITS)
+        scores = finish(
+            np if job.layout.outputs else SCALARS, job, summary, output_weights, _LIMITS
+        )
         return convert_scores(scores, self.deliver, narrow)
 
     def _summarize(self, reader: BlockReader, arrays: Arrays, raises_for_invalid: bool) -> Summary:

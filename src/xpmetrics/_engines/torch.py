@@ -1,16 +1,15 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
-from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from xpmetrics._engines.base import Engine, Stager
+from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
+from xpmetrics._engines.torch_staging import STAGER
 from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.batch import Batch
@@ -32,21 +31,9 @@ class _TorchBatch(Batch):
         return values.sum(self.layout.axes)
 
 
-def _copy(tensor: Array) -> Array:
-    return (tensor.detach() if tensor.requires_grad else tensor).clone()
-
-
-def _concatenate(tensors: Sequence[Array]) -> Array:
-    # Autocast makes `cat` refuse the other kind of half precision.
-    with torch._C._DisableAutocast():
-        return torch.cat(tuple(tensors))
-
-
 class _TorchEngine(GenericEngine):
     batch_type = _TorchBatch
-    stager = Stager(
-        torch.Tensor, attrgetter("shape", "dtype", "device", "layout"), _copy, _concatenate
-    )
+    stager = STAGER
 
     def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
         if _is_traced() or (views := host_views(arguments)) is None:

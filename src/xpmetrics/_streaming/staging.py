@@ -1,13 +1,13 @@
 """Set small batches aside, to summarise many at the cost of one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
-from xpmetrics._engines.base import Stager
+from xpmetrics._engines.base import Shelf, Stager
 from xpmetrics._inputs.names import BASELINE
 from xpmetrics._streaming.stream import CheckedBatch
-from xpmetrics._typing import ArrayLike, Arrays
+from xpmetrics._typing import Array, ArrayLike, Arrays
 
 _MOST_ELEMENTS = 2**17
 # Each batch is charged at least this many elements, for the objects around its copies.
@@ -20,14 +20,12 @@ class Staging:
 
     def __init__(self, stager: Stager) -> None:
         self._stager = stager
-        self._piles: dict[Any, tuple[tuple[str, ...], list[list[Any]]]] = {}
-        # For each kind of batch that passed its checks: its pile's key and its charge.
-        self._admitted: dict[Any, tuple[Any, int]] = {}
+        # By the names and row signatures of the arguments: their copies, batch after batch.
+        self._piles: dict[tuple[Any, ...], tuple[list[Any], Shelf]] = {}
+        # For each kind of batch that passed its checks: its pile, how to copy it and its charge.
+        self._admitted: dict[Any, tuple[list[Any], Callable[[Array], Any], int]] = {}
+        self.is_full = False
         self._charged = 0
-
-    @property
-    def is_full(self) -> bool:
-        return self._charged >= _MOST_ELEMENTS
 
     def admit(self, arrays: Arrays, checked: list[CheckedBatch]) -> None:
         """Let batches like this one be added without checks, if joining them changes nothing."""
@@ -36,47 +34,47 @@ class Staging:
         if (
             size > _MOST_ELEMENTS // 4
             or 0 not in layout.axes
-            or (signature := self._signature(arrays)) is None
+            or any(type(array) is not self._stager.array_type for array in arrays.values())
+            # The values of an object array would have to be checked each time.
+            or any(array.dtype == object for array in arrays.values())
             or any(array.shape[:1] != (rows,) for array in arrays.values())
             or not all(_baseline_joins(batch, BASELINE in arrays) for batch in checked)
         ):
             return
-        if len(self._admitted) >= _MOST_SIGNATURES:
-            self._admitted.clear()
-        pile = tuple((name, shape[1:], *rest) for name, (shape, *rest) in signature)
-        self._admitted[signature] = (pile, max(size, _LEAST_CHARGE))
+        names, *signatures = signature = self._signature(arrays)
+        key = (names, *[(shape[1:], *rest) for shape, *rest in signatures])
+        pile, shelf = self._piles.setdefault(key, ([], self._stager.shelf_for(arrays)))
+        self._admitted[signature] = (pile, shelf.copy, max(size, _LEAST_CHARGE))
 
     def add(self, arguments: dict[str, ArrayLike]) -> bool:
         """Keep a copy of the batch if one like it was admitted."""
-        if (admitted := self._admitted.get(self._signature(arguments))) is None:
+        try:
+            pile, copy, charge = self._admitted[self._signature(arguments)]
+        except (KeyError, AttributeError, RuntimeError):  # the last two: not a dense array
             return False
-        key, charge = admitted
-        copies = list(map(self._stager.copy, arguments.values()))
-        if (pile := self._piles.get(key)) is None:
-            pile = self._piles[key] = (tuple(arguments), [])
-        pile[1].append(copies)
+        pile += [*map(copy, arguments.values())]
         self._charged += charge
+        self.is_full = self._charged >= _MOST_ELEMENTS
         return True
 
     def joined(self) -> Iterator[Arrays]:
         """Yield each pile as one batch."""
-        for names, batches in self._piles.values():
-            if len(batches) > 1:
-                batches[:] = [list(map(self._stager.concatenate, zip(*batches, strict=True)))]
-            yield dict(zip(names, batches[0], strict=True))
+        for (names, *signatures), (pile, shelf) in self._piles.items():
+            if pile:
+                yield {
+                    name: shelf.join(pile[i :: len(names)], *signatures[i][:2])
+                    for i, name in enumerate(names)
+                }
 
     def clear(self) -> None:
-        self._piles = {}
-        self._charged = 0
+        if len(self._admitted) > _MOST_SIGNATURES:
+            self._admitted, self._piles = {}, {}
+        for pile, _ in self._piles.values():
+            pile.clear()
+        self._charged, self.is_full = 0, False
 
-    def _signature(self, arguments: dict[str, ArrayLike]) -> tuple[Any, ...] | None:
-        array_type, signature, _, _ = self._stager
-        found = []
-        for name, value in arguments.items():
-            if type(value) is not array_type:
-                return None
-            found.append((name, signature(value)))
-        return tuple(found)
+    def _signature(self, arguments: dict[str, ArrayLike]) -> tuple[Any, ...]:
+        return (tuple(arguments), *map(self._stager.signature, arguments.values()))
 
 
 def _baseline_joins(batch: CheckedBatch, per_batch: bool) -> bool:
