@@ -35,15 +35,15 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
         ):
             return None
         if dtype is torch.bfloat16 and name.startswith(MULTIOUTPUT):
-            views[name] = np.from_dlpack(Exported(value.float()))
+            views[name] = np.from_dlpack(_Exported(value.float()))
         elif dtype is torch.bfloat16:
-            views[name] = np.from_dlpack(Exported(value.view(torch.int16))).view(BFLOAT16_BITS)
+            views[name] = np.from_dlpack(_Exported(value.view(torch.int16))).view(BFLOAT16_BITS)
         else:
-            views[name] = np.from_dlpack(Exported(value))
+            views[name] = np.from_dlpack(_Exported(value))
     return views
 
 
-class Exported:
+class _Exported:
     """Lends a tensor's memory. `Tensor.numpy` would stop the caller from ever resizing it."""
 
     def __init__(self, tensor: Array) -> None:

@@ -1,12 +1,12 @@
 """The quickest ways to keep copies of small tensors."""
 
+from ctypes import string_at
 from operator import attrgetter
 
-import numpy as np
 import torch
 
 from xpmetrics._engines.base import Shelf, Stager
-from xpmetrics._engines.torch_cpu import Exported, host_views
+from xpmetrics._engines.torch_cpu import host_views
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
 
@@ -20,7 +20,9 @@ def _shelf_for(tensors: Arrays) -> Shelf:
 
 
 def _to_bytes(tensor: Array) -> bytes:
-    return np.from_dlpack(Exported(tensor.resolve_neg() if tensor.is_neg() else tensor)).tobytes()
+    if tensor.is_contiguous() and not tensor.is_neg() and (address := tensor.data_ptr()):
+        return string_at(address, tensor.nbytes)
+    return bytes(tensor.detach().clone().numpy(force=True).tobytes())
 
 
 def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
