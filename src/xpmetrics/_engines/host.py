@@ -21,7 +21,7 @@ from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 _FLOAT64 = np.dtype(np.float64)
 _LIMITS = np.finfo(np.float64)
 # Streams sum batches up to this size in float64, so that how they were cut leaves no trace.
-_CHEAP_IN_FLOAT64 = 2**18
+_CHEAP_IN_FLOAT64 = 2**19
 
 
 def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:

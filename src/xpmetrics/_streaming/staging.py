@@ -9,9 +9,9 @@ from xpmetrics._inputs.names import BASELINE
 from xpmetrics._streaming.stream import CheckedBatch
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
-_MOST_ELEMENTS = 2**17
+_MOST_ELEMENTS = 2**18
 # Each batch is charged at least this many elements, for the objects around its copies.
-_LEAST_CHARGE = 2**7
+_LEAST_CHARGE = 2**8
 _MOST_SIGNATURES = 2**10
 
 
@@ -32,7 +32,7 @@ class Staging:
         layout = checked[0].job.layout
         rows, size = layout.shape[0], prod(layout.shape)
         if (
-            size > _MOST_ELEMENTS // 4
+            size > _MOST_ELEMENTS // 8
             or 0 not in layout.axes
             or any(type(array) is not self._stager.array_type for array in arrays.values())
             # The values of an object array would have to be checked each time.
