@@ -1,7 +1,7 @@
 import copy
 import tracemalloc
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 import dask.array
 import jax
@@ -97,8 +97,9 @@ def test_batches_of_every_kind_in_one_long_stream(asarray):
     check_same(accumulator.compute(), everything(y_true, y_pred, sample_weight=weight), np.float32)
 
 
-@pytest.mark.parametrize("bound", [False, True])
-@pytest.mark.parametrize("shape", [(2,), (1, 2), (2, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("bound", "shape"), [*product([False, True], [(2,), (1, 2)]), (False, (2, 2))], ids=str
+)
 def test_baselines_that_look_like_a_batch(bound, shape):
     y_true, y_pred = noisy((3, 2, 2))
     baseline = noisy(shape, seed=1)[0]
@@ -307,3 +308,34 @@ def test_arrays_that_cannot_be_streamed_are_refused():
         jax.jit(filled().update)(jnp.ones(2), jnp.ones(2))
     with pytest.raises(TypeError, match="Pass them whole"):
         filled().update(dask.array.ones(2), dask.array.ones(2))
+
+
+def test_a_bound_baseline_with_rows_is_refused():
+    with pytest.raises(ValueError, match="would serve every batch"):
+        filled((GOOD, GOOD), metrics=[partial(xm.r2_score, baseline=GOOD)])
+
+
+@pytest.mark.parametrize("asarray", [np.array, torch.tensor])
+def test_bound_arrays_are_copied(asarray):
+    baseline, weights = asarray([1.0, 2]), asarray([1.0, 3])
+    expected = xm.r2_score(GOOD, GOOD + 1, baseline=baseline, multioutput=weights)
+    metrics = [partial(xm.r2_score, baseline=baseline)]
+    accumulator = filled((GOOD, GOOD + 1), metrics=metrics, multioutput=weights)
+    baseline += 5
+    weights += 5
+    assert accumulator.compute()["r2_score"] == expected
+
+
+def test_labels_in_another_order_are_refused_across_batches_merges_and_checkpoints():
+    frame = pd.DataFrame({"a": [0, 1], "b": [5, 9]})
+    swapped = frame[["b", "a"]]
+    accumulator, resumed = filled((frame, frame + 1)), filled()
+    resumed.load_state_dict(accumulator.state_dict())
+    for stream in (accumulator, resumed):
+        with pytest.raises(ValueError, match="the same in another order"):
+            stream.update(swapped, swapped)
+        with pytest.raises(ValueError, match="the same in another order"):
+            stream.merge(filled((swapped, swapped)))
+    assert accumulator.state_dict() == filled((frame, frame + 1)).state_dict()
+    with pytest.raises(ValueError, match="y_true and multioutput"):
+        filled((frame, frame), multioutput=swapped.var())

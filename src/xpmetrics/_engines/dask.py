@@ -39,7 +39,9 @@ class _DaskEngine(GenericEngine):
             return super()._prepare(inputs, *settings)
         except ValueError as error:
             if any(_UNKNOWN in shape for _, _, shape in inputs):
-                error.add_note("-1 is a length that Dask learns from `compute_chunk_sizes()`.")
+                raise ValueError(
+                    f"{error} -1 is an unknown length: call `compute_chunk_sizes()` to learn it."
+                ) from None
             raise
 
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:

@@ -1,10 +1,13 @@
 """Refuse labelled data that pairing by position would get wrong."""
 
+from collections.abc import Iterable
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._typing import ArrayLike, Axis
+
+Labels: TypeAlias = dict[str, list[str]]
 
 # These may have the outputs' shape, and then line up with the output axes.
 _PER_OUTPUT = (BASELINE, MULTIOUTPUT)
@@ -40,6 +43,32 @@ def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
                     "by position. Put them in one order (`reindex_like` or `select`), or pass "
                     "`.to_numpy()` if the positions are right."
                 )
+
+
+def output_labels(sources: Iterable[ArrayLike], sample_axes: tuple[int, ...]) -> Labels:
+    """Return the labels that later batches of a stream must not reorder."""
+    labels = {}
+    for source in sources:
+        for i, along in enumerate(_labels_by_axis(source)):
+            if i not in sample_axes and len(along):
+                labels[f"labels on axis {i}"] = [str(label) for label in along]
+        if _is_xarray(source):
+            labels["dimension names"] = [str(name) for name in source.dims]
+    return labels
+
+
+def join_labels(earlier: Labels, later: Labels) -> Labels:
+    for what, found in later.items():
+        if _is_reordering(found, expected := earlier.get(what, [])):
+            raise ValueError(
+                f"The {what} start {found[:3]}, but earlier samples had the same in another order "
+                f"({expected[:3]}), and values are paired by position. Keep one order throughout."
+            )
+    return later | earlier
+
+
+def is_labelled(source: ArrayLike) -> bool:
+    return bool(_labels_by_axis(source))
 
 
 def _dimension_names(source: ArrayLike) -> list[Any]:

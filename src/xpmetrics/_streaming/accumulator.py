@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from xpmetrics._engines import engine_for, torch_ranks
 from xpmetrics._engines.host import HOST
+from xpmetrics._inputs.labels import Labels, join_labels, output_labels
 from xpmetrics._inputs.names import BASELINE
 from xpmetrics._one_shot import collect
 from xpmetrics._requests import Metrics
@@ -48,7 +49,7 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
-        self._replace(None, narrow=True)
+        self._replace(None, narrow=True, labels={})
 
     def update(
         self,
@@ -98,6 +99,7 @@ class Accumulator:
         theirs = other._settled()
         if theirs is None:
             return self
+        labels = join_labels(self._labels, other._labels)
         stream = self._streams.of(theirs)
         stream.check_weights_fit(tuple(stream.first(theirs).shape))
         if (ours := self._settled()) is not None:
@@ -107,13 +109,15 @@ class Accumulator:
                 )
             like = stream.first(theirs if engine_for(ours) is HOST else ours)
             theirs = stream.merge(_beside(ours, like), _beside(theirs, like))
-        self._replace(theirs, self._narrow and other._narrow)
+        self._replace(theirs, self._narrow and other._narrow, labels)
         return self
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
         state = self._settled()
-        return checkpoint.write(self._identity, state and to_host(state), self._narrow)
+        return checkpoint.write(
+            self._identity, state and to_host(state), self._narrow, self._labels
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replace the samples with a checkpoint's. One that is refused changes nothing.
@@ -145,7 +149,8 @@ class Accumulator:
         blank.reset()
         return blank
 
-    def _replace(self, state: State | None, narrow: bool) -> None:
+    def _replace(self, state: State | None, narrow: bool, labels: Labels) -> None:
+        self._labels = labels
         self._state = state  # never changed in place, so it can be shared
         self._narrow = narrow  # whether all the data was at most float32
         self._staging: Staging | None = None
@@ -158,6 +163,8 @@ class Accumulator:
             return
         engine, arrays, job = max(batches, key=lambda batch: batch.engine is not HOST)
         engine.check_keepable(arrays.values())
+        found = output_labels([arguments["y_true"], arguments["y_pred"]], job.layout.axes)
+        labels = join_labels(self._labels, found)
         like = next(filter(engine.owns, arrays.values()), None)
         staging = self._staging
         if state is None:
@@ -169,10 +176,10 @@ class Accumulator:
         if staging is None and engine.stager and stream.nan_policy != "raise":
             staging = Staging(engine.stager)
         if staging is not None:
-            staging.admit(arguments, batches)
+            staging.admit(arguments, job.layout)
         if staging is None or not staging.add(arguments):
             state = stream.absorb(state, batches)
-        self._state, self._staging = state, staging
+        self._state, self._staging, self._labels = state, staging, labels
         self._narrow = self._narrow and batches[0].is_narrow()
         if staging is not None and staging.is_full:
             self._flush()
@@ -196,9 +203,13 @@ class Accumulator:
         device_type = getattr(getattr(like, "device", None), "type", None)
         gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
         total, part = self._blank(), self._blank()
-        for state_dict, _ in gathered:
+        for rank, (state_dict, _) in enumerate(gathered):
+            checkpoint.check_same_metrics(f"Rank {rank}", state_dict["metrics"], self._identity)
             part.load_state_dict(state_dict)
-            total.merge(part)
+            try:
+                total.merge(part)
+            except ValueError as error:
+                raise ValueError(f"Rank {rank} does not fit the ranks before it. {error}") from None
         # A rank that saw no tensor answers in the same kind as those that did.
         device_types = [found for _, found in gathered if found]
         if device_types and device_type is None:

@@ -3,11 +3,13 @@
 import json
 import zlib
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from xpmetrics._engines import engine_for
+from xpmetrics._inputs.labels import Labels
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._requests import Bindings
 from xpmetrics._streaming.stream import State, Streams
@@ -48,7 +50,9 @@ def check_same_metrics(what: str, found: object, expected: dict[str, str]) -> No
         )
 
 
-def write(metrics: dict[str, str], state: State | None, narrow: bool) -> dict[str, Any]:
+def write(
+    metrics: dict[str, str], state: State | None, narrow: bool, labels: Labels
+) -> dict[str, Any]:
     """Return the checkpoint of a state on the host."""
     fields = state or {}
     content = {
@@ -56,6 +60,7 @@ def write(metrics: dict[str, str], state: State | None, narrow: bool) -> dict[st
         "version": VERSION,
         "metrics": dict(metrics),
         "outputs": list(next(iter(fields.values())).shape) if fields else None,
+        "labels": deepcopy(labels),
         "precision": "float32" if narrow else "float64",
         "fields": {name: array.ravel().tolist() for name, array in fields.items()},
     }
@@ -64,8 +69,8 @@ def write(metrics: dict[str, str], state: State | None, narrow: bool) -> dict[st
 
 def read(
     checkpoint: object, metrics: dict[str, str], streams: Streams
-) -> tuple[State | None, bool]:
-    """Return the state on the host, and whether its data was at most float32."""
+) -> tuple[State | None, bool, Labels]:
+    """Return the state on the host, whether its data was at most float32, and its labels."""
     if not isinstance(checkpoint, Mapping) or checkpoint.get("format") != FORMAT:
         raise ValueError(
             f"state_dict is not an Accumulator's: found {checkpoint!r:.60}. "
@@ -94,7 +99,7 @@ def read(
     }
     if state:
         streams.of(state).check_weights_fit(tuple(content["outputs"]))
-    return state or None, content["precision"] == "float32"
+    return state or None, content["precision"] == "float32", deepcopy(content["labels"])
 
 
 def _checksum(content: dict[str, Any]) -> int:

@@ -100,7 +100,7 @@ class MetricSet:
 
         With JAX, call it inside `shard_map`, `pmap` or `vmap` with that transform's `axis_name`.
         With PyTorch, it spans `process_group`, by default every rank. Each state must hold only
-        its own samples, so do not reduce a reduced state again.
+        its own samples, so do not reduce a reduced state again, and all must have the same outputs.
         """
         stream = self._stream_of(state)
         engine = engine_for({"state": stream.first(state)})
@@ -143,5 +143,5 @@ def _check_same_library(engine: Engine, array: Array) -> None:
     if engine is not HOST and not engine.owns(array):
         raise TypeError(
             "state holds NumPy arrays, but meets arrays of another library. "
-            "Give `init` an example batch of that library."
+            "Give `init` an example batch of that library, or convert each array of the state."
         )

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from xpmetrics._engines.base import Shelf, Stager
+from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import BASELINE
-from xpmetrics._streaming.stream import CheckedBatch
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
 _MOST_ELEMENTS = 2**18
@@ -27,9 +27,8 @@ class Staging:
         self.is_full = False
         self._charged = 0
 
-    def admit(self, arrays: Arrays, checked: list[CheckedBatch]) -> None:
+    def admit(self, arrays: Arrays, layout: Layout) -> None:
         """Let batches like this one be added without checks, if joining them changes nothing."""
-        layout = checked[0].job.layout
         rows, size = layout.shape[0], prod(layout.shape)
         if (
             size > _MOST_ELEMENTS // 8
@@ -38,7 +37,8 @@ class Staging:
             # The values of an object array would have to be checked each time.
             or any(array.dtype == object for array in arrays.values())
             or any(array.shape[:1] != (rows,) for array in arrays.values())
-            or not all(_baseline_joins(batch, BASELINE in arrays) for batch in checked)
+            # A baseline of lower rank is per output, even if it is as long as the batch.
+            or (BASELINE in arrays and arrays[BASELINE].ndim < len(layout.shape))
         ):
             return
         names, *signatures = signature = self._signature(arrays)
@@ -75,12 +75,3 @@ class Staging:
 
     def _signature(self, arguments: dict[str, ArrayLike]) -> tuple[Any, ...]:
         return (tuple(arguments), *map(self._stager.signature, arguments.values()))
-
-
-def _baseline_joins(batch: CheckedBatch, per_batch: bool) -> bool:
-    """A batch's own baseline must have a row for each sample, and a bound one must not."""
-    if BASELINE not in batch.arrays:
-        return True
-    shape, rank = batch.arrays[BASELINE].shape, len(batch.job.layout.shape)
-    has_rows = len(shape) >= rank and shape[0] == batch.job.layout.shape[0]
-    return has_rows if per_batch else len(shape) < rank

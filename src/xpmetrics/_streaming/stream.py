@@ -1,14 +1,16 @@
 """The pure operations on the state of some metrics: a flat dict of arrays of one shape."""
 
+from copy import deepcopy
 from functools import partial
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._faults import check_nan_policy
+from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import Layout, check_axis
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._job import Job, plan, statistics_of
@@ -76,6 +78,11 @@ class Stream:
             by_prefix.setdefault("" if request.baseline is None else prefix, {})[key] = request
         self.parts = [_part(prefix, requests) for prefix, requests in by_prefix.items()]
         self.fields = [name for part in self.parts for name in leaves(part.names)]
+        self._labelled_weights = {
+            f"{MULTIOUTPUT} of {key}": request.multioutput
+            for key, request in self.requests.items()
+            if is_labelled(request.multioutput)
+        }
         self.weight_shapes = [
             tuple(_read_weights(request.multioutput).shape)
             for request in self.requests.values()
@@ -102,6 +109,8 @@ class Stream:
                 "baseline must come with every batch of a stream or with none, but this stream "
                 f"began {'with' if self.per_batch_baseline else 'without'} one."
             )
+        if self._labelled_weights:
+            check_label_order({**arguments, **self._labelled_weights}, self.axis)
         batches = []
         for part in self.parts:
             own = {name: value for name, value in arguments.items() if name != BASELINE}
@@ -119,6 +128,8 @@ class Stream:
             inputs = tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
             settings = (self.axis, self.nan_policy, self.uses_spread)
             job = plan(inputs, part.definitions, part.averagings, *settings)
+            if part.baseline is not None and part.baseline is not _PER_BATCH:
+                _check_bound_baseline(tuple(arrays[BASELINE].shape), job.layout)
             if state is not None:
                 check_outputs("This batch", job.layout.outputs, tuple(self.first(state).shape))
             batches.append(CheckedBatch(engine, arrays, job))
@@ -136,7 +147,7 @@ class Stream:
         return updated
 
     def merge(self, a: State, b: State) -> State:
-        check_outputs("The second state", tuple(self.first(b).shape), tuple(self.first(a).shape))
+        check_outputs("The other state", tuple(self.first(b).shape), tuple(self.first(a).shape))
         pair = {"the first state": self.first(a), "the second state": self.first(b)}
         engine = engine_for(pair)
         engine.read(pair)
@@ -173,7 +184,11 @@ class Streams:
     def __init__(
         self, metrics: Metrics, axis: Axis, multioutput: Multioutput, nan_policy: NanPolicy
     ) -> None:
-        self.bindings = bind(metrics)
+        self.bindings = {
+            key: (function, {name: _owned(value) for name, value in keywords.items()})
+            for key, (function, keywords) in bind(metrics).items()
+        }
+        multioutput = _owned(multioutput)
         bound = {key: partial(f, **keywords) for key, (f, keywords) in self.bindings.items()}
         self.arguments = (bound, axis, multioutput, nan_policy)  # to build these again
         settings = (self.bindings, axis, multioutput, nan_policy)
@@ -208,6 +223,19 @@ def _part(prefix: str, requests: dict[str, Request]) -> _Part:
     names = field_names(statistics, prefix)
     baseline = next(iter(requests.values())).baseline
     return _Part(tuple(requests), definitions, averagings, statistics, names, baseline)
+
+
+def _owned(option: Any) -> Any:
+    """Copy an option, so that changing it in place cannot rescore earlier batches."""
+    return deepcopy(engine_for({"option": option}).detach(option))
+
+
+def _check_bound_baseline(shape: Shape, layout: Layout) -> None:
+    if len(shape) >= len(layout.shape) and shape[layout.axes[0]] > 1:
+        raise ValueError(
+            f"baseline has a value for each row (shape {shape}), but is bound to the metric and "
+            "would serve every batch. Pass each batch's part to `update` instead."
+        )
 
 
 def _read_weights(weights: ArrayLike) -> Array:
