@@ -298,6 +298,15 @@ def test_merging_different_metrics_is_refused(ours, theirs):
         filled(metrics={"m": ours}).merge(filled(metrics={"m": theirs}))
 
 
+def test_merging_across_jax_devices():
+    y_true, y_pred = noisy((2, 4))
+    devices = jax.devices("cpu")[1:3]
+    ours, theirs = (filled(jax.device_put((y_true[i], y_pred[i]), devices[i])) for i in range(2))
+    found = ours.merge(theirs).compute()
+    assert found["r2_score"].device == devices[0]
+    check_everything(found, y_true.ravel(), y_pred.ravel())
+
+
 def test_merging_different_outputs_is_refused():
     with pytest.raises(ValueError, match="outputs of shape"):
         filled((GOOD, GOOD)).merge(filled((GOOD[0], GOOD[0])))

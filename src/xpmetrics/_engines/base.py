@@ -109,6 +109,9 @@ class Engine(ABC):
     def device(self, array: Array) -> object:
         return None
 
+    def on_one_device(self, a: Array, b: Array) -> bool:
+        return self.device(a) == self.device(b)
+
     def owns(self, value: ArrayLike) -> bool:
         """Tell this engine's arrays from host data."""
         return False

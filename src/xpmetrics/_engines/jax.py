@@ -87,6 +87,9 @@ class _JaxEngine(GenericEngine):
     def device(self, array: Array) -> object:
         return None
 
+    def on_one_device(self, a: Array, b: Array) -> bool:
+        return bool(a.devices() == b.devices())
+
     def from_host(self, array: Array, like: Array) -> Array:
         return array
 

@@ -225,7 +225,7 @@ def _beside(state: State, like: Array) -> State:
     source, target = engine_for({"state": array}), engine_for({"like": like})
     if (
         source.xp is target.xp
-        and source.device(array) == target.device(like)
+        and target.on_one_device(array, like)
         and array.dtype == target.widest_float(like)
     ):
         return state
