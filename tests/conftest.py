@@ -1,13 +1,9 @@
 import pytest
 
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, fixture_over
 from tests.support.catalogue import CATALOGUE
 
-
-@pytest.fixture(params=BACKENDS, ids=lambda backend: backend.name)
-def backend(request):
-    with request.param.active():
-        yield request.param
+backend = fixture_over(BACKENDS)
 
 
 @pytest.fixture(params=CATALOGUE, ids=lambda row: row.name)

@@ -17,7 +17,7 @@ from xpmetrics._multioutput import (
 )
 from xpmetrics._statistics.pairs import rounded
 from xpmetrics._statistics.summary import Statistic, Summary
-from xpmetrics._typing import Array, Axis, DType, Namespace, NanPolicy, Score, Shape
+from xpmetrics._typing import Array, Arrays, Axis, DType, Namespace, NanPolicy, Score, Shape
 
 # The key, dtype and shape of each array of a call.
 Inputs: TypeAlias = tuple[tuple[str, DType, Shape], ...]
@@ -31,6 +31,10 @@ class Job(NamedTuple):
     statistics: tuple[Statistic, ...]  # of all definitions, each once
     layout: Layout
     nan_policy: NanPolicy
+
+
+def inputs_of(arrays: Arrays) -> Inputs:
+    return tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
 
 
 def statistics_of(definitions: tuple[Definition, ...]) -> tuple[Statistic, ...]:

@@ -8,6 +8,7 @@ from xpmetrics._engines import engine_for
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import BASELINE, MASK, MULTIOUTPUT, WEIGHT
+from xpmetrics._job import inputs_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
@@ -81,8 +82,7 @@ def score_together(
     owner = engine_for(arguments)
     engine, delegated = owner.delegate(arguments)
     arrays = engine.read(delegated, axis)
-    inputs = tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
-    run = engine.prepare(inputs, definitions, averagings, axis, nan_policy, uses_spread)
+    run = engine.prepare(inputs_of(arrays), definitions, averagings, axis, nan_policy, uses_spread)
     output_weights: list[Array | None] = [None] * len(definitions)
     if WEIGHTED in averagings:
         for i, averaging in enumerate(averagings):

@@ -215,3 +215,12 @@ BACKENDS = [
     Dask("dask"),
 ]
 STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("numpy-replayed", "dask")]
+
+
+def fixture_over(backends):
+    @pytest.fixture(params=backends, ids=lambda backend: backend.name)
+    def each(request):
+        with request.param.active():
+            yield request.param
+
+    return each

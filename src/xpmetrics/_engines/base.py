@@ -14,7 +14,7 @@ from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
 from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples
-from xpmetrics._statistics.summary import Statistic, Summary, merge
+from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a job, the weights of its outputs if it has any.
@@ -74,6 +74,12 @@ class Engine(ABC):
 
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(self.xp, statistics, a, b)
+
+    def merge_batch(self, job: Job, summary: Summary, batch: Summary) -> Summary:
+        """Merge in a batch's summary, less the statistic that only nan_policy="raise" adds."""
+        kept = len(summary.states)
+        batch = Summary(batch.size, batch.weight, batch.states[:kept])
+        return self.merge(job.statistics[:kept], summary, shaped_like(self.xp, batch, summary))
 
     def keep(self, array: Array) -> Array:
         """Turn an array of a summary from this engine into one for the caller's state."""

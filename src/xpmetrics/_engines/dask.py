@@ -14,7 +14,7 @@ from xpmetrics._engines.base import OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host import HOST
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._job import Inputs, Job, convert_scores, plan, statistics_of
+from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
@@ -139,8 +139,7 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
     outputs = [size for i, size in enumerate(shape) if i not in axes]
     summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
     if arrays["y_true"].size:
-        inputs = tuple((key, array.dtype, array.shape) for key, array in arrays.items())
-        job = plan(inputs, job.definitions, job.averagings, axes, job.nan_policy, False)
+        job = plan(inputs_of(arrays), job.definitions, job.averagings, axes, job.nan_policy, False)
         summary = HOST.absorb(job, summary, arrays)
     return np.expand_dims(_packed(summary), axes)
 

@@ -18,7 +18,7 @@ from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
-from xpmetrics._statistics.summary import Summary, shaped_like, summarize
+from xpmetrics._statistics.summary import Summary, summarize
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 
@@ -102,9 +102,7 @@ class GenericEngine(Engine):
         dtype = summary.size.high.dtype
         roomy = self._is_roomy(arrays, dtype)
         batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
-        statistics = job.statistics[: len(summary.states)]
-        merged = self.merge(statistics, summary, shaped_like(self.xp, batch, summary))
-        return merged, self._suspicion(job, batch)
+        return self.merge_batch(job, summary, batch), self._suspicion(job, batch)
 
     def finish(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
@@ -143,8 +141,11 @@ class GenericEngine(Engine):
         if bool(suspect):
             raise_first_fault(self.xp, "raise", self.load(self.align(job.layout, arrays), dtype))
 
+    def _in_numpy(self, dtype: DType) -> DType:
+        return np.float32 if dtype == self.xp.float32 else np.float64
+
     def _adopt_weights(self, weights: OutputWeights, like: Array, dtype: DType) -> OutputWeights:
-        host_dtype = np.float32 if dtype == self.xp.float32 else np.float64
+        host_dtype = self._in_numpy(dtype)
         return [
             w if w is None or self.owns(w) else self.from_host(w.astype(host_dtype), like)
             for w in weights
@@ -152,7 +153,7 @@ class GenericEngine(Engine):
 
     def _adopt(self, arrays: Arrays, like: Array, dtype: DType) -> Arrays:
         """Move host data to the library and device of `like`."""
-        host_dtype = np.float32 if dtype == self.xp.float32 else np.float64
+        host_dtype = self._in_numpy(dtype)
         adopted = {}
         for key, array in arrays.items():
             if self.owns(array):

@@ -15,7 +15,7 @@ from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
-from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
+from xpmetrics._statistics.summary import Statistic, Summary, merge
 from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 
 _FLOAT64 = np.dtype(np.float64)
@@ -73,9 +73,7 @@ class HostEngine(Engine):
         in_float64 = arrays["y_true"].size <= _CHEAP_IN_FLOAT64
         reader = BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
         batch = self._summarize(reader, arrays, raises_for_invalid=False)
-        return self.merge(
-            job.statistics[: len(summary.states)], summary, shaped_like(np, batch, summary)
-        )
+        return self.merge_batch(job, summary, batch)
 
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:

@@ -110,15 +110,19 @@ class _JaxEngine(GenericEngine):
         return jax.dtypes.canonicalize_dtype(jnp.float64)
 
     def check_keepable(self, arrays: Iterable[Array]) -> None:
-        if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        if _any_traced(arrays):
             raise TypeError(
                 "An Accumulator cannot be updated inside `jax.jit` or another transform. "
                 "Use MetricSet there, and return its state."
             )
 
     def check_readable(self, arrays: list[Array]) -> None:
-        if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        if _any_traced(arrays):
             raise cannot_read("under `jax.jit`, `grad` or `vmap`")
+
+
+def _any_traced(arrays: Iterable[Array]) -> bool:
+    return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
 JAX = _JaxEngine(jnp, remember=True)

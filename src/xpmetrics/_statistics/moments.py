@@ -7,7 +7,7 @@ constant column gives exactly zero, and the mean is kept as the anchor plus a sm
 from typing import NamedTuple, cast
 
 from xpmetrics._statistics.batch import Batch, Term
-from xpmetrics._statistics.pairs import Number, Pair, add, difference, negative, rounded
+from xpmetrics._statistics.pairs import Number, Pair, add, difference, map_parts, negative, rounded
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
 
@@ -115,7 +115,7 @@ def _deviation(name: str, anchor: Number) -> Term:
 
 def _moved(batch: Batch, anchor: Number, step: Array) -> Number:
     if isinstance(anchor, Pair):
-        return Pair(*[batch.anchor_at(part) for part in add(batch.xp, anchor, step)])
+        return map_parts(batch.anchor_at, add(batch.xp, anchor, step))
     return batch.anchor_at(anchor + step)
 
 

@@ -87,8 +87,7 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
 
 
 def shaped_like(xp: Namespace, batch: Summary, summary: Summary) -> Summary:
-    """Give a batch's summary the statistics and shape of the one that it is to join."""
-    batch = Summary(batch.size, batch.weight, batch.states[: len(summary.states)])
+    """Give a batch's summary the shape of the one that it is to join."""
     shape = summary.size.high.shape
     if high(batch.size).shape == shape:
         return batch

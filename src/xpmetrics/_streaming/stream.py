@@ -13,7 +13,7 @@ from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import Layout, check_axis
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
-from xpmetrics._job import Job, plan, statistics_of
+from xpmetrics._job import Job, inputs_of, plan, statistics_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
 from xpmetrics._one_shot import Request
 from xpmetrics._requests import Bindings, Metrics, baseline_takers, bind, describe, unused_baseline
@@ -125,9 +125,8 @@ class Stream:
             arrays.pop("the state", None)
             if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
                 return []
-            inputs = tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])
             settings = (self.axis, self.nan_policy, self.uses_spread)
-            job = plan(inputs, part.definitions, part.averagings, *settings)
+            job = plan(inputs_of(arrays), part.definitions, part.averagings, *settings)
             if part.baseline is not None and part.baseline is not _PER_BATCH:
                 _check_bound_baseline(tuple(arrays[BASELINE].shape), job.layout)
             if state is not None:
