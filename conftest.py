@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import xpmetrics
 
@@ -12,7 +12,10 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _common = {"deadline": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("quick", max_examples=20, derandomize=True, **_common)
+# Shrinking a failure takes minutes on the slower back ends, so it is left to the long profile.
+settings.register_profile(
+    "quick", max_examples=20, derandomize=True, phases=[Phase.generate], **_common
+)
 settings.register_profile("long", max_examples=500, derandomize=False, **_common)
 settings.load_profile("quick")
 

@@ -1,12 +1,67 @@
 """Regression metrics for NumPy, PyTorch, JAX and any other array API library."""
 
+from xpmetrics import statistics as statistics
+from xpmetrics._definition import Definition
 from xpmetrics._evaluate import evaluate
+from xpmetrics._formulas import mean_of
+from xpmetrics._metric import Metric, metric
+from xpmetrics._metrics.correlations import (
+    concordance_correlation,
+    cosine_similarity,
+    kendall_tau,
+    kling_gupta_efficiency,
+    pearson_correlation,
+    spearman_correlation,
+)
+from xpmetrics._metrics.deviances import (
+    d2_tweedie_score,
+    mean_gamma_deviance,
+    mean_poisson_deviance,
+    mean_tweedie_deviance,
+)
 from xpmetrics._metrics.errors import (
+    max_error,
     mean_absolute_error,
+    mean_error,
     mean_squared_error,
+    median_absolute_error,
+    minkowski_distance,
     root_mean_squared_error,
 )
-from xpmetrics._metrics.r2 import adjusted_r2_score, explained_variance_score, r2_score
+from xpmetrics._metrics.losses import (
+    d2_absolute_error_score,
+    d2_pinball_score,
+    huber_loss,
+    log_cosh_loss,
+    mean_pinball_loss,
+)
+from xpmetrics._metrics.percentages import (
+    mean_absolute_percentage_error,
+    mean_squared_log_error,
+    root_mean_squared_log_error,
+    symmetric_mean_absolute_percentage_error,
+)
+from xpmetrics._metrics.probabilistic import (
+    crps_ensemble,
+    crps_gaussian,
+    gaussian_negative_log_likelihood,
+    interval_coverage,
+    interval_score,
+)
+from xpmetrics._metrics.r2 import (
+    adjusted_r2_score,
+    explained_variance_score,
+    nash_sutcliffe_efficiency,
+    r2_score,
+)
+from xpmetrics._metrics.relative import (
+    mean_absolute_scaled_error,
+    normalized_root_mean_squared_error,
+    relative_absolute_error,
+    relative_squared_error,
+    root_mean_squared_scaled_error,
+    weighted_absolute_percentage_error,
+)
 from xpmetrics._metrics.sum_of_squares import SumOfSquares, sum_of_squares
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._streaming.metric_set import MetricSet
@@ -15,16 +70,55 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accumulator",
+    "Definition",
+    "Metric",
     "MetricSet",
     "SumOfSquares",
     "adjusted_r2_score",
+    "concordance_correlation",
+    "cosine_similarity",
+    "crps_ensemble",
+    "crps_gaussian",
+    "d2_absolute_error_score",
+    "d2_pinball_score",
+    "d2_tweedie_score",
     "evaluate",
     "explained_variance_score",
+    "gaussian_negative_log_likelihood",
+    "huber_loss",
+    "interval_coverage",
+    "interval_score",
+    "kendall_tau",
+    "kling_gupta_efficiency",
+    "log_cosh_loss",
+    "max_error",
     "mean_absolute_error",
+    "mean_absolute_percentage_error",
+    "mean_absolute_scaled_error",
+    "mean_error",
+    "mean_gamma_deviance",
+    "mean_of",
+    "mean_pinball_loss",
+    "mean_poisson_deviance",
     "mean_squared_error",
+    "mean_squared_log_error",
+    "mean_tweedie_deviance",
+    "median_absolute_error",
+    "metric",
+    "minkowski_distance",
+    "nash_sutcliffe_efficiency",
+    "normalized_root_mean_squared_error",
+    "pearson_correlation",
     "r2_score",
+    "relative_absolute_error",
+    "relative_squared_error",
     "root_mean_squared_error",
+    "root_mean_squared_log_error",
+    "root_mean_squared_scaled_error",
+    "spearman_correlation",
     "sum_of_squares",
+    "symmetric_mean_absolute_percentage_error",
+    "weighted_absolute_percentage_error",
 ]
 
 # Pickles record where a name lives, and only this place is promised to stay.

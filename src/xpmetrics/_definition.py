@@ -1,72 +1,102 @@
-"""What a metric is: statistics, a formula over them, and a name."""
+"""What a metric computes: statistics, and a formula over their values."""
 
-from collections.abc import Callable, Hashable
-from inspect import cleandoc
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from xpmetrics._statistics.summary import Statistic
+from xpmetrics._inputs.layout import Demands
+from xpmetrics._statistics.summary import Statistic, needs_all_samples
+from xpmetrics._statistics.sums import ANY_NAN
 from xpmetrics._typing import Array, Namespace
 
-Direction: TypeAlias = Literal["higher", "lower"] | None
 Divide: TypeAlias = Callable[[Array, Array], Array]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-METRICS: dict[str, Callable[..., Any]] = {}
-
-_COMMON_PARAMETERS = """Parameters
-----------
-y_true, y_pred : array
-    The truth y and the prediction p, of one shape. Host data (NumPy, lists, frames) gives
-    floats; other arrays give arrays of their library, on their device.
-sample_weight : array, optional
-    Weights w of 0 or more. Samples of weight 0 are absent.
-mask : array, optional
-    True or 1 where a value counts. Masks and weights line up with the leading axes, or have
-    the data's rank and broadcast.
-axis : int, tuple of int, None or "auto"
-    The axes that hold samples, or None for all; the others are outputs. "auto" is 0 for
-    one or two dimensions.
-multioutput : "uniform_average", "raw_values", "variance_weighted" or array of weights
-    How to combine the outputs. Plain errors cannot be weighted by variance.
-nan_policy : "propagate", "omit" or "raise"
-    Whether a NaN makes its output NaN, masks its pair, or is an error."""
 
 
-def metric(*, direction: Direction) -> Callable[[_Function], _Function]:
-    """Make a function known to `evaluate`, and record which way its value is better.
+class Definition:
+    """A formula over statistics, as the function under `xpmetrics.metric` returns it.
 
-    A line `{common}` in its docstring becomes the text on the parameters that all metrics have.
+    Parameters
+    ----------
+    formula : callable
+        Called as `formula(xp, tally, *values, *options)` with the array namespace, the count and
+        weight of the samples, and the value of each statistic, all with one entry for each output.
+    statistics : sequence
+        From `xpmetrics.statistics`.
+    options : sequence, optional
+        Further arguments of the formula.
+    members : (int, int or None), optional
+        The fewest and most members that y_pred has on an extra last axis.
+    variance_weighted : bool, default False
+        Allows that `multioutput`, with the first statistic as each output's weight.
+    needs_axis : bool, default False
+        Refuses to guess `axis` for more than one dimension.
+    propagates_nan : bool, default False
+        Promises that a NaN in any input makes the formula NaN, which spares a search for NaN.
+
+    Examples
+    --------
+    >>> from xpmetrics.statistics import SQUARED_ERROR, TARGET_ABOUT_ZERO
+    >>> @xm.metric(direction="higher")
+    ... def signal_to_noise_ratio():
+    ...     def decibels(xp, tally, signal, noise):
+    ...         return 10 * xp.log10(signal / noise)
+    ...     return xm.Definition(decibels, [TARGET_ABOUT_ZERO, SQUARED_ERROR])
+    >>> signal_to_noise_ratio([6, 8], [6, 9])
+    20.0
     """
 
-    def register(function: _Function) -> _Function:
-        function.direction = direction  # type: ignore[attr-defined]
-        function.__doc__ = cleandoc(function.__doc__ or "").replace("{common}", _COMMON_PARAMETERS)
-        METRICS[function.__name__] = function
-        return function
+    def __init__(
+        self,
+        formula: Callable[..., Any],
+        statistics: Iterable[Statistic],
+        options: Iterable[Any] = (),
+        *,
+        members: tuple[int, int | None] | None = None,
+        variance_weighted: bool = False,
+        needs_axis: bool = False,
+        propagates_nan: bool = False,
+    ) -> None:
+        own = tuple(statistics)
+        for statistic in own:
+            if not isinstance(statistic, Statistic):
+                raise TypeError(
+                    f"statistics holds {statistic!r:.60}. Use those of `xpmetrics.statistics`, "
+                    "or make one from a term with its `sum_of`."
+                )
+        self.formula = formula
+        self.options = tuple(options)
+        self.propagates_nan = propagates_nan
+        self.statistics = own if propagates_nan else (*own, ANY_NAN)
+        self.variance_weighted = variance_weighted
+        self.needs_all_samples = needs_all_samples(own)
+        self.can_pool = all([statistic.can_pool for statistic in own])
+        is_plain_error = all([statistic.is_plain_error for statistic in own])
+        self.demands = Demands(1 if needs_axis else None if is_plain_error else 2, members)
+        self.is_built_in = False  # only then does the host engine record its formula
 
-    return register
+    def apply(self, xp: Namespace, tally: "Tally", values: Sequence[Array]) -> Any:
+        if self.propagates_nan:
+            return self.formula(xp, tally, *values, *self.options)
+        found = self.formula(xp, tally, *values[:-1], *self.options)
+        if isinstance(found, tuple):
+            return type(found)(*[field + values[-1] for field in found])
+        return found + values[-1]
 
 
-def flag(name: str, value: object) -> bool:
-    """Check an option that is true or false."""
-    if type(value) is not bool and not isinstance(value, np.bool_):
-        raise TypeError(
-            f"{name} must be True or False, but is {value!r}. "
-            "Under `jax.jit`, make it a static argument."
+def demands_of(definitions: Iterable[Definition]) -> Demands:
+    """Return what several metrics ask of one call."""
+    demands = [definition.demands for definition in definitions]
+    ranks = [each.auto_rank for each in demands if each.auto_rank is not None]
+    members = [each.members for each in demands if each.members is not None]
+    if members and len(members) < len(demands):
+        raise ValueError(
+            "metrics mixes scores of ensembles or intervals, whose y_pred has an extra last axis, "
+            "with scores of point predictions. Evaluate the two kinds apart."
         )
-    return bool(value)
-
-
-class Definition(NamedTuple):
-    # Called as formula(xp, tally, *values of the statistics, *options), for all outputs at once.
-    formula: Callable[..., Any]
-    statistics: tuple[Statistic, ...]
-    options: tuple[Hashable, ...] = ()
-    # Whether the first statistic is the target's total sum of squares. Such a metric can be
-    # weighted by variance, and depends too much on `axis` to guess it.
-    uses_spread: bool = False
+    limits = [most for _, most in members if most is not None]
+    return Demands(
+        min(ranks) if ranks else None,
+        (max([few for few, _ in members]), min(limits) if limits else None) if members else None,
+    )
 
 
 class Tally:

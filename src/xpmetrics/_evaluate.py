@@ -1,7 +1,9 @@
 """Several metrics from one read of the data."""
 
+from xpmetrics._definition import demands_of
 from xpmetrics._one_shot import collect, score_together
-from xpmetrics._requests import Metrics, bind, describe
+from xpmetrics._requests import Metrics, bind, describe, given
+from xpmetrics._training import with_scale
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -16,6 +18,8 @@ def evaluate(
     multioutput: Multioutput = None,
     nan_policy: NanPolicy = "propagate",
     baseline: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    **per_sample: ArrayLike,
 ) -> dict[str, Score]:
     """Return several metrics, computing each sum that they share once.
 
@@ -28,9 +32,9 @@ def evaluate(
         As in `r2_score`, for all the metrics.
     multioutput : optional
         For each metric that does not bind its own. None leaves each its default.
-    baseline : array or 0, optional
-        For each metric that takes a baseline and does not bind its own. Each baseline array
-        costs one more read of the data.
+    baseline, std, **per_sample : array, optional
+        For each metric that takes such an array and does not bind its own. Metrics with
+        different arrays take separate reads of the data.
 
     Examples
     --------
@@ -41,23 +45,31 @@ def evaluate(
     >>> xm.evaluate({"adj": partial(xm.adjusted_r2_score, n_predictors=1)}, y_true, y_pred)
     {'adj': 0.7}
     """
-    requests = describe(bind(metrics), multioutput, baseline)
-    uses_spread = any([request.definition.uses_spread for request in requests.values()])
+    requests = describe(bind(metrics), multioutput, given(baseline, std, per_sample))
+    demands = demands_of([request.definition for request in requests.values()])
+    arguments = collect(y_true, y_pred, sample_weight, mask)
+    own = {
+        key: with_scale(request.arrays, request.definition, arguments, axis, nan_policy)
+        for key, request in requests.items()
+    }
 
-    # A NaN in a baseline must not drop samples from the metrics that do not use it.
+    # A NaN in one metric's own array must not drop samples from the others.
     results: dict[str, Score] = {}
     pending = list(requests)
     while pending:
-        shared = requests[pending[0]].baseline
-        keys = [key for key in pending if requests[key].baseline is shared]
+        keys = [key for key in pending if _are_same(own[key], own[pending[0]])]
         scores = score_together(
             tuple([requests[key].definition for key in keys]),
             [requests[key].multioutput for key in keys],
-            collect(y_true, y_pred, sample_weight, mask, shared),
+            {**arguments, **own[keys[0]]},
             axis,
             nan_policy,
-            uses_spread,
+            demands,
         )
         results.update(zip(keys, scores, strict=True))
         pending = [key for key in pending if key not in results]
     return {key: results[key] for key in requests}
+
+
+def _are_same(a: dict[str, ArrayLike], b: dict[str, ArrayLike]) -> bool:
+    return list(a) == list(b) and all([a[name] is b[name] for name in a])

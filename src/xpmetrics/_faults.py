@@ -1,12 +1,12 @@
 """Notice bad values from a summary, then find and name the first of them."""
 
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._statistics.batch import Batch
+from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections
 from xpmetrics._statistics.summary import Summary
-from xpmetrics._statistics.sums import Sum
-from xpmetrics._typing import Array, Namespace, NanPolicy
+from xpmetrics._statistics.sums import NON_FINITE
+from xpmetrics._typing import Array, Namespace
 
 _ADVICE = {
     WEIGHT: "Weights must be finite and 0 or more.",
@@ -17,14 +17,6 @@ _NON_FINITE_ADVICE = (
 )
 
 
-def _zero_if_finite(batch: Batch) -> Array:
-    return sum([high(column) * 0.0 for column in batch.columns.values()])
-
-
-# Under nan_policy="raise" this is a job's last statistic.
-NON_FINITE = Sum("non_finite", _zero_if_finite)
-
-
 def check_nan_policy(nan_policy: object) -> None:
     if nan_policy not in ("propagate", "omit", "raise"):
         raise ValueError(
@@ -32,29 +24,40 @@ def check_nan_policy(nan_policy: object) -> None:
         )
 
 
-def is_suspect(xp: Namespace, nan_policy: NanPolicy, summary: Summary) -> Array:
+def is_suspect(xp: Namespace, job: Job, summary: Summary) -> Array:
     """Tell whether the samples may hold a value that `raise_first_fault` would refuse."""
-    witness = summary.states[-1] if nan_policy == "raise" else summary.weight
-    return xp.any(xp.isnan(rounded(witness)))
+    suspect = xp.isnan(rounded(summary.weight))
+    for statistic, state in zip(job.statistics, summary.states, strict=True):
+        if statistic.domains or statistic.name == NON_FINITE.name:
+            suspect = suspect | xp.isnan(rounded(state))
+    return xp.any(suspect)
 
 
-def raise_first_fault(xp: Namespace, nan_policy: NanPolicy, samples: Samples) -> None:
+def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
     """Raise for an invalid value that counts, or under nan_policy="raise" a non-finite one."""
     values = {name: high(column) for name, column in samples.columns.items()}
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
-    if nan_policy == "raise":
+    for statistic in job.statistics:
+        for name, is_invalid, advice in statistic.domains:
+            faults.append((name, is_invalid(rounded(samples.columns[name])), advice))
+    if job.nan_policy == "raise":
         faults += [
             (name, xp.logical_not(xp.isfinite(array)), _NON_FINITE_ADVICE)
             for name, array in values.items()
             if array is not None and name != MASK
         ]
-    present = find_present(xp, samples, nan_policy == "omit")
+    present = find_present(xp, samples, job.nan_policy == "omit")
     for name, where, advice in faults:
-        counted = where if present is None else where & present
+        counted = where
+        if present is not None:
+            counted = where & (present[..., None] if where.ndim > present.ndim else present)
         if bool(xp.any(counted)):
             index = tuple([int(along[0]) for along in xp.nonzero(counted)])
-            found = xp.broadcast_to(values[name], counted.shape)[index]
+            array = values[name]
+            found = array[
+                tuple([i if n > 1 else 0 for i, n in zip(index, array.shape, strict=True)])
+            ]
             at = index[0] if len(index) == 1 else index
             raise ValueError(f"{name} holds {float(found):g} at index {at}. {advice}")
 

@@ -6,8 +6,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition, Divide, Tally
-from xpmetrics._faults import NON_FINITE
-from xpmetrics._inputs.layout import Layout, resolve_layout
+from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._multioutput import (
     WEIGHTED,
@@ -16,7 +15,8 @@ from xpmetrics._multioutput import (
     weighted_average,
 )
 from xpmetrics._statistics.pairs import rounded
-from xpmetrics._statistics.summary import Statistic, Summary
+from xpmetrics._statistics.summary import Statistic, Summary, position
+from xpmetrics._statistics.sums import NON_FINITE
 from xpmetrics._typing import Array, Arrays, Axis, DType, Namespace, NanPolicy, Score, Shape
 
 # The key, dtype and shape of each array of a call.
@@ -40,7 +40,9 @@ def inputs_of(arrays: Arrays) -> Inputs:
 def statistics_of(definitions: tuple[Definition, ...]) -> tuple[Statistic, ...]:
     statistics: tuple[Statistic, ...] = ()
     for definition in definitions:
-        statistics += tuple([s for s in definition.statistics if s not in statistics])
+        for statistic in definition.statistics:
+            if position(statistics, statistic) == len(statistics):
+                statistics += (statistic,)
     return statistics
 
 
@@ -50,13 +52,13 @@ def plan(
     averagings: tuple[str, ...],
     axis: Axis,
     nan_policy: NanPolicy,
-    uses_spread: bool,
+    demands: Demands,
 ) -> Job:
     statistics = statistics_of(definitions)
     if nan_policy == "raise":
         statistics += (NON_FINITE,)
     shapes = {key: tuple(shape) for key, _, shape in inputs if not key.startswith(MULTIOUTPUT)}
-    layout = resolve_layout(shapes, axis, uses_spread)
+    layout = resolve_layout(shapes, axis, demands)
     for key, _, shape in inputs:
         if key.startswith(MULTIOUTPUT):
             check_weights_shape(tuple(shape), layout.outputs)
@@ -72,17 +74,20 @@ def finish(
     divide: Divide = operator.truediv,
 ) -> list[Any]:
     """Apply each formula and average over outputs. See `Tally` for the last two arguments."""
-    weight = rounded(summary.weight)
-    defined = weight > 0  # false also for NaN, which marks invalid input
-    tally = Tally(xp, rounded(summary.size), xp.where(defined, weight, 1.0), limits, divide)
+    counts, weights = rounded(summary.size), rounded(summary.weight)
+    per_output = _tally(xp, counts, weights, limits, divide)
     outputs = job.layout.outputs
 
     results = []
-    for i, (formula, statistics, options, _) in enumerate(job.definitions):
-        values = [s.value(summary.states[job.statistics.index(s)]) for s in statistics]
-        found = formula(xp, tally, *values, *options)
+    for i, definition in enumerate(job.definitions):
+        statistics, averaging = definition.statistics, job.averagings[i]
+        values = [s.value(xp, summary.states[position(job.statistics, s)]) for s in statistics]
+        tally, defined = per_output
+        if averaging == "pooled" and outputs:
+            values = [s.pool(xp, v, defined) for s, v in zip(statistics, values, strict=True)]
+            tally, defined = _tally(xp, xp.sum(counts), xp.sum(weights), limits, divide)
+        found = definition.apply(xp, tally, values)
         has_fields = isinstance(found, tuple)
-        averaging = job.averagings[i]
         fields = []
         for field in found if has_fields else (found,):
             scores = xp.where(defined, field, xp.nan)
@@ -92,11 +97,18 @@ def finish(
                 scores = weighted_average(xp, xp.reshape(scores, outputs), output_weights[i])
             elif averaging == "variance_weighted":
                 scores = variance_weighted_average(xp, scores, values[0])
-            elif outputs:
+            elif averaging == "uniform_average" and outputs:
                 scores = xp.sum(scores) / prod(outputs)
             fields.append(scores)
         results.append(type(found)(*fields) if has_fields else fields[0])
     return results
+
+
+def _tally(
+    xp: Namespace, count: Array, weight: Array, limits: Any, divide: Divide
+) -> tuple[Tally, Array]:
+    defined = weight > 0  # false also for NaN, which marks invalid input
+    return Tally(xp, count, xp.where(defined, weight, 1.0), limits, divide), defined
 
 
 def convert_scores(scores: list[Any], convert: Callable[..., Score], *options: Any) -> list[Any]:

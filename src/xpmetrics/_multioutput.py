@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xpmetrics._definition import Definition
 from xpmetrics._inputs.names import LOW, MISSING
 from xpmetrics._typing import Array, Arrays, Multioutput, Namespace, Shape
 
@@ -9,21 +10,28 @@ from xpmetrics._typing import Array, Arrays, Multioutput, Namespace, Shape
 WEIGHTED = "weighted"
 
 
-def averaging_of(multioutput: Multioutput, uses_spread: bool) -> str:
+def averaging_of(multioutput: Multioutput, definition: Definition) -> str:
     if not isinstance(multioutput, str):
         return "uniform_average" if multioutput is None else WEIGHTED
     if multioutput in ("uniform_average", "raw_values"):
         return multioutput
     if multioutput == "variance_weighted":
-        if uses_spread:
+        if definition.variance_weighted:
             return multioutput
         raise ValueError(
-            "multioutput='variance_weighted' applies to scores such as R², not to plain errors. "
-            "Use 'uniform_average', 'raw_values' or an array of weights."
+            "multioutput='variance_weighted' applies to R² and explained variance, not to plain "
+            "errors or other scores. Use 'uniform_average', 'raw_values' or an array of weights."
+        )
+    if multioutput == "pooled":
+        if definition.can_pool:
+            return multioutput
+        raise ValueError(
+            "multioutput='pooled' applies to metrics built from sums and maxima alone. "
+            "Pass axis=None to score all values together."
         )
     raise ValueError(
         f"multioutput={multioutput!r} is not known. Use 'uniform_average', 'raw_values', "
-        "'variance_weighted' or an array of weights."
+        "'variance_weighted', 'pooled' or an array of weights."
     )
 
 

@@ -1,47 +1,16 @@
 """Score whole arrays: check a call and hand it to its engine."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
 from xpmetrics._faults import check_nan_policy
-from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import BASELINE, MASK, MULTIOUTPUT, WEIGHT
+from xpmetrics._inputs.layout import Demands, check_axis
+from xpmetrics._inputs.names import MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._job import inputs_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
-
-# Passed as y_true, this makes a metric return its `Request` instead of a score.
-DESCRIBE = object()
-
-
-class Request(NamedTuple):
-    """A metric with its own keywords applied."""
-
-    definition: Definition
-    multioutput: Multioutput
-    baseline: ArrayLike | None
-
-
-def score(
-    definition: Definition,
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    sample_weight: ArrayLike | None,
-    mask: ArrayLike | None,
-    axis: Axis,
-    multioutput: Multioutput,
-    nan_policy: NanPolicy,
-    baseline: ArrayLike | None = None,
-) -> Score:
-    """Compute one metric."""
-    if y_true is DESCRIBE:
-        return Request(definition, multioutput, baseline)
-    arguments = collect(y_true, y_pred, sample_weight, mask, baseline)
-    return score_together(
-        (definition,), (multioutput,), arguments, axis, nan_policy, definition.uses_spread
-    )[0]
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy
 
 
 def collect(
@@ -49,15 +18,12 @@ def collect(
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None,
     mask: ArrayLike | None,
-    baseline: ArrayLike | None,
 ) -> dict[str, ArrayLike]:
     arguments = {"y_true": y_true, "y_pred": y_pred}
     if sample_weight is not None:
         arguments[WEIGHT] = sample_weight
     if mask is not None:
         arguments[MASK] = mask
-    if baseline is not None:
-        arguments[BASELINE] = baseline
     return arguments
 
 
@@ -67,7 +33,7 @@ def score_together(
     arguments: dict[str, ArrayLike],
     axis: Axis,
     nan_policy: NanPolicy,
-    uses_spread: bool,
+    demands: Demands,
 ) -> list[Any]:
     """Compute several metrics from one set of statistics."""
     check_nan_policy(nan_policy)
@@ -75,14 +41,14 @@ def score_together(
         axis = check_axis(axis)
     averagings: tuple[str, ...] = ()
     for i, definition in enumerate(definitions):
-        averagings += (averaging_of(multioutputs[i], definition.uses_spread),)
+        averagings += (averaging_of(multioutputs[i], definition),)
         if averagings[i] == WEIGHTED:
             arguments = {**arguments, _weights_key(i, definitions): multioutputs[i]}
 
     owner = engine_for(arguments)
     engine, delegated = owner.delegate(arguments)
     arrays = engine.read(delegated, axis)
-    run = engine.prepare(inputs_of(arrays), definitions, averagings, axis, nan_policy, uses_spread)
+    run = engine.prepare(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
     output_weights: list[Array | None] = [None] * len(definitions)
     if WEIGHTED in averagings:
         for i, averaging in enumerate(averagings):

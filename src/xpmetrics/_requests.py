@@ -2,18 +2,27 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from xpmetrics._definition import METRICS
-from xpmetrics._one_shot import DESCRIBE, Request
+from xpmetrics._definition import Definition
+from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
+from xpmetrics._metric import METRICS, Recipe, recipe_of
 from xpmetrics._typing import ArrayLike, Multioutput
 
 Metric: TypeAlias = Callable[..., Any] | str
 Metrics: TypeAlias = Iterable[Metric] | Mapping[str, Metric]
-# By result key: a metric function and the keywords bound to it.
-Bindings: TypeAlias = dict[str, tuple[Any, dict[str, Any]]]
+# By result key: a metric and the keywords bound to it.
+Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
 
 _SHARED_KEYWORDS = ("y_true", "y_pred", "sample_weight", "mask", "axis", "nan_policy")
+
+
+class Request(NamedTuple):
+    """A metric with its own keywords applied."""
+
+    definition: Definition
+    multioutput: Multioutput
+    arrays: dict[str, ArrayLike]  # those of its own keywords
 
 
 def bind(metrics: Metrics) -> Bindings:
@@ -24,54 +33,68 @@ def bind(metrics: Metrics) -> Bindings:
     entries = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
     bindings = {}
     for given_key, entry in entries:
-        function, keywords = _unwrap(entry)
-        key = function.__name__ if given_key is None else given_key
+        recipe, keywords = _unwrap(entry)
+        key = recipe.name if given_key is None else given_key
         if key in bindings:
             raise ValueError(f"metrics holds {key!r} twice. Pass a dict to give each its own key.")
         if key == "group":
             raise ValueError("metrics has the key 'group', which is reserved. Use another key.")
-        bindings[key] = (function, keywords)
+        bindings[key] = (recipe, keywords)
     if not bindings:
         raise ValueError("metrics is empty. Name at least one, such as [xm.r2_score].")
     return bindings
 
 
-def baseline_takers(bindings: Bindings) -> list[str]:
-    """Return the keys of the metrics that take a baseline and bind none."""
-    return [
-        key
-        for key, (function, keywords) in bindings.items()
-        if "baseline" in function.__kwdefaults__ and "baseline" not in keywords
-    ]
+def given(
+    baseline: ArrayLike | None, std: ArrayLike | None, others: dict[str, ArrayLike]
+) -> dict[str, ArrayLike]:
+    """Return the per-sample arguments that are not None."""
+    arrays = {BASELINE: baseline, "std": std, **others}
+    return {name: value for name, value in arrays.items() if value is not None}
 
 
-def unused_baseline() -> TypeError:
-    return TypeError("baseline is given, but none of the metrics would use it. Leave it out.")
+def unbound(bindings: Bindings) -> dict[str, bool]:
+    """Return the per-sample keywords that some metric does not bind, and whether one is needed."""
+    needed: dict[str, bool] = {}
+    for recipe, keywords in bindings.values():
+        for name in recipe.per_sample:
+            if name not in keywords:
+                needed[name] = needed.get(name, False) or name not in recipe.defaults
+    return needed
+
+
+def unused(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is given, but none of the metrics would use it as an array. Leave it out, or "
+        "bind it to its metric with `functools.partial`."
+    )
 
 
 def describe(
-    bindings: Bindings, multioutput: Multioutput, baseline: ArrayLike | None
+    bindings: Bindings, multioutput: Multioutput, arrays: dict[str, ArrayLike]
 ) -> dict[str, Request]:
     """Apply each metric's keywords, and the shared ones that it does not bind."""
-    takers = [] if baseline is None else baseline_takers(bindings)
-    if baseline is not None and not takers:
-        raise unused_baseline()
+    for name in arrays:
+        if name not in unbound(bindings):
+            raise unused(name)
     requests = {}
-    for key, (function, keywords) in bindings.items():
-        shared = {} if multioutput is None else {"multioutput": multioutput}
-        if key in takers:
-            shared["baseline"] = baseline
+    for key, (recipe, keywords) in bindings.items():
+        own = {**{n: value for n, value in arrays.items() if n in recipe.per_sample}, **keywords}
+        averaging = own.pop(MULTIOUTPUT) if MULTIOUTPUT in own else multioutput
         try:
-            requests[key] = function(DESCRIBE, DESCRIBE, **{**shared, **keywords})
+            definition, own_arrays = recipe.define(own)
         except TypeError as error:
             raise TypeError(
                 f"metrics[{key!r}]: {error} (bind a metric's keywords with `functools.partial`)"
             ) from None
+        if averaging is None and MULTIOUTPUT not in keywords:
+            averaging = recipe.multioutput
+        requests[key] = Request(definition, averaging, own_arrays)
     return requests
 
 
-def _unwrap(entry: Metric) -> tuple[Any, dict[str, Any]]:
-    """Return the metric function behind a name or partial, and the keywords bound to it."""
+def _unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
+    """Return the metric behind a function, name or partial, and the keywords bound to it."""
     keywords = {}
     if isinstance(entry, partial):
         keywords = dict(entry.keywords)
@@ -82,11 +105,15 @@ def _unwrap(entry: Metric) -> tuple[Any, dict[str, Any]]:
                 "metrics of a call share. Pass that beside the metrics instead."
             )
         entry = entry.func
-    name = entry if isinstance(entry, str) else getattr(entry, "__name__", "")
-    if name in METRICS and (isinstance(entry, str) or METRICS[name] is entry):
-        return METRICS[name], keywords
-    error = ValueError if isinstance(entry, str) else TypeError
-    raise error(
-        f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. "
-        f"Use one of these functions, its name or a partial of it: {', '.join(sorted(METRICS))}."
+    recipe = recipe_of(METRICS.get(entry) if isinstance(entry, str) else entry)
+    if recipe is not None:
+        return recipe, keywords
+    if isinstance(entry, str):
+        raise ValueError(
+            f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Pass a metric of "
+            f"your own as its function, or use one of these names: {', '.join(sorted(METRICS))}."
+        )
+    raise TypeError(
+        f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Use one of its "
+        "functions, a name or a partial of one, or define your own with `xpmetrics.metric`."
     )

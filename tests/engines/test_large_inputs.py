@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, check_everything, everything, noisy
 
 PERIOD = 37
@@ -86,3 +87,11 @@ def test_many_outputs(backend):
     found = backend(everything, *wide, multioutput="raw_values")
     for columns in (np.s_[..., :5], np.s_[..., -5:]):
         check_everything({k: np.asarray(v)[columns] for k, v in found.items()}, y_true, y_pred)
+
+
+@pytest.mark.parametrize("outputs", [(1,), (1, 2)], ids=str)
+def test_weighted_sums_beside_an_axis_of_length_one(backend, outputs):
+    values = np.full((111_037, *outputs), 1.7, np.float32)
+    keywords = {"sample_weight": values, "axis": 0}
+    found = backend(xm.mean_squared_error, values, values * 0, **keywords)
+    assert found == pytest.approx(float(values.flat[0]) ** 2, rel=1e-5)

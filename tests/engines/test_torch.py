@@ -13,13 +13,9 @@ import xpmetrics as xm
 from tests.support.catalogue import check_everything, everything, noisy
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def tensors(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
-    return lambda *args, **kwargs: [
-        torch.tensor(a, device=request.param) for a in noisy(*args, **kwargs)
-    ]
+@pytest.fixture
+def tensors(device):
+    return lambda *args, **kwargs: [torch.tensor(a, device=device) for a in noisy(*args, **kwargs)]
 
 
 def summed(result):

@@ -11,6 +11,7 @@ import torch
 import xarray as xr
 
 import xpmetrics as xm
+from tests.support.families import ERRORS, MEMBERS, ORDERS, POSITIVE, RATIOS
 
 Y, P = [0, 1, 2, 3], [0, 1, 2, 4]
 
@@ -34,6 +35,8 @@ CONTAINERS = {
     "pandas frame": lambda v: pd.DataFrame({"a": v}),
     "pandas nullable": lambda v: pd.Series(v, dtype="Int64"),
     "pandas arrow": lambda v: pd.Series(v, dtype="float32[pyarrow]"),
+    "pandas objects": lambda v: pd.Series(v, dtype=object),
+    "strided": lambda v: np.repeat(np.float32(v), 3)[::3],
     "polars": pl.Series,
     "polars frame": lambda v: pl.DataFrame({"a": v}),
     "xarray": xr.DataArray,
@@ -49,6 +52,43 @@ def test_host_containers(container):
         beside = xm.r2_score(container(Y), asarray(P), mask=container([1] * 4))
         assert type(beside) is type(asarray(P))
         assert float(beside) == pytest.approx(0.8, abs=1e-6)
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize("family", [ERRORS, RATIOS, ORDERS, POSITIVE], ids=lambda f: f.name)
+def test_host_containers_with_every_metric(container, family):
+    clean = [3, 1, 4, 1, 5, 9], [2, 1, 7, 3, 5, 8], [1, 2, 0, 1, 3, 1]
+    y_true, y_pred, weight = map(container, clean)
+    metrics = family.metrics()
+    for partner in (y_pred, torch.tensor(clean[1])):
+        accumulator = xm.Accumulator(metrics)
+        accumulator.update(y_true, partner, sample_weight=weight)
+        found = xm.evaluate(metrics, y_true, partner, sample_weight=weight)
+        for scores in (found, accumulator.compute()):
+            family.check(scores, *map(np.array, clean), dtype=np.float64)
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_host_containers_as_a_training_series_or_a_spread(container):
+    assert xm.mean_absolute_scaled_error(Y, P, y_train=container([1, 3, 7])) == 1 / 12
+    expected = xm.crps_gaussian(Y, P, std=[1.0, 2, 3, 4])
+    assert xm.crps_gaussian(Y, P, std=container([1, 2, 3, 4])) == expected
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        list,
+        pd.DataFrame,
+        lambda v: pl.DataFrame(v, orient="row"),
+        xr.DataArray,
+        np.ma.masked_invalid,
+    ],
+)
+def test_host_containers_of_members(container):
+    y_true, y_pred = [1.0, 5, 2], [[0.0, 2], [2, 4], [np.nan, 3]]
+    found = xm.evaluate(MEMBERS.metrics(), pd.Series(y_true), container(y_pred), nan_policy="omit")
+    MEMBERS.check(found, np.array(y_true[:2]), np.array(y_pred[:2]))
 
 
 WITH_NULLS = {

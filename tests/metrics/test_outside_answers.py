@@ -1,4 +1,4 @@
-"""scikit-learn, statsmodels and NIST's certified regressions."""
+"""The R² family against scikit-learn, statsmodels and NIST's certified regressions."""
 
 import json
 from functools import partial

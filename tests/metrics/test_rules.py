@@ -1,14 +1,11 @@
 """The rules that every metric obeys, on every back end."""
 
-import inspect
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, ROWS, check_everything, check_same, everything, noisy
-from xpmetrics._definition import METRICS
 
 Y, P = noisy((12, 3))
 ONES = np.ones((12, 3), np.float32)
@@ -24,27 +21,6 @@ def with_value(array, value, index=(4, 1)):
 def assert_only_middle_output_is_nan(found):
     for name, values in found.items():
         assert np.all(np.isnan(values) == [False, True, False]), name
-
-
-def test_every_metric_is_exported_and_has_a_row():
-    assert (
-        set(METRICS)
-        == set(ROWS)
-        == set(xm.__all__) - {"evaluate", "SumOfSquares", "Accumulator", "MetricSet"}
-    )
-
-
-def test_signature_and_docstring_show_every_keyword(metric):
-    function = METRICS[metric.name]
-    parameters = inspect.signature(function).parameters
-    assert list(parameters)[:2] == ["y_true", "y_pred"]
-    assert {"sample_weight", "mask", "axis", "multioutput", "nan_policy"} <= set(parameters)
-    for name, parameter in list(parameters.items())[2:]:
-        assert parameter.kind is parameter.KEYWORD_ONLY
-        assert f"\n{name} :" in function.__doc__
-    assert function.direction == {"sum_of_squares": None}.get(
-        metric.name, "lower" if metric.degree else "higher"
-    )
 
 
 def test_alone_each_metric_is_exact_and_sees_nan(backend, metric):

@@ -9,6 +9,7 @@ from torch.utils.data import DistributedSampler
 
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, noisy
+from tests.support.families import FAMILIES
 
 Y, P = noisy((40, 2), offset=1e5)
 SHARES = [range(0, 33), range(33, 40), range(0)]
@@ -46,6 +47,12 @@ def main(rank, folder, backend):
     sampled = xm.Accumulator([xm.mean_squared_error])
     sampled.update(errors[rows], errors[rows] * 0, mask=real)
     results["sampled"] = sampled.compute(sync=True)
+
+    for family in FAMILIES:
+        own = [torch.tensor(a[SHARES[rank]], device=device) for a in family.prepare(Y, P)]
+        accumulator = xm.Accumulator(family.metrics((2,)), axis=0, multioutput="raw_values")
+        accumulator.update(*own)
+        results[family.name] = accumulator.compute(sync=True)
 
     torch.save(results, f"{folder}/{rank}.pt")
     dist.destroy_process_group()

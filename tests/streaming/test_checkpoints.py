@@ -83,7 +83,7 @@ def damaged(change):
     [
         (None, "not an Accumulator's"),
         ({"weight": torch.ones(2)}, "not an Accumulator's"),
-        (damaged(lambda d: d.update(version=2)), "format version 2.*Upgrade"),
+        (damaged(lambda d: d.update(version=3)), "format version 3.*Upgrade"),
         (damaged(lambda d: d.pop("version")), "damaged"),
         (damaged(lambda d: d.pop("checksum")), "damaged"),
         (damaged(lambda d: d["fields"].popitem()), "damaged"),

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from tests.streaming.ranks import P, Y
 from tests.support.catalogue import check_same, everything
+from tests.support.families import FAMILIES
 
 LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -35,6 +36,8 @@ def test_uneven_ranks_and_one_without_data(backend, tmp_path):
         for name in ("synced", "synced again", "reduced"):
             check_same(results[name], everything(Y, P), np.float32)
             assert_close(results[name], ranks[0][name], rtol=0, atol=0)
+        for family in FAMILIES:
+            family.check(results[family.name], *family.prepare(Y, P))
         # The sampler repeats the first two rows, which would make this 3.
         assert results["sampled"]["mean_squared_error"] == 9 / 4
     check_same(ranks[0]["own"], everything(Y[:33], P[:33]), np.float32)

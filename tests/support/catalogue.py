@@ -1,4 +1,7 @@
-"""One row for each metric. A row puts its metric under every law."""
+"""The R² family and the plain errors, which go through every engine and stream in every way.
+
+Each metric of the library has a row in `families.py`.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -9,7 +9,7 @@ from xpmetrics._engines.generic import GenericEngine, namespace_of
 from xpmetrics._engines.host import HOST
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["engine_for"]
+__all__ = ["engine_for", "is_compiling"]
 
 
 def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
@@ -24,11 +24,17 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
             continue
         if engine is not HOST:
             raise TypeError(
-                f"{owner} is a {_library(engine)} array but {name} is a {_library(found)} array. "
+                f"{owner} is a {engine.library} array but {name} is a {found.library} array. "
                 "Convert one of them, for example with `from_dlpack`."
             )
         engine, owner = found, name
     return engine
+
+
+def is_compiling() -> bool:
+    """Tell whether `torch.compile` is following the Python code, which rules out caches."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
 
 
 def _engine_of(value: ArrayLike) -> Engine:
@@ -48,8 +54,4 @@ def _engine_of(value: ArrayLike) -> Engine:
         return xpmetrics._engines.dask.DASK
     if isinstance(value, list | tuple | int | float) or (xp := namespace_of(value)) is None:
         return HOST
-    return GenericEngine(xp)
-
-
-def _library(engine: Engine) -> str:
-    return str(engine.xp.__name__).removeprefix("array_api_compat.").partition(".")[0]
+    return GenericEngine(xp, xp.__name__.removeprefix("array_api_compat."))

@@ -41,8 +41,9 @@ class Engine(ABC):
     # Set where copying a small batch is much cheaper than summarising it.
     stager: Stager | None = None
 
-    def __init__(self, xp: Namespace, remember: bool = False) -> None:
+    def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
         self.xp = xp
+        self.library = library
         self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
@@ -63,6 +64,10 @@ class Engine(ABC):
         """Merge a batch into a summary, whose arrays keep their shape and dtype."""
 
     @abstractmethod
+    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+        """Summarise samples that a stream has kept, and checked already."""
+
+    @abstractmethod
     def scores(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
     ) -> list[Any]:
@@ -76,7 +81,7 @@ class Engine(ABC):
         return merge(self.xp, statistics, a, b)
 
     def merge_batch(self, job: Job, summary: Summary, batch: Summary) -> Summary:
-        """Merge in a batch's summary, less the statistic that only nan_policy="raise" adds."""
+        """Merge in a batch's summary, less the statistics that only nan_policy="raise" adds."""
         kept = len(summary.states)
         batch = Summary(batch.size, batch.weight, batch.states[:kept])
         return self.merge(job.statistics[:kept], summary, shaped_like(self.xp, batch, summary))
@@ -105,6 +110,10 @@ class Engine(ABC):
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
         """Return zeros on the device of `like`."""
         return self.xp.zeros(shape, dtype=dtype)
+
+    def adopt(self, arrays: Arrays, like: Array, dtype: DType) -> Arrays:
+        """Move host data to the library and device of `like`, whose widest float is `dtype`."""
+        return arrays
 
     def from_host(self, array: Array, like: Array) -> Array:
         return array
@@ -145,7 +154,13 @@ class Engine(ABC):
         """Give every array the data's rank."""
         if not layout.reshapes:
             return arrays
-        return arrays | {key: self.xp.reshape(arrays[key], to) for key, to in layout.reshapes}
+        aligned = dict(arrays)
+        for key, shape in layout.reshapes:
+            # Host data may gain a low part as it joins another library.
+            for part in (key, key + LOW):
+                if part in arrays:
+                    aligned[part] = self.xp.reshape(arrays[part], shape)
+        return aligned
 
     def load(self, arrays: Arrays, dtype: DType) -> Samples:
         """Sort aligned arrays by role and convert them to `dtype`."""

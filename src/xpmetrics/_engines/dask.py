@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
+from xpmetrics._definition import demands_of
 from xpmetrics._engines.base import OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host import HOST
@@ -22,6 +23,7 @@ from xpmetrics._statistics.summary import (
     empty_summary,
     field_names,
     leaves,
+    needs_all_samples,
 )
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
@@ -46,6 +48,12 @@ class _DaskEngine(GenericEngine):
 
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
         layout = job.layout
+        if needs_all_samples(job.statistics):
+            raise TypeError(
+                "Medians, quantiles, ranks and the relative absolute error need all the samples "
+                "at once, and Dask arrays are never gathered unasked. Leave those metrics out, or "
+                "call `dask.compute` on the arrays first."
+            )
         if _UNKNOWN in layout.outputs:
             raise ValueError(
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
@@ -104,12 +112,11 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
     operands = []
     for array in arrays.values():
         if not isinstance(array, da.Array):
-            chunks = [
-                ours if sum(ours) == n else -1
-                for ours, n in zip(like.chunks, array.shape, strict=True)
-            ]
-            array = da.from_array(array, tuple(chunks), name=False)
-        operands += [array, index]
+            along = zip(like.chunks[:rank], array.shape[:rank], strict=True)
+            chunks = [ours if sum(ours) == n else -1 for ours, n in along]
+            array = da.from_array(array, (*chunks, *array.shape[rank:]), name=False)
+        # The members of an ensemble have an index that the result lacks, which joins them.
+        operands += [array, index if array.ndim == rank else (*index, rank + 1)]
     meta = np.empty((0,) * (rank + 1))
     parts = da.blockwise(
         partial(_summarize_chunk, job, {key: array.shape for key, array in arrays.items()}),
@@ -118,6 +125,7 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
         new_axes={rank: len(leaves(field_names(statistics)))},
         adjust_chunks=dict.fromkeys(axes, 1),
         name=f"summarize-{uuid4().hex}",
+        concatenate=True,
         meta=meta,
     )
     combine = partial(_merge_chunks, statistics)
@@ -139,7 +147,8 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
     outputs = [size for i, size in enumerate(shape) if i not in axes]
     summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
     if arrays["y_true"].size:
-        job = plan(inputs_of(arrays), job.definitions, job.averagings, axes, job.nan_policy, False)
+        settings = (job.definitions, job.averagings, axes, job.nan_policy)
+        job = plan(inputs_of(arrays), *settings, demands_of(job.definitions))
         summary = HOST.absorb(job, summary, arrays)
     return np.expand_dims(_packed(summary), axes)
 
@@ -173,4 +182,4 @@ def _unpacked(statistics: tuple[Statistic, ...], table: Array) -> Summary:
     return assemble(names, dict(zip(leaves(names), np.moveaxis(table, -1, 0), strict=True)))
 
 
-DASK = _DaskEngine(xp)
+DASK = _DaskEngine(xp, "dask")

@@ -53,7 +53,7 @@ class GenericEngine(Engine):
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
         like = next(array for array in (*arrays.values(), *output_weights) if self.owns(array))
         dtype = self.widest_float(like)
-        arrays = self._adopt(arrays, like, dtype)
+        arrays = self.adopt(arrays, like, dtype)
         output_weights = self._adopt_weights(output_weights, like, dtype)
         scores, suspect = self.compute(job, arrays, output_weights, dtype)
         if job.nan_policy == "raise":
@@ -65,7 +65,7 @@ class GenericEngine(Engine):
 
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
         like = summary.size.high
-        arrays = self._adopt(arrays, like, like.dtype)
+        arrays = self.adopt(arrays, like, like.dtype)
         summary, suspect = self.fold(job, summary, arrays)
         if job.nan_policy == "raise":
             self._raise_for_faults(job, arrays, like.dtype, suspect)
@@ -74,11 +74,11 @@ class GenericEngine(Engine):
     def scores(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
     ) -> list[Any]:
-        like = summary.size.high
+        like = high(summary.size)
         output_weights = self._adopt_weights(output_weights, like, like.dtype)
         return self.finish(job, summary, output_weights, narrow, False)
 
-    # `compute`, `fold` and `finish` take only this library's arrays, so that they can be compiled.
+    # The next four take only this library's arrays, so that they can be compiled.
 
     def compute(
         self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType
@@ -103,6 +103,10 @@ class GenericEngine(Engine):
         roomy = self._is_roomy(arrays, dtype)
         batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
         return self.merge_batch(job, summary, batch), self._suspicion(job, batch)
+
+    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+        dtype = self.widest_float(arrays["y_true"])
+        return self.summarize(job, arrays, dtype, self._is_roomy(arrays, dtype))
 
     def finish(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
@@ -134,12 +138,12 @@ class GenericEngine(Engine):
         )
 
     def _suspicion(self, job: Job, summary: Summary) -> Array | None:
-        return is_suspect(self.xp, "raise", summary) if job.nan_policy == "raise" else None
+        return is_suspect(self.xp, job, summary) if job.nan_policy == "raise" else None
 
     def _raise_for_faults(self, job: Job, arrays: Arrays, dtype: DType, suspect: Array) -> None:
         self.check_readable([suspect, *arrays.values()])
         if bool(suspect):
-            raise_first_fault(self.xp, "raise", self.load(self.align(job.layout, arrays), dtype))
+            raise_first_fault(self.xp, job, self.load(self.align(job.layout, arrays), dtype))
 
     def _in_numpy(self, dtype: DType) -> DType:
         return np.float32 if dtype == self.xp.float32 else np.float64
@@ -151,8 +155,7 @@ class GenericEngine(Engine):
             for w in weights
         ]
 
-    def _adopt(self, arrays: Arrays, like: Array, dtype: DType) -> Arrays:
-        """Move host data to the library and device of `like`."""
+    def adopt(self, arrays: Arrays, like: Array, dtype: DType) -> Arrays:
         host_dtype = self._in_numpy(dtype)
         adopted = {}
         for key, array in arrays.items():

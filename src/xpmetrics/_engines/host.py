@@ -44,7 +44,6 @@ class HostEngine(Engine):
         narrow = is_short_float(dtypes["y_true"]) and is_short_float(dtypes["y_pred"])
         reader = BlockReader(job, dtypes, self.load, self.batch_type)
 
-        @Replay
         def score_one_block(*values: Array) -> list[Any]:
             arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
             summary = reader.summarize_one_block(arrays)
@@ -52,10 +51,14 @@ class HostEngine(Engine):
             limits = _LIMITS if WEIGHT in dtypes else None
             return finish(reader.xp, job, summary, values[len(dtypes) :], limits)
 
+        # Only these formulas are known to use nothing that a recording would miss.
+        is_recordable = all([definition.is_built_in for definition in job.definitions])
+        at_once = Replay(score_one_block) if is_recordable else score_one_block
+
         def score(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
             if reader.is_one_block:
                 try:
-                    return score_one_block(*arrays.values(), *output_weights)
+                    return at_once(*arrays.values(), *output_weights)
                 except UnscreenedError:
                     pass
             summary = self._summarize(reader, arrays, self.raises_for_invalid)
@@ -76,6 +79,11 @@ class HostEngine(Engine):
         return self.merge_batch(job, summary, batch)
 
     @np.errstate(all="ignore")
+    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+        dtypes = {key: array.dtype for key, array in arrays.items()}
+        return BlockReader(job, dtypes, self.load, self.batch_type).summarize(arrays)
+
+    @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(np if a.size.high.ndim else SCALARS, statistics, a, b)
 
@@ -91,9 +99,9 @@ class HostEngine(Engine):
     def _summarize(self, reader: BlockReader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
         arrays = self.align(reader.job.layout, arrays)
         summary = reader.summarize(arrays)
-        policy = reader.job.nan_policy
-        if (raises_for_invalid or policy == "raise") and is_suspect(np, policy, summary):
-            raise_first_fault(np, policy, self.load(arrays, _FLOAT64))
+        job = reader.job
+        if (raises_for_invalid or job.nan_policy == "raise") and is_suspect(np, job, summary):
+            raise_first_fault(np, job, self.load(arrays, _FLOAT64))
         return summary
 
     def keep(self, array: Array) -> Array:
@@ -113,4 +121,4 @@ class HostEngine(Engine):
         return array.astype(dtype, copy=False)
 
 
-HOST = HostEngine(np, remember=True)
+HOST = HostEngine(np, "numpy", remember=True)

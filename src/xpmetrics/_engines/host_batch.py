@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from math import inf
+from typing import Any
 
 import numpy as np
 
-from xpmetrics._engines import host_kernels
+from xpmetrics._engines import host_kernels, host_terms
+from xpmetrics._engines.host_ordering import HostOrdering
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.batch import Batch, Source, State
@@ -38,6 +40,7 @@ class HostBatch(Batch):
     screening would have changed makes a sum non-finite, and raises `UnscreenedError`.
     """
 
+    ordering_type = HostOrdering
     can_branch = True
     xp = np
     subtract = staticmethod(host_kernels.subtract)
@@ -77,9 +80,39 @@ class HostBatch(Batch):
             return difference(self.columns[name], anchor)
         if self.is_vector and not self.is_small and anchor == 0:
             return self.columns[name]
-        if self.dtype.itemsize == 4:
-            anchor = anchor.astype(self.dtype)
-        return self._subtract(self.columns[name], anchor)
+        return self._subtract(self.columns[name], self.per_output(anchor))
+
+    def per_output(self, value: Array) -> Array:
+        return value.astype(self.dtype) if self.dtype.itemsize == 4 else value
+
+    def apply(self, function: Callable[..., Array], *operands: Any) -> Array:
+        like = high(self.columns["y_true"])
+        return self.counted_or(host_terms.apply(function, like, *operands), 0.0)
+
+    def counted_or(self, values: Array, fill: Array) -> Array:
+        # Without screening, a bad value of an absent sample shows in the sum.
+        return super().counted_or(values, fill) if self.screened else values
+
+    def mark(self, condition: Array) -> Array:
+        if self.screened:
+            return super().mark(condition)
+        if np.count_nonzero(condition):
+            raise UnscreenedError
+        return self.count * 0
+
+    def in_range(self, total: Array) -> Array:
+        if self.dtype.itemsize == 8 or _all(abs(total) > self.total_weight * _FLOOR[self.dtype]):
+            return total
+        raise UnscreenedError
+
+    def sum_of_products(self, a: Array, b: Array) -> Array:
+        return self._finite(super().sum_of_products(a, b))
+
+    def to_rows(self, values: Array) -> Array:
+        return values[None] if self.is_vector else np.ascontiguousarray(values.T)
+
+    def from_rows(self, values: Array) -> Array:
+        return (values[0] if self.is_vector else values).astype(np.float64)
 
     def pivot(self, name: str) -> Number:
         """Guess the mean from a few samples. A bad guess costs a second pass, not accuracy."""
@@ -106,6 +139,9 @@ class HostBatch(Batch):
 
     def _sum(self, values: Array) -> Array:
         return self._finite(super()._sum(values))
+
+    def _max(self, values: Array) -> Array:
+        return self._finite(host_kernels.maximum(values))
 
     def _finite(self, total: Array) -> Array:
         if self.screened or _all(abs(total) < inf):

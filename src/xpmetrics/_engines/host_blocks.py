@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 from math import prod
+from typing import cast
 
 import numpy as np
 
@@ -11,11 +12,18 @@ from xpmetrics._engines.host_batch import HostBatch, UnscreenedError, is_small
 from xpmetrics._engines.host_floats import is_short_float
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import BASELINE, LOW, WEIGHT
+from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
 from xpmetrics._job import Job
-from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._statistics.pairs import Number, Pair, high, map_parts
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections, screen
-from xpmetrics._statistics.summary import Summary, empty_summary, map_numbers, merge, summarize
+from xpmetrics._statistics.summary import (
+    Summary,
+    empty_summary,
+    map_numbers,
+    merge,
+    needs_all_samples,
+    summarize,
+)
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -43,12 +51,19 @@ class BlockReader:
         self.batch_type = batch_type
         size, one_output = prod(job.layout.shape), prod(job.layout.outputs) == 1
         self.xp = SCALARS if one_output else np
-        columns = [dtypes[name] for name in ("y_true", "y_pred", BASELINE) if name in dtypes]
+        self.at_once = needs_all_samples(job.statistics)
+        size *= job.layout.members or 1
+        # Where a quantile falls depends on every digit of the weights.
+        others = (MASK,) if self.at_once else (MASK, WEIGHT)
+        columns = [d for key, d in dtypes.items() if not key.endswith((*others, MISSING))]
         short = all(map(is_short_float, columns)) and not is_small(size, one_output)
+        short = short and all([statistic.name is not None for statistic in job.statistics])
         self.dtype = _FLOAT32 if short and not in_float64 else _FLOAT64
         plain = list(dtypes.values()) == [self.dtype] * 2
         self.block_size = (_PLAIN_BLOCK_BYTES if plain else _BLOCK_BYTES) // self.dtype.itemsize
-        self.is_one_block = size <= self.block_size and len(job.layout.outputs) <= 1
+        self.is_one_block = (
+            size <= self.block_size and len(job.layout.outputs) <= 1 and not self.at_once
+        )
         # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
         # each temporary would fault its pages in again, at several times the cost of its sum.
         if size > _SCREENED_BLOCK:
@@ -62,13 +77,18 @@ class BlockReader:
         layout = self.job.layout
         y_true = arrays["y_true"]
         innermost_first = _by_stride(y_true, range(y_true.ndim))
-        block = _block_shape(layout, innermost_first, self.block_size)
+        block = _block_shape(layout, innermost_first, self._per_member(self.block_size))
         sample_axes = self._sample_axes(y_true)
 
         def summarize_tile(tile: dict[int, slice]) -> Summary:
             parts = (_cut(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes))
             return self._merged(self._block(_as_table(part, sample_axes)) for part in parts)
 
+        if self.at_once:
+            whole = self._block(_as_table(arrays, sample_axes))
+            if self.xp is SCALARS:
+                return whole
+            return cast("Summary", map_numbers(partial(_reshaped, layout.outputs), whole))
         if self.xp is SCALARS:
             return summarize_tile({})
         summary: Summary = map_numbers(
@@ -79,6 +99,9 @@ class BlockReader:
         for tile in _cuts(layout.shape, block, output_axes):
             map_numbers(partial(_store, tuple(tile.values())), summary, summarize_tile(tile))
         return summary
+
+    def _per_member(self, size: int) -> int:
+        return max(size // (self.job.layout.members or 1), 1)
 
     def _sample_axes(self, y_true: Array) -> tuple[int, ...]:
         axes = self.job.layout.axes
@@ -93,7 +116,9 @@ class BlockReader:
         except UnscreenedError:
             pass
         shape = table["y_true"].shape
-        rows = max(_SCREENED_BLOCK // prod(shape[1:]), 1)
+        rows = max(self._per_member(_SCREENED_BLOCK) // prod(shape[1:]), 1)
+        if self.at_once:
+            return self._screened(table)
         return self._merged(self._screened(_cut(table, cut)) for cut in _cuts(shape, (rows,), [0]))
 
     def _unscreened(self, table: Arrays) -> Summary:
@@ -155,12 +180,15 @@ def _as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
     width = prod([shape[i] for i in order[len(axes) :]])
     table = {}
     for key, array in arrays.items():
-        # A baseline that all samples share stays one row.
-        one_row = key in (BASELINE, BASELINE + LOW) and all([array.shape[i] == 1 for i in axes])
-        full = tuple([1 if one_row and i in axes else n for i, n in enumerate(shape)])
+        # A metric's own array stays one row if all samples share it.
+        one_row = is_own(key) and not key.endswith(MISSING)
+        one_row = one_row and all([array.shape[i] == 1 for i in axes])
+        members = array.shape[len(shape) :]
+        full = (*[1 if one_row and i in axes else n for i, n in enumerate(shape)], *members)
         view = array if array.shape == full else np.broadcast_to(array, full)
         if len(shape) > 1:
-            view = view.transpose(order).reshape((-1, width) if width > 1 else -1)
+            view = view.transpose((*order, len(shape)) if members else order)
+            view = view.reshape((-1, width, *members) if width > 1 else (-1, *members))
         table[key] = view
     return table
 
@@ -180,6 +208,10 @@ def _unscreened_weight(samples: Samples, table: Arrays) -> Array | None:
         raise UnscreenedError
     dtype = high(samples.columns["y_true"]).dtype
     return present.astype(dtype) if weight is None else weight * present
+
+
+def _reshaped(shape: Shape, number: Number) -> Number:
+    return map_parts(lambda part: part.reshape(shape), number)
 
 
 def _store(index: tuple[slice, ...], whole: Pair, part: Number) -> None:

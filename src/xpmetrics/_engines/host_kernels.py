@@ -52,6 +52,18 @@ def dot(a: Array, b: Array | None) -> Array:
     return _dot_down_columns(a, b)
 
 
+@kernel
+def maximum(a: Array) -> Array:
+    """Return the largest value over the samples."""
+    if a.ndim == 2 and a.flags.c_contiguous and (fold := _DOT_RUN // a.shape[1]) > 1:
+        # As in `subtract`, narrow rows are laid side by side.
+        whole = len(a) - len(a) % fold
+        if whole > fold:
+            folded = a[:whole].reshape(-1, fold * a.shape[1]).max(axis=0)
+            a = np.concatenate([folded.reshape(fold, -1), a[whole:]])
+    return a.max(axis=0).astype(np.float64)
+
+
 def _dot_along_rows(a: Array, b: Array | None) -> Array:
     # BLAS uses its SIMD lanes only on contiguous data.
     a = np.ascontiguousarray(a)

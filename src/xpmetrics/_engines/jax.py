@@ -59,6 +59,10 @@ class _JaxEngine(GenericEngine):
         return super().fold(job, summary, barrier(arrays))
 
     @partial(jax.jit, static_argnums=(0, 1))
+    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+        return super().summarize_kept(job, arrays)
+
+    @partial(jax.jit, static_argnums=(0, 1))
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return super().merge(statistics, *barrier((a, b)))
 
@@ -77,7 +81,7 @@ class _JaxEngine(GenericEngine):
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
         whole = partial(super().summarize, dtype=dtype, roomy=roomy)
-        if jax_cpu.applies(arrays):
+        if jax_cpu.applies(job, arrays):
             return jax_cpu.summarize_large(job, arrays, dtype, whole)
         return whole(job, arrays)
 
@@ -125,4 +129,4 @@ def _any_traced(arrays: Iterable[Array]) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
-JAX = _JaxEngine(jnp, remember=True)
+JAX = _JaxEngine(jax_gradients.NAMESPACE, "jax", remember=True)

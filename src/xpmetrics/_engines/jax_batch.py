@@ -1,12 +1,14 @@
-"""Reductions for XLA, whose sums are trees already."""
+"""Reductions for XLA."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from xpmetrics._engines.jax_gradients import magnitude
+from xpmetrics._engines.jax_ordering import JaxOrdering
+from xpmetrics._engines.jax_sums import sum_over
 from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._typing import Array
 
 # Hides where values came from, so that XLA cannot rewrite arithmetic across it.
@@ -25,8 +27,19 @@ class JaxBatch(Batch):
         # Indexing across shards moves data; a maximum moves one value for each output.
         return values.max(self.layout.axes) if is_sharded(values) else super()._any_sample(values)
 
-    def _abs(self, values: Array) -> Array:
-        return magnitude(values)
+    def ordering(self) -> Ordering:
+        return JaxOrdering(self.xp, self.count.dtype, None)
+
+    def to_rows(self, values: Array) -> Array:
+        # Sorting needs every sample on each device, and explicit meshes must be told so.
+        sharding = jax.typeof(values).sharding
+        if any(sharding.spec):
+            values = jax.reshard(values, sharding.update(spec=jax.P()))
+        return super().to_rows(values)
+
+    def _max(self, values: Array) -> Array:
+        # XLA's CPU back end loses NaN in a long maximum.
+        return jnp.where(jnp.isnan(values).any(self.layout.axes), jnp.nan, super()._max(values))
 
     def _add_up(self, values: Array) -> Array:
-        return jnp.sum(values, self.layout.axes)
+        return sum_over(values, self.layout.axes)

@@ -10,20 +10,32 @@ import jax.numpy as jnp
 from jax import lax
 
 from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_sharded
+from xpmetrics._engines.jax_gradients import NAMESPACE
 from xpmetrics._job import Job
 from xpmetrics._statistics.batch import Source, State, Term
+from xpmetrics._statistics.moments import Spread, SpreadOfDifference
 from xpmetrics._statistics.pairs import Number, difference
-from xpmetrics._statistics.summary import Summary, empty_summary, merge, summarize
+from xpmetrics._statistics.summary import (
+    Summary,
+    empty_summary,
+    merge,
+    needs_all_samples,
+    summarize,
+)
+from xpmetrics._statistics.sums import AbsoluteSum, SquaredSum, Sum
 from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
 # XLA vectorises along the last axis, so a shorter one gives way to the samples.
 _NARROW = 32
+# The statistics whose terms can be formed afresh for each sum.
+_STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 
-def applies(arrays: Arrays) -> bool:
+def applies(job: Job, arrays: Arrays) -> bool:
     return (
-        arrays["y_true"].size > _BLOCK
+        arrays["y_pred"].size > _BLOCK
+        and not needs_all_samples(job.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))
     )
@@ -33,8 +45,15 @@ def summarize_large(
     job: Job, arrays: Arrays, dtype: DType, whole: Callable[[Job, Arrays], Summary]
 ) -> Summary:
     plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
-    if plain and job.nan_policy == "propagate" and prod(job.layout.outputs) == 1:
-        return summarize(job.statistics, _StreamingBatch(jnp, arrays, None, job.layout, False))
+    if (
+        plain
+        and all([type(s) in _STREAMED and not s.domains for s in job.statistics])
+        and job.nan_policy == "propagate"
+        and prod(job.layout.outputs) == 1
+    ):
+        return summarize(
+            job.statistics, _StreamingBatch(NAMESPACE, arrays, None, job.layout, False)
+        )
 
     @jax.custom_jvp
     def in_blocks(arrays: Arrays) -> Summary:
@@ -95,13 +114,16 @@ def _summarize_blocks(
     layout = job.layout
     axis = max(layout.axes, key=lambda i: layout.shape[i])
     length = layout.shape[axis]
-    step = min(max(_BLOCK * length // prod(layout.shape), 16), length)
+    step = min(max(_BLOCK * length // arrays["y_pred"].size, 16), length)
     order = list(range(len(layout.shape)))
     if layout.shape[-1] < _NARROW:
         order.append(order.pop(axis))
 
     def add_block(summary: Summary, start: Array, size: int) -> Summary:
-        block = {key: _slice(a, start, size, axis).transpose(order) for key, a in arrays.items()}
+        block = {
+            key: _slice(array, start, size, axis).transpose(*order, *range(len(order), array.ndim))
+            for key, array in arrays.items()
+        }
         axes = tuple(sorted(map(order.index, layout.axes)))
         block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape, axes=axes))
         return merge(jnp, job.statistics, summary, whole(block_job, block))

@@ -1,5 +1,7 @@
 """Operations whose derivatives in JAX would serve a metric badly."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 
@@ -25,3 +27,5 @@ def magnitude(x: Array) -> Array:
 
 
 magnitude.defjvps(lambda tangent, _, x: jnp.sign(x) * tangent)
+
+NAMESPACE = SimpleNamespace(**vars(jnp) | {"abs": magnitude})

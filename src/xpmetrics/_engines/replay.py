@@ -22,6 +22,7 @@ _MOST_RECORDINGS = 4
 # These follow from the inputs' dtypes and shapes, which the owner of a `Replay` keeps fixed.
 _STATIC = {"dtype", "itemsize", "ndim", "shape", "size"}
 _BINARY = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "and": "&", "or": "|", "xor": "^"}
+_BINARY["pow"] = "**"
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _REFLECTED = {
     np.add: "__radd__",

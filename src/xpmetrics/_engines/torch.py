@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import array_api_compat.torch as xp
 import numpy as np
 import torch
 
+from xpmetrics._engines import torch_namespace
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
@@ -13,10 +13,18 @@ from xpmetrics._engines.torch_staging import STAGER
 from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
+class _TorchOrdering(Ordering):
+    def add_up(self, values: Array) -> Array:
+        return values.sum(1)
+
+
 class _TorchBatch(Batch):
+    ordering_type = _TorchOrdering
+
     def anchor_at(self, value: Array) -> Array:
         return value.detach()
 
@@ -112,4 +120,4 @@ def _is_traced() -> bool:
     )
 
 
-TORCH = _TorchEngine(xp)
+TORCH = _TorchEngine(torch_namespace, "torch")

@@ -76,4 +76,4 @@ def _widened(array: Array) -> Array:
     return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
-TENSOR_HOST = _TensorHostEngine(np, remember=True)
+TENSOR_HOST = _TensorHostEngine(np, "torch", remember=True)

@@ -4,13 +4,10 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import Any, TypeAlias
 
-from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
+from xpmetrics._inputs.names import TRAINING, is_own
 from xpmetrics._typing import ArrayLike, Axis
 
 Labels: TypeAlias = dict[str, list[str]]
-
-# These may have the outputs' shape, and then line up with the output axes.
-_PER_OUTPUT = (BASELINE, MULTIOUTPUT)
 
 
 def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
@@ -21,9 +18,11 @@ def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
     labels, dimensions = {}, {}
     for name, source in arguments.items():
         axes = _labels_by_axis(source)
-        per_output = name.startswith(_PER_OUTPUT) and len(axes) < rank
+        per_output = is_own(name) and len(axes) < rank
         places = output_axes if per_output else range(len(axes))
         labels[name] = dict(zip(places, axes, strict=False))
+        if name.startswith(TRAINING):  # its samples are other samples
+            labels[name] = {i: along for i, along in labels[name].items() if i in output_axes}
         dimensions[name] = dict(zip(_dimension_names(source), places, strict=False))
 
     for name, other in combinations(arguments, 2):

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
+from xpmetrics._inputs.names import BASELINE, MASK, MISSING, TRAINING, WEIGHT
 from xpmetrics._typing import Axis, Shape
 
 
@@ -14,11 +14,22 @@ class Layout(NamedTuple):
     outputs: Shape  # the shape of the other axes
     # The arrays that need axes of length 1 added or dropped to broadcast against `shape`.
     reshapes: tuple[tuple[str, Shape], ...]
+    # The length of the extra last axis that y_pred has for an ensemble or interval, or 0.
+    members: int = 0
 
     @property
     def per_output(self) -> Shape:
         """The shape in which one value for each output broadcasts against the data."""
         return _collapsed(self.shape, self.axes)
+
+
+class Demands(NamedTuple):
+    """What the metrics of a call ask of its shapes."""
+
+    # The most dimensions for which `axis` may be guessed, if there is a limit.
+    auto_rank: int | None = None
+    # The fewest and most members that y_pred may have on an extra last axis, if it has one.
+    members: tuple[int, int | None] | None = None
 
 
 def check_axis(axis: object) -> Axis:
@@ -34,29 +45,34 @@ def check_axis(axis: object) -> Axis:
     return tuple([int(i) for i in given])
 
 
-def resolve_layout(shapes: dict[str, Shape], axis: Axis, uses_spread: bool) -> Layout:
+def resolve_layout(shapes: dict[str, Shape], axis: Axis, demands: Demands) -> Layout:
     _check_has_samples("y_true", shapes["y_true"])
     _check_has_samples("y_pred", shapes["y_pred"])
-    shape = _common_shape(shapes["y_true"], shapes["y_pred"])
+    members: Shape = ()
+    if demands.members is None:
+        shape = _common_shape(shapes["y_true"], shapes["y_pred"])
+    else:
+        _check_members(shapes["y_true"], shapes["y_pred"], *demands.members)
+        shape, members = shapes["y_pred"][:-1], shapes["y_pred"][-1:]
     if isinstance(axis, tuple):
         axes = _named_axes(axis, len(shape))
     elif axis is None:
         axes = tuple(range(len(shape)))
     else:
-        axes = _automatic_axes(shapes, shape, uses_spread)
+        axes = _automatic_axes(shapes, shape, demands.auto_rank)
 
     reshapes = []
     for key, found in shapes.items():
         name = key.partition(":")[0]
         if name in ("y_true", "y_pred"):
-            aligned = shape
+            aligned = shape + members if name == "y_pred" else shape
         elif name in (WEIGHT, MASK):
             aligned = _align_with_samples(name, found, shape, axes)
         else:
             aligned = _align_with_outputs(name, found, shape, axes)
         if aligned != found:
             reshapes.append((key, aligned))
-    return Layout(shape, axes, _without(shape, axes), tuple(reshapes))
+    return Layout(shape, axes, _without(shape, axes), tuple(reshapes), *members)
 
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -78,6 +94,18 @@ def _common_shape(true: Shape, predicted: Shape) -> Shape:
     )
 
 
+def _check_members(true: Shape, predicted: Shape, fewest: int, most: int | None) -> None:
+    shape, members = predicted[:-1], predicted[-1]
+    fits = shape == true or (bool(shape) and (*shape, 1) == true)
+    if not fits or members < fewest or (most is not None and members > most):
+        wanted = f"{fewest}" if fewest == most else f"at least {fewest}"
+        raise ValueError(
+            f"y_true has shape {true} but y_pred has shape {predicted}. Give y_pred the shape of "
+            f"y_true and a last axis of length {wanted}: the members of an ensemble, or the lower "
+            "and upper ends of an interval. `stack(..., -1)` builds it."
+        )
+
+
 def _check_has_samples(name: str, shape: Shape) -> None:
     if not shape:
         raise ValueError(f"{name} is a single number. Pass a list or an array of samples.")
@@ -88,10 +116,17 @@ def _check_has_samples(name: str, shape: Shape) -> None:
             raise ValueError(f"{name} has a length that is not known yet. Evaluate it first.")
 
 
-def _automatic_axes(shapes: dict[str, Shape], shape: Shape, uses_spread: bool) -> tuple[int, ...]:
+def _automatic_axes(
+    shapes: dict[str, Shape], shape: Shape, auto_rank: int | None
+) -> tuple[int, ...]:
     rank = len(shape)
+    if rank == 2 and auto_rank == 1 and shape[1] > 1:
+        raise ValueError(
+            f"axis must be given for data of shape {shape}, because libraries differ on where the "
+            "vectors lie. Pass axis=1 to compare rows, axis=0 to compare columns, or axis=None."
+        )
     if rank > 2:
-        if uses_spread:
+        if auto_rank is not None:
             raise ValueError(
                 f"axis must be given for data of shape {shape}, because pooled and per-channel "
                 f"scores differ widely. Pass axis={tuple(range(rank - 1))} to score each channel "
@@ -144,8 +179,17 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
 
 def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
     outputs = _without(shape, axes)
-    if found == outputs or (not found and all(size == 1 for size in outputs)):
+    if found in (outputs, _collapsed(shape, axes)) or (
+        len(found) < 2 and all(size == 1 for size in found + outputs)
+    ):
         return _collapsed(shape, axes)
+    if name == TRAINING:
+        raise ValueError(
+            f"{name} has outputs of shape {found}, but y_true has {outputs}. "
+            "Give it a series for each output."
+        )
+    if not found and name != BASELINE:
+        return (1,) * len(shape)
     if _broadcasts(found, shape):
         return found
     if found == (*shape, 1) or (*found, 1) == shape:

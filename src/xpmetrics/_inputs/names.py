@@ -1,13 +1,20 @@
 """Keys of the dict in which a call's per-sample arrays travel."""
 
-# These say how much each sample counts. y_true, y_pred and baseline are columns of values.
+# These say how much each sample counts. y_true, y_pred and a metric's own arrays are columns.
 WEIGHT = "sample_weight"
 MASK = "mask"
 
 BASELINE = "baseline"
+# A training series, which travels as one scale for each output.
+TRAINING = "y_train"
 # Weights of outputs are read with the rest, then taken out.
 MULTIOUTPUT = "multioutput"
 
 # Suffixes for arrays that accompany an argument and have its shape.
 MISSING = ":missing"  # true where a `numpy.ma` mask hides the value
 LOW = ":low"  # what rounding the values to floats left out
+
+
+def is_own(key: str) -> bool:
+    """Tell the arrays of a metric's own keywords, which may hold one value for each output."""
+    return key.partition(":")[0] not in ("y_true", "y_pred", WEIGHT, MASK)

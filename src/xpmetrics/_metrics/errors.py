@@ -1,33 +1,23 @@
-"""Means of the error e = y_true - y_pred."""
+"""The size of the error e = y_true - y_pred, in the units of the target."""
 
-from xpmetrics._definition import Definition, Tally, metric
-from xpmetrics._metrics.statistics import ABSOLUTE_ERROR, SQUARED_ERROR
-from xpmetrics._one_shot import score
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, Namespace, NanPolicy, Score
+from math import inf
 
+from xpmetrics._definition import Definition, Tally
+from xpmetrics._formulas import itself, mean, root_mean
+from xpmetrics._metric import built_in, metric
+from xpmetrics._options import number
+from xpmetrics._statistics.extremes import Norm
+from xpmetrics._statistics.quantiles import Quantile
+from xpmetrics._statistics.terms import absolute_error, error
+from xpmetrics._typing import Array, Namespace
+from xpmetrics.statistics import ABSOLUTE_ERROR, ERROR, LARGEST_ERROR, SQUARED_ERROR
 
-def _mean(xp: Namespace, tally: Tally, total: Array) -> Array:
-    return tally.mean(total)
-
-
-def _root_mean(xp: Namespace, tally: Tally, total: Array) -> Array:
-    perfect = total == 0  # where the slope of a root is infinite
-    mean = xp.where(perfect, 1.0, tally.divide(tally.resolved(total), tally.weight))
-    overflowed = (mean == xp.inf) & (total < xp.inf)
-    return xp.where(perfect, 0.0, xp.where(overflowed, xp.nan, xp.sqrt(mean)))
+_MEDIAN_ERROR = Quantile(absolute_error, 0.5).named("median_error").of_errors()
 
 
+@built_in
 @metric(direction="lower")
-def mean_squared_error(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-) -> Score:
+def mean_squared_error() -> Definition:
     """Return the mean squared error, Σw(y - p)² / Σw: 0 at best, with no upper bound.
 
     {common}
@@ -42,21 +32,12 @@ def mean_squared_error(
     >>> xm.mean_squared_error([3, -0.5, 2, 7], [2.5, 0.0, 2, 8])
     0.375
     """
-    definition = Definition(_mean, (SQUARED_ERROR,))
-    return score(definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy)
+    return Definition(mean, [SQUARED_ERROR], propagates_nan=True)
 
 
+@built_in
 @metric(direction="lower")
-def root_mean_squared_error(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-) -> Score:
+def root_mean_squared_error() -> Definition:
     """Return the root of the mean squared error, in the units of the target: 0 at best.
 
     {common}
@@ -74,29 +55,114 @@ def root_mean_squared_error(
     >>> xm.root_mean_squared_error(y_true, y_pred, axis=None)
     5.0
     """
-    definition = Definition(_root_mean, (SQUARED_ERROR,))
-    return score(definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy)
+    return Definition(root_mean, [SQUARED_ERROR], propagates_nan=True)
 
 
+@built_in
 @metric(direction="lower")
-def mean_absolute_error(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-) -> Score:
+def mean_absolute_error() -> Definition:
     """Return the mean absolute error, Σw|y - p| / Σw, in the units of the target: 0 at best.
 
     {common}
+
+    Notes
+    -----
+    This is `l1_loss` in PyTorch, which broadcasts `(n,)` against `(n, 1)` rather than pairing rows.
 
     Examples
     --------
     >>> xm.mean_absolute_error([3, -0.5, 2, 7], [2.5, 0.0, 2, 8])
     0.5
     """
-    definition = Definition(_mean, (ABSOLUTE_ERROR,))
-    return score(definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy)
+    return Definition(mean, [ABSOLUTE_ERROR], propagates_nan=True)
+
+
+def _bias(xp: Namespace, tally: Tally, total: Array) -> Array:
+    return 0.0 - tally.divide(total, tally.weight)
+
+
+@built_in
+@metric(direction=None)
+def mean_error() -> Definition:
+    """Return the bias, Σw(p - y) / Σw: any real number, positive if the model predicts too high.
+
+    {common}
+
+    Notes
+    -----
+    The sign is that of `scores` and of forecast verification. Texts on time series often use the
+    opposite one.
+
+    Examples
+    --------
+    >>> xm.mean_error([1, 2, 3, 4], [2, 2, 2, 6])
+    0.5
+    """
+    return Definition(_bias, [ERROR], propagates_nan=True)
+
+
+@built_in
+@metric(direction="lower", multioutput="pooled")
+def max_error() -> Definition:
+    """Return the largest absolute error, max |y - p|: 0 at best, with no upper bound.
+
+    {common}
+
+    Notes
+    -----
+    Weights only say which samples count. Several outputs give the largest error of any, unless
+    `multioutput` says otherwise. scikit-learn refuses them, and lets unsigned integers wrap.
+
+    Examples
+    --------
+    >>> xm.max_error([[3, 2], [7, 1]], [[4, 2], [7, 4]])
+    3.0
+    """
+    return Definition(itself, [LARGEST_ERROR], propagates_nan=True)
+
+
+@built_in
+@metric(direction="lower")
+def median_absolute_error() -> Definition:
+    """Return the median of |y - p|: 0 at best, with no upper bound. It needs all the samples.
+
+    {common}
+
+    Notes
+    -----
+    Weights count as repeats. Where they split evenly the two middle errors are averaged, as in
+    scikit-learn and NumPy; `torch.median` takes the lower one.
+
+    Examples
+    --------
+    >>> xm.median_absolute_error([0, 0, 0, 0], [1, 2, 4, 90])
+    3.0
+    >>> xm.median_absolute_error([0, 0, 0, 0], [1, 2, 4, 90], sample_weight=[1, 1, 2, 1])
+    4.0
+    """
+    return Definition(itself, [_MEDIAN_ERROR], propagates_nan=True)
+
+
+@built_in
+@metric(direction="lower", multioutput="pooled")
+def minkowski_distance(*, p: float) -> Definition:
+    """Return the Minkowski distance of order p, (Σw|e|^p)^(1/p): 0 at best, with no upper bound.
+
+    {common}
+    p : float
+        The order, 1 or more. `math.inf` gives the largest error.
+
+    Notes
+    -----
+    This is a sum, not a mean, so it grows with the number of samples. Several outputs are pooled
+    into one distance, as in torchmetrics, unless `multioutput` says otherwise. Weights are as in
+    SciPy, but no power overflows, whatever the order.
+
+    Examples
+    --------
+    >>> xm.minkowski_distance([0, 0], [3, 4], p=2)
+    5.0
+    """
+    order = number("p", p, 1, inf, "[]")
+    norm = LARGEST_ERROR if order == inf else Norm(error, order).named("norm", order).of_errors()
+    return Definition(itself, [norm], propagates_nan=True)

@@ -1,38 +1,21 @@
 """Scores of the form 1 - unexplained / total."""
 
-from numbers import Integral
-
-from xpmetrics._definition import Definition, Tally, flag, metric
-from xpmetrics._metrics.statistics import (
-    ERROR_SPREAD,
-    SQUARED_ERROR,
-    TARGET_ABOUT_BASELINE,
-    TARGET_ABOUT_ZERO,
-    TARGET_SPREAD,
-    is_plain_zero,
-)
-from xpmetrics._one_shot import score
+from xpmetrics._definition import Definition, Tally
+from xpmetrics._formulas import explained, unexplained
+from xpmetrics._metric import built_in, metric
+from xpmetrics._metrics.sum_of_squares import TARGET_ABOUT_BASELINE
+from xpmetrics._options import flag, whole_number
 from xpmetrics._statistics.summary import Statistic
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, Namespace, NanPolicy, Score
+from xpmetrics._statistics.terms import Column
+from xpmetrics._typing import Array, ArrayLike, Namespace
+from xpmetrics.statistics import ERROR_SPREAD, SQUARED_ERROR, TARGET_ABOUT_ZERO, TARGET_SPREAD
 
 
-def _unexplained(
-    xp: Namespace, tally: Tally, total: Array, residual: Array, force_finite: bool
-) -> Array:
-    constant = total == 0
-    total = xp.where(total < xp.inf, tally.resolved(total), xp.nan)
-    if force_finite:
-        if_constant = xp.where(residual > 0, 1.0, residual)
-    else:
-        if_constant = xp.where(residual > 0, xp.inf, xp.full_like(residual, xp.nan))
-    return xp.where(constant, if_constant, tally.divide(residual, xp.where(constant, 1.0, total)))
-
-
-def _explained(
-    xp: Namespace, tally: Tally, total: Array, residual: Array, force_finite: bool, fewest: int
-) -> Array:
-    explained = 1 - _unexplained(xp, tally, total, residual, force_finite)
-    return xp.where(tally.count >= fewest, explained, xp.nan)
+def _share(total: Statistic, residual: Statistic, force_finite: bool, fewest: int) -> Definition:
+    options = (flag("force_finite", force_finite), fewest)
+    return Definition(
+        explained, [total, residual], options, variance_weighted=True, propagates_nan=True
+    )
 
 
 def _adjusted(
@@ -47,23 +30,13 @@ def _adjusted(
     total_freedom = tally.count - float(intercept)
     freedom = total_freedom - float(n_predictors)
     penalty = total_freedom / xp.where(freedom > 0, freedom, 1.0)
-    adjusted = 1 - _unexplained(xp, tally, total, residual, force_finite) * penalty
+    adjusted = 1 - unexplained(xp, tally, total, residual, force_finite) * penalty
     return xp.where(freedom > 0, adjusted, xp.nan)
 
 
-@metric(direction="higher")
-def r2_score(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-    force_finite: bool = True,
-    baseline: ArrayLike | None = None,
-) -> Score:
+@built_in
+@metric(direction="higher", per_sample=["baseline"])
+def r2_score(*, force_finite: bool = True, baseline: ArrayLike | None = None) -> Definition:
     """Return R², the coefficient of determination: 1 - Σw(y - p)² / Σw(y - ȳ)².
 
     1 is perfect, 0 is as good as predicting the mean, and there is no lower bound. Fewer than
@@ -93,34 +66,17 @@ def r2_score(
     >>> xm.r2_score([1, 3], [2, 3], baseline=1)
     0.75
     """
-    total: Statistic
     if baseline is None:
-        total, fewest = TARGET_SPREAD, 2
-    elif is_plain_zero(baseline):
-        total, fewest, baseline = TARGET_ABOUT_ZERO, 1, None
-    else:
-        total, fewest = TARGET_ABOUT_BASELINE, 1
-    options = (flag("force_finite", force_finite), fewest)
-    definition = Definition(_explained, (total, SQUARED_ERROR), options, uses_spread=True)
-    return score(
-        definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy, baseline
-    )
+        return _share(TARGET_SPREAD, SQUARED_ERROR, force_finite, fewest=2)
+    total = TARGET_ABOUT_BASELINE if isinstance(baseline, Column) else TARGET_ABOUT_ZERO
+    return _share(total, SQUARED_ERROR, force_finite, fewest=1)
 
 
+@built_in
 @metric(direction="higher")
 def adjusted_r2_score(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    n_predictors: int,
-    intercept: bool = True,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-    force_finite: bool = True,
-) -> Score:
+    *, n_predictors: int, intercept: bool = True, force_finite: bool = True
+) -> Definition:
     """Return R² adjusted for the k predictors of a fit: 1 - (1 - R²)(n - 1)/(n - k - 1).
 
     It is never above R², and NaN when no degree of freedom is left. n counts the samples present
@@ -146,31 +102,15 @@ def adjusted_r2_score(
     >>> xm.adjusted_r2_score([0, 1, 2, 3], [0, 1, 2, 4], n_predictors=3)
     nan
     """
-    if isinstance(n_predictors, bool) or not isinstance(n_predictors, Integral):
-        raise TypeError(
-            f"n_predictors must be an int, but is {n_predictors!r}. Pass the number of features, "
-            "such as `X.shape[1]`; under `jax.jit`, make it a static argument."
-        )
-    if n_predictors < 0:
-        raise ValueError(f"n_predictors is {n_predictors}. Pass the number of features: 0 or more.")
-    options = (flag("force_finite", force_finite), int(n_predictors), flag("intercept", intercept))
-    total = TARGET_SPREAD if intercept else TARGET_ABOUT_ZERO
-    definition = Definition(_adjusted, (total, SQUARED_ERROR), options, uses_spread=True)
-    return score(definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy)
+    n_predictors = whole_number("n_predictors", n_predictors, 0, "the number of features")
+    options = (flag("force_finite", force_finite), n_predictors, flag("intercept", intercept))
+    statistics = [TARGET_SPREAD if intercept else TARGET_ABOUT_ZERO, SQUARED_ERROR]
+    return Definition(_adjusted, statistics, options, variance_weighted=True, propagates_nan=True)
 
 
+@built_in
 @metric(direction="higher")
-def explained_variance_score(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "uniform_average",
-    nan_policy: NanPolicy = "propagate",
-    force_finite: bool = True,
-) -> Score:
+def explained_variance_score(*, force_finite: bool = True) -> Definition:
     """Return the explained variance, 1 - Var(y - p) / Var(y): 1 at best, with no lower bound.
 
     It is R² with any constant bias of the predictions forgiven.
@@ -189,6 +129,25 @@ def explained_variance_score(
     >>> xm.explained_variance_score([1, 2, 3], [11, 12, 13])
     1.0
     """
-    options = (flag("force_finite", force_finite), 1)
-    definition = Definition(_explained, (TARGET_SPREAD, ERROR_SPREAD), options, uses_spread=True)
-    return score(definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy)
+    return _share(TARGET_SPREAD, ERROR_SPREAD, force_finite, fewest=1)
+
+
+@built_in
+@metric(direction="higher")
+def nash_sutcliffe_efficiency() -> Definition:
+    """Return the Nash-Sutcliffe efficiency, 1 - Σw(y - p)² / Σw(y - ȳ)²: at most 1.
+
+    This is hydrology's name for R². A constant target scores -inf, or NaN if predicted perfectly.
+
+    {common}
+
+    Notes
+    -----
+    `scores` takes the prediction first, and leaves the weights out of ȳ.
+
+    Examples
+    --------
+    >>> xm.nash_sutcliffe_efficiency([0, 1, 2, 3], [0, 1, 2, 4])
+    0.8
+    """
+    return _share(TARGET_SPREAD, SQUARED_ERROR, force_finite=False, fewest=2)

@@ -1,22 +1,23 @@
 """The split of the total sum of squares."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from xpmetrics._definition import Definition, Tally, metric
-from xpmetrics._metrics.statistics import (
+from xpmetrics._definition import Definition, Tally
+from xpmetrics._metric import built_in, metric
+from xpmetrics._statistics.sums import SquaredSum
+from xpmetrics._statistics.terms import Column, about_baseline
+from xpmetrics._typing import Array, ArrayLike, Namespace, Score
+from xpmetrics.statistics import (
     ERROR,
-    PREDICTION_ABOUT_BASELINE,
     PREDICTION_ABOUT_ZERO,
     PREDICTION_SPREAD,
     SQUARED_ERROR,
-    TARGET_ABOUT_BASELINE,
     TARGET_ABOUT_ZERO,
     TARGET_SPREAD,
-    is_plain_zero,
 )
-from xpmetrics._one_shot import score
-from xpmetrics._statistics.summary import Statistic
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, Namespace, NanPolicy, Score
+
+TARGET_ABOUT_BASELINE = SquaredSum(about_baseline("y_true")).named("target_about_baseline")
+_PREDICTION_ABOUT_BASELINE = SquaredSum(about_baseline("y_pred")).named("prediction_about_baseline")
 
 
 class SumOfSquares(NamedTuple):
@@ -44,18 +45,9 @@ def _about_mean(
     return _about_baseline(xp, tally, total, spread + error * (error / tally.weight), residual)
 
 
-@metric(direction=None)
-def sum_of_squares(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    mask: ArrayLike | None = None,
-    axis: Axis = "auto",
-    multioutput: Multioutput = "raw_values",
-    nan_policy: NanPolicy = "propagate",
-    baseline: ArrayLike | None = None,
-) -> SumOfSquares:
+@built_in
+@metric(direction=None, per_sample=["baseline"], multioutput="raw_values")
+def sum_of_squares(*, baseline: ArrayLike | None = None) -> Definition:
     """Return the sums of squares of each output: scalars for one-dimensional input.
 
     The fields are `total` Σw(y - ȳ)², `regression` Σw(p - ȳ)², `residual` Σw(y - p)² and
@@ -76,16 +68,11 @@ def sum_of_squares(
     >>> xm.sum_of_squares([0, 1, 2, 3], [0, 1, 2, 4])
     SumOfSquares(total=5.0, regression=9.0, residual=1.0, cross=-5.0)
     """
-    statistics: tuple[Statistic, ...]
     if baseline is None:
-        statistics = (TARGET_SPREAD, PREDICTION_SPREAD, SQUARED_ERROR, ERROR)
-        definition = Definition(_about_mean, statistics, uses_spread=True)
+        statistics = [TARGET_SPREAD, PREDICTION_SPREAD, SQUARED_ERROR, ERROR]
+    elif isinstance(baseline, Column):
+        statistics = [TARGET_ABOUT_BASELINE, _PREDICTION_ABOUT_BASELINE, SQUARED_ERROR]
     else:
-        statistics = (TARGET_ABOUT_BASELINE, PREDICTION_ABOUT_BASELINE, SQUARED_ERROR)
-        if is_plain_zero(baseline):
-            statistics, baseline = (TARGET_ABOUT_ZERO, PREDICTION_ABOUT_ZERO, SQUARED_ERROR), None
-        definition = Definition(_about_baseline, statistics, uses_spread=True)
-    sums = score(
-        definition, y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy, baseline
-    )
-    return cast("SumOfSquares", sums)
+        statistics = [TARGET_ABOUT_ZERO, PREDICTION_ABOUT_ZERO, SQUARED_ERROR]
+    formula = _about_mean if baseline is None else _about_baseline
+    return Definition(formula, statistics, variance_weighted=True, propagates_nan=True)

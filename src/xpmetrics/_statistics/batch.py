@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from xpmetrics._inputs.layout import Layout
+from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._statistics.pairs import Number, difference, high, map_parts
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._statistics.screening import any_member
+from xpmetrics._statistics.trees import tree_sum
+from xpmetrics._typing import Array, Namespace, Shape
 
 # One value per sample.
 Term: TypeAlias = Callable[["Batch"], Array]
 # Gives the values of a term, kept or computed afresh as suits the engine.
 Source: TypeAlias = Callable[[], Array]
 State = TypeVar("State")
-
-# The longest run added in one `sum`, which the standard lets a library do in sequence.
-_RUN = 32
 
 
 class Batch:
@@ -24,6 +24,7 @@ class Batch:
     Engines subclass this to reduce faster. Every reduction is weighted and has the outputs' shape.
     """
 
+    ordering_type = Ordering
     # Whether `refine` is available, so that a statistic may guess and then check.
     can_branch = False
     # If so, how far an anchor may lie from the mean: the squared distance, in variances.
@@ -62,10 +63,56 @@ class Batch:
 
     def deviation(self, name: str, anchor: Number) -> Array:
         """Subtract one value per output from a column."""
-        if self.layout.outputs:
-            shape = self.layout.per_output
-            anchor = map_parts(lambda part: self.xp.reshape(part, shape), anchor)
-        return self._subtract(self.columns[name], anchor)
+        return self._subtract(self.columns[name], map_parts(self.per_output, anchor))
+
+    def per_output(self, value: Array) -> Array:
+        """Make one value for each output broadcast against the columns."""
+        return self.xp.reshape(value, self.layout.per_output) if self.layout.outputs else value
+
+    def has_members(self) -> bool:
+        return bool(high(self.columns["y_pred"]).ndim > high(self.columns["y_true"]).ndim)
+
+    def apply(self, function: Callable[..., Array], *operands: Any) -> Array:
+        """Return `function(xp, *operands)`: a float for each sample, and 0 for absent ones."""
+        xp, like = self.xp, high(self.columns["y_true"])
+        values = xp.astype(check_term(function(xp, *operands), like.shape), like.dtype, copy=False)
+        return self.counted_or(values, 0.0)
+
+    def counted_or(self, values: Array, fill: Array) -> Array:
+        """Keep whatever absent samples hold from a sum, and from its gradient."""
+        return values if self.weight is None else self.xp.where(self.weight != 0, values, fill)
+
+    def mark(self, condition: Array) -> Array:
+        """Return NaN for the outputs in which a counted sample meets the condition, else 0."""
+        xp = self.xp
+        condition = any_member(xp, condition, high(self.columns["y_true"]).ndim)
+        if self.weight is not None:
+            condition = condition & (self.weight != 0)
+        return xp.where(xp.any(condition, axis=self.layout.axes), xp.nan, xp.zeros_like(self.count))
+
+    def maximum(self, values: Array) -> Array:
+        """Return the largest counted value, or 0 if none counts."""
+        xp = self.xp
+        if self.weight is None:
+            return self._max(values) + xp.zeros_like(self.count)
+        return xp.where(self.count > 0, self._max(xp.where(self.weight != 0, values, -xp.inf)), 0.0)
+
+    def in_range(self, total: Array) -> Array:
+        """Return a sum of terms, after any chance to form them again with more range."""
+        return total
+
+    def ordering(self) -> Ordering:
+        return self.ordering_type(self.xp, self.count.dtype, getattr(self.count, "device", None))
+
+    def to_rows(self, values: Array) -> Array:
+        """Lay the samples of each output in a row."""
+        axes = self.layout.axes
+        order = (*[i for i in range(values.ndim) if i not in axes], *axes)
+        return self.xp.reshape(self.xp.permute_dims(values, order), (prod(self.layout.outputs), -1))
+
+    def from_rows(self, values: Array) -> Array:
+        """Give one value for each row the outputs' shape."""
+        return self.xp.reshape(values, self.layout.outputs)
 
     def pivot(self, name: str) -> Number:
         """Return a sample of the greatest weight: at most √n deviations from the mean."""
@@ -86,7 +133,7 @@ class Batch:
 
     def sum_of_magnitudes(self, term: Term) -> Array:
         values = self._source(term)
-        return self._checked(self._sum(self._abs(values())), values)
+        return self._checked(self._sum(self.xp.abs(values())), values)
 
     def sum_of_squares(self, term: Term) -> Array:
         return self._sum_of_squares(self._source(term))
@@ -94,6 +141,9 @@ class Batch:
     def sum_and_sum_of_squares(self, term: Term) -> tuple[Array, Array]:
         values = self._source(term)
         return self._sum(values()), self._sum_of_squares(values)
+
+    def sum_of_products(self, a: Array, b: Array) -> Array:
+        return self._dot(self._weighted(a), b)
 
     def _weigh(self, xp: Namespace, total: Array) -> None:
         self.total_weight = xp.where(xp.isfinite(total), total, xp.nan)
@@ -105,8 +155,10 @@ class Batch:
 
     def _sum_of_squares(self, source: Source) -> Array:
         values = source()
-        weighted = values if self.weight is None else self.weight * values
-        return self._checked(self._dot(weighted, values), source)
+        return self._checked(self._dot(self._weighted(values), values), source)
+
+    def _weighted(self, values: Array) -> Array:
+        return values if self.weight is None else self.weight * values
 
     def _sum(self, values: Array) -> Array:
         return self._add_up(values) if self.weight is None else self._dot(self.weight, values)
@@ -129,8 +181,8 @@ class Batch:
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
 
-    def _abs(self, values: Array) -> Array:
-        return self.xp.abs(values)
+    def _max(self, values: Array) -> Array:
+        return self.xp.max(values, axis=self.layout.axes)
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)
@@ -153,15 +205,16 @@ class Batch:
         return self._add_up(a * b)
 
     def _add_up(self, values: Array) -> Array:
-        xp = self.xp
         for axis in reversed(self.layout.axes):
-            values = xp.moveaxis(values, axis, 0)
-            while (length := values.shape[0]) > _RUN:
-                whole = length - length % _RUN
-                runs = xp.reshape(values[:whole, ...], (whole // _RUN, _RUN, *values.shape[1:]))
-                sums = [xp.sum(runs, axis=1)]
-                if whole < length:
-                    sums.append(xp.sum(values[whole:, ...], axis=0, keepdims=True))
-                values = xp.concat(sums)
-            values = xp.sum(values, axis=0)
+            values = tree_sum(self.xp, values, axis)
         return values
+
+
+def check_term(values: Array, shape: Shape) -> Array:
+    found = tuple(getattr(values, "shape", ()))
+    if found != tuple(shape):
+        raise ValueError(
+            f"A metric's term must give one value for each sample, but gave shape {found} for "
+            f"{tuple(shape)}. Use elementwise functions, and leave summing to the metric."
+        )
+    return values

@@ -7,8 +7,17 @@ constant column gives exactly zero, and the mean is kept as the anchor plus a sm
 from typing import NamedTuple, cast
 
 from xpmetrics._statistics.batch import Batch, Term
-from xpmetrics._statistics.pairs import Number, Pair, add, difference, map_parts, negative, rounded
-from xpmetrics._statistics.summary import Statistic
+from xpmetrics._statistics.pairs import (
+    Number,
+    Pair,
+    add,
+    choose,
+    difference,
+    map_parts,
+    negative,
+    rounded,
+)
+from xpmetrics._statistics.summary import Mergeable
 from xpmetrics._typing import Array, Namespace
 
 
@@ -17,67 +26,77 @@ class Moments(NamedTuple):
     squares: Number
 
 
-class _Centred(NamedTuple):
+class Centred(NamedTuple):
     anchor: Number
     offset: Array  # mean - anchor
     squares: Array  # about the mean
 
+    def mean(self, xp: Namespace) -> Pair:
+        anchor, offset = self.anchor, self.offset
+        return add(xp, anchor, offset) if isinstance(anchor, Pair) else Pair(anchor, offset)
 
-class Spread(Statistic):
+
+class MergedMeans(NamedTuple):
+    mean: Pair
+    gap: Array  # from the first mean to the second
+    weight: Array  # never zero
+    harmonic: Array  # the product of the two weights over their sum
+
+
+def merge_means(xp: Namespace, a: Pair, b: Pair, weight_a: Array, weight_b: Array) -> MergedMeans:
+    weight = weight_a + weight_b
+    weight = xp.where(weight > 0, weight, 1.0)
+    gap = difference(b, a)
+    # Stepping from the heavier mean keeps its digits, and is exact if the other is empty.
+    from_a = weight_a >= weight_b
+    lighter = xp.where(from_a, weight_b, weight_a)
+    mean = add(xp, choose(xp, from_a, a, b), xp.where(from_a, gap, -gap) * (lighter / weight))
+    return MergedMeans(mean, gap, weight, lighter * (1 - lighter / weight))
+
+
+class Spread(Mergeable):
     """Σ w·(x - x̄)² of one column."""
 
-    def __init__(self, name: str, column: str) -> None:
-        super().__init__(name)
+    def __init__(self, column: str) -> None:
         self.column = column
 
     def empty(self, zero: Pair) -> Moments:
         return Moments(zero, zero)
 
     def summarize(self, batch: Batch) -> Moments:
-        anchor, offset, squares = self._centre(batch)
-        mean = add(batch.xp, anchor, offset) if isinstance(anchor, Pair) else Pair(anchor, offset)
-        return Moments(mean, squares)
+        centred = self._centre(batch)
+        return Moments(centred.mean(batch.xp), centred.squares)
 
     def merge(
         self, xp: Namespace, a: Moments, b: Moments, weight_a: Array, weight_b: Array
     ) -> Moments:
         """Apply the pairwise update of Chan, Golub and LeVeque."""
-        weight = weight_a + weight_b
-        weight = xp.where(weight > 0, weight, 1.0)
-        gap = difference(b.mean, a.mean)
-        # Stepping from the heavier mean keeps its digits, and is exact if the other is empty.
-        from_a = weight_a >= weight_b
-        lighter = xp.where(from_a, weight_b, weight_a)
-        start = Pair(
-            xp.where(from_a, a.mean.high, b.mean.high), xp.where(from_a, a.mean.low, b.mean.low)
-        )
-        mean = add(xp, start, xp.where(from_a, gap, -gap) * (lighter / weight))
-
-        between = (gap * (lighter * (1 - lighter / weight))) * gap
+        mean, gap, _, harmonic = merge_means(xp, a.mean, b.mean, weight_a, weight_b)
+        between = (gap * harmonic) * gap
         # As in a batch, zero must mean constant and infinity must not come from overflow.
-        underflow = (between == 0) & (gap != 0) & (lighter > 0)
+        underflow = (between == 0) & (gap != 0) & (harmonic > 0)
         between = xp.where(underflow, float(xp.finfo(gap.dtype).smallest_normal), between)
         between = xp.where(xp.isfinite(between), between, xp.nan)
         return Moments(mean, add(xp, add(xp, a.squares, b.squares), between))
 
-    def value(self, state: Moments) -> Array:
+    def value(self, xp: Namespace, state: Moments) -> Array:
         return rounded(state.squares)
 
-    def _centre(self, batch: Batch) -> _Centred:
-        return _centre_column(batch, self.column)
+    def _centre(self, batch: Batch) -> Centred:
+        return centre_column(batch, self.column)
 
 
 class SpreadOfDifference(Spread):
     """Σ w·(d - d̄)² of the difference d between two columns."""
 
-    def __init__(self, name: str, column: str, subtracted: str) -> None:
-        super().__init__(name, column)
+    def __init__(self, column: str, subtracted: str) -> None:
+        super().__init__(column)
         self.subtracted = subtracted
 
-    def _centre(self, batch: Batch) -> _Centred:
+    def _centre(self, batch: Batch) -> Centred:
         # Centring each side first keeps a large bias from rounding the differences.
-        left = _centre_column(batch, self.column).anchor
-        right = _centre_column(batch, self.subtracted).anchor
+        left = centre_column(batch, self.column).anchor
+        right = centre_column(batch, self.subtracted).anchor
 
         def term(batch: Batch) -> Array:
             return batch.deviation(self.column, left) - batch.deviation(self.subtracted, right)
@@ -85,14 +104,46 @@ class SpreadOfDifference(Spread):
         return _measure(batch, add(batch.xp, left, negative(right)), term)
 
 
-def _centre_column(batch: Batch, name: str) -> _Centred:
-    if name in batch.shared:
-        return cast("_Centred", batch.shared[name])
+class CoMoments(NamedTuple):
+    target_mean: Pair
+    prediction_mean: Pair
+    products: Number
 
-    def about(anchor: Number) -> _Centred:
+
+class CoSpread(Mergeable):
+    """Σ w·(y - ȳ)(p - p̄)."""
+
+    def empty(self, zero: Pair) -> CoMoments:
+        return CoMoments(zero, zero, zero)
+
+    def summarize(self, batch: Batch) -> CoMoments:
+        y, p = centre_column(batch, "y_true"), centre_column(batch, "y_pred")
+        products = batch.sum_of_products(
+            batch.deviation("y_true", y.anchor), batch.deviation("y_pred", p.anchor)
+        )
+        products = products - (y.offset * batch.divisor) * p.offset
+        return CoMoments(y.mean(batch.xp), p.mean(batch.xp), products)
+
+    def merge(
+        self, xp: Namespace, a: CoMoments, b: CoMoments, weight_a: Array, weight_b: Array
+    ) -> CoMoments:
+        y = merge_means(xp, a.target_mean, b.target_mean, weight_a, weight_b)
+        p = merge_means(xp, a.prediction_mean, b.prediction_mean, weight_a, weight_b)
+        between = (y.gap * y.harmonic) * p.gap
+        return CoMoments(y.mean, p.mean, add(xp, add(xp, a.products, b.products), between))
+
+    def value(self, xp: Namespace, state: CoMoments) -> Array:
+        return rounded(state.products)
+
+
+def centre_column(batch: Batch, name: str) -> Centred:
+    if name in batch.shared:
+        return cast("Centred", batch.shared[name])
+
+    def about(anchor: Number) -> Centred:
         return _measure(batch, anchor, _deviation(name, anchor))
 
-    def is_far(found: _Centred) -> Array:
+    def is_far(found: Centred) -> Array:
         return found.offset * batch.divisor * found.offset > batch.reach * found.squares
 
     pivot = batch.pivot(name)
@@ -119,8 +170,8 @@ def _moved(batch: Batch, anchor: Number, step: Array) -> Number:
     return batch.anchor_at(anchor + step)
 
 
-def _measure(batch: Batch, anchor: Number, deviation: Term) -> _Centred:
+def _measure(batch: Batch, anchor: Number, deviation: Term) -> Centred:
     total, squares = batch.sum_and_sum_of_squares(deviation)
     offset = total / batch.divisor
     # Rounding can leave a spread of nothing just below zero.
-    return _Centred(anchor, offset, abs(squares - total * offset))
+    return Centred(anchor, offset, abs(squares - total * offset))

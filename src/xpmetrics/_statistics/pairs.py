@@ -33,6 +33,11 @@ def negative(number: Number) -> Number:
     return Pair(-number.high, -number.low) if isinstance(number, Pair) else -number
 
 
+def choose(xp: Namespace, condition: Array, a: Number, b: Pair) -> Pair:
+    low = a.low if isinstance(a, Pair) else 0.0
+    return Pair(xp.where(condition, high(a), b.high), xp.where(condition, low, b.low))
+
+
 def two_sum(a: Array, b: Array) -> Pair:
     """Return a + b and exactly what rounding took from it (Knuth)."""
     total = a + b

@@ -9,17 +9,25 @@ from xpmetrics._typing import Array, Namespace
 
 
 class Samples(NamedTuple):
-    """A call's arrays in one floating dtype, all broadcasting to the shape of `y_true`."""
+    """A call's arrays in one floating dtype, all broadcasting to the shape of `y_true`.
 
-    columns: dict[str, Number]  # y_true, y_pred and any baseline
+    Only `y_pred` and its companions may have one more axis, for the members of an ensemble.
+    """
+
+    columns: dict[str, Number]  # y_true, y_pred and the metrics' own arrays
     weight: Array | None
     mask: Array | None
     missing: list[Array]
 
 
+def any_member(xp: Namespace, condition: Array, rank: int) -> Array:
+    return xp.any(condition, axis=-1) if condition.ndim > rank else condition
+
+
 def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | None:
     """Return where samples count, or None if nothing can rule one out."""
-    tests = [xp.logical_not(missing) for missing in samples.missing]
+    rank = high(samples.columns["y_true"]).ndim
+    tests = [xp.logical_not(any_member(xp, missing, rank)) for missing in samples.missing]
     if samples.mask is not None:
         tests.append(samples.mask if samples.mask.dtype == xp.bool else samples.mask != 0)
     if samples.weight is not None:
@@ -27,7 +35,7 @@ def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | Non
     if omit_nan:
         for values in (*samples.columns.values(), samples.weight):
             if values is not None:
-                tests.append(xp.logical_not(xp.isnan(high(values))))
+                tests.append(xp.logical_not(any_member(xp, xp.isnan(high(values)), rank)))
     present = None
     for test in tests:
         present = test if present is None else present & test
@@ -51,7 +59,7 @@ def screen(
         return samples.columns, None
 
     def clear(values: Array) -> Array:
-        return xp.where(present, values, 0.0)
+        return xp.where(present[..., None] if values.ndim > present.ndim else present, values, 0.0)
 
     columns = {name: map_parts(clear, column) for name, column in samples.columns.items()}
     y_true = high(columns["y_true"])

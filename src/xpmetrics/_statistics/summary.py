@@ -2,34 +2,72 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, rounded
+from xpmetrics._statistics.terms import Domain
 from xpmetrics._typing import Array, Namespace
 
 
 class Statistic(ABC):
-    """A summary of fixed size. Metrics share one when they name the same object."""
+    """What a formula needs to know of the samples. Unless it is `Mergeable`, it needs them all."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name  # of its fields in states and checkpoints, so it must not change
+    # Metrics share a statistic when they hold the same object or one of the same name.
+    name: str | None = None
+    domains: tuple[Domain, ...] = ()
+    # Whether it measures errors alone, so that pooling all axes is a safe guess.
+    is_plain_error = False
+    can_pool = False
+
+    def named(self, name: str, *options: object) -> Self:
+        """Name the fields in checkpoints, for good, and vouch for the accuracy in float32."""
+        self.name = f"{name}({', '.join([f'{option}' for option in options])})" if options else name
+        return self
+
+    def of_errors(self) -> Self:
+        self.is_plain_error = True
+        return self
+
+    @abstractmethod
+    def summarize(self, batch: Batch) -> Any:
+        """Return the state of one batch: a `Number`, or a named tuple of them."""
+
+    def value(self, xp: Namespace, state: Any) -> Array:
+        """Return what a formula gets."""
+        return rounded(state)
+
+    def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
+        """Return the value for the samples of all outputs together."""
+        raise NotImplementedError
+
+
+class Mergeable(Statistic):
+    """A statistic of fixed size."""
 
     @abstractmethod
     def empty(self, zero: Pair) -> Any:
         """Return the state of no samples, in the form that `merge` returns."""
 
     @abstractmethod
-    def summarize(self, batch: Batch) -> Any:
-        """Return the state of one batch: a `Number`, or a named tuple of them."""
-
-    @abstractmethod
     def merge(self, xp: Namespace, a: Any, b: Any, weight_a: Array, weight_b: Array) -> Any:
         """Return the state of the samples of `a` and `b` together."""
 
-    @abstractmethod
-    def value(self, state: Any) -> Array:
-        """Return what a formula gets."""
+
+def needs_all_samples(statistics: tuple[Statistic, ...]) -> bool:
+    return not all([isinstance(statistic, Mergeable) for statistic in statistics])
+
+
+def position(statistics: tuple[Statistic, ...], wanted: Statistic) -> int:
+    """Return where a statistic stands among others, or how many they are if it does not."""
+    for i, statistic in enumerate(statistics):
+        if statistic is wanted or (wanted.name is not None and statistic.name == wanted.name):
+            return i
+    return len(statistics)
+
+
+def _mergeable(statistics: tuple[Statistic, ...]) -> tuple[Mergeable, ...]:
+    return cast("tuple[Mergeable, ...]", statistics)
 
 
 class Summary(NamedTuple):
@@ -42,7 +80,9 @@ class Summary(NamedTuple):
 
 def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     zero = Pair(zeros, zeros)
-    return Summary(zero, zero, tuple([statistic.empty(zero) for statistic in statistics]))
+    return Summary(
+        zero, zero, tuple([statistic.empty(zero) for statistic in _mergeable(statistics)])
+    )
 
 
 def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
@@ -52,10 +92,11 @@ def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
         return Pair(f"{prefix}{name}.high", f"{prefix}{name}.low")
 
     states = []
-    for statistic in statistics:
-        form = statistic.empty(pair(statistic.name))
+    for i, statistic in enumerate(_mergeable(statistics)):
+        name = statistic.name or f"statistic {i}"
+        form = statistic.empty(pair(name))
         if not isinstance(form, Pair):
-            form = type(form)(*[pair(f"{statistic.name}.{field}") for field in form._fields])
+            form = type(form)(*[pair(f"{name}.{field}") for field in form._fields])
         states.append(form)
     return Summary(pair("count"), pair("weight"), tuple(states))
 
@@ -81,7 +122,9 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
     weight_a, weight_b = rounded(a.weight), rounded(b.weight)
     states = [
         statistic.merge(xp, state_a, state_b, weight_a, weight_b)
-        for statistic, state_a, state_b in zip(statistics, a.states, b.states, strict=True)
+        for statistic, state_a, state_b in zip(
+            _mergeable(statistics), a.states, b.states, strict=True
+        )
     ]
     return Summary(add(xp, a.size, b.size), add(xp, a.weight, b.weight), tuple(states))
 

@@ -1,26 +1,29 @@
 """Streaming for eager loops."""
 
+import operator
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from xpmetrics._engines import engine_for, torch_ranks
 from xpmetrics._engines.host import HOST
-from xpmetrics._inputs.labels import Labels, join_labels, output_labels
-from xpmetrics._inputs.names import BASELINE
+from xpmetrics._inputs.labels import join_labels, output_labels
+from xpmetrics._inputs.names import is_own
 from xpmetrics._one_shot import collect
-from xpmetrics._requests import Metrics
-from xpmetrics._streaming import checkpoint
+from xpmetrics._requests import Metrics, given
+from xpmetrics._streaming import checkpoint, samples
+from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
-from xpmetrics._streaming.stream import State, Streams
+from xpmetrics._streaming.stream import CheckedBatch, State, Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
 class Accumulator:
     """Metrics over the batches of a loop, equal to `evaluate` on all of them together.
 
-    The first batch gives the outputs, the library and the device. Memory does not grow with the
-    stream, and an update never waits for an accelerator.
+    The first batch gives the outputs, the library and the device. An update never waits for an
+    accelerator. Memory does not grow with the stream, unless a metric needs all the samples
+    (medians, quantiles, ranks, the relative absolute error): those share one copy of them.
 
     Parameters
     ----------
@@ -49,7 +52,7 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
-        self._replace(None, narrow=True, labels={})
+        self._replace(Content())
 
     def update(
         self,
@@ -59,12 +62,16 @@ class Accumulator:
         sample_weight: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         baseline: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+        **per_sample: ArrayLike,
     ) -> None:
         """Add a batch of any size. One that is refused changes nothing.
 
         What is kept is detached and copied, so the caller may reuse its arrays.
         """
-        arguments = collect(y_true, y_pred, sample_weight, mask, baseline)
+        arguments = collect(y_true, y_pred, sample_weight, mask)
+        if baseline is not None or std is not None or per_sample:
+            arguments.update(given(baseline, std, per_sample))
         staging = self._staging
         if staging is None or not staging.add(arguments):
             self._check_and_add(arguments)
@@ -85,46 +92,47 @@ class Accumulator:
                 "rank for the score of all their samples, or sync=False for this rank's alone."
             )
         source = self._over_ranks(process_group) if ranks > 1 else self
-        state = source._settled()
+        state, kept, narrow, _ = source._settled()
         if state is None:
-            stream = self._streams.choose(per_batch_baseline=False)
+            stream = self._streams.plainest
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
-        return self._streams.of(state).compute(state, source._narrow)
+        return self._streams.of(state).compute(state, narrow, kept)
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the samples of `other`, which is unchanged and may be on any library or device."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
         checkpoint.check_same_metrics("other", other._identity, self._identity)
-        theirs = other._settled()
-        if theirs is None:
+        ours, theirs = self._settled(), other._settled()
+        if theirs.state is None:
             return self
-        labels = join_labels(self._labels, other._labels)
-        stream = self._streams.of(theirs)
-        stream.check_weights_fit(tuple(stream.first(theirs).shape))
-        if (ours := self._settled()) is not None:
-            if ours.keys() != theirs.keys():
+        labels = join_labels(ours.labels, theirs.labels)
+        stream = self._streams.of(theirs.state)
+        checkpoint.check_same_fields("other", list(theirs.state), stream.fields)
+        stream.check_weights_fit(tuple(stream.first(theirs.state).shape))
+        state, kept = theirs.state, theirs.kept
+        if ours.state is not None:
+            if ours.state.keys() != state.keys():
                 raise ValueError(
-                    "Only one of the accumulators had a baseline with its batches. Give both one."
+                    "Only one of the accumulators had a baseline, or another optional array, with "
+                    "its batches. Give both one."
                 )
-            like = stream.first(theirs if engine_for(ours) is HOST else ours)
-            theirs = stream.merge(_beside(ours, like), _beside(theirs, like))
-        self._replace(theirs, self._narrow and other._narrow, labels)
+            like = stream.first(state if engine_for(ours.state) is HOST else ours.state)
+            state = stream.merge(_beside(ours.state, like), _beside(state, like))
+            kept = samples.moved(tuple(map(operator.add, ours.kept, kept)), like)
+        self._replace(Content(state, kept, ours.narrow and theirs.narrow, labels))
         return self
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
-        state = self._settled()
-        return checkpoint.write(
-            self._identity, state and to_host(state), self._narrow, self._labels
-        )
+        return checkpoint.write(self._identity, self._settled(), self._streams)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replace the samples with a checkpoint's. One that is refused changes nothing.
 
         The state stays on the host until the next batch takes it to any library or device.
         """
-        self._replace(*checkpoint.read(state_dict, self._identity, self._streams))
+        self._replace(checkpoint.read(state_dict, self._identity, self._streams))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
@@ -149,28 +157,29 @@ class Accumulator:
         blank.reset()
         return blank
 
-    def _replace(self, state: State | None, narrow: bool, labels: Labels) -> None:
-        self._labels = labels
-        self._state = state  # never changed in place, so it can be shared
-        self._narrow = narrow  # whether all the data was at most float32
+    def _replace(self, held: Content) -> None:
+        self._held = held  # never changed in place, so it can be shared
         self._staging: Staging | None = None
 
     def _check_and_add(self, arguments: dict[str, ArrayLike]) -> None:
-        state = self._state
-        stream = self._streams.of(state) if state else self._streams.choose(BASELINE in arguments)
-        batches = stream.inspect(arguments, state)
+        held, staging = self._held, self._staging
+        self._streams.check_given(arguments)
+        if held.state:
+            stream = self._streams.of(held.state)
+        else:
+            stream = self._streams.choose(list(filter(is_own, arguments)))
+        batches = stream.inspect(arguments, held.state)
         if not batches:
             return
         engine, arrays, job = max(batches, key=lambda batch: batch.engine is not HOST)
         engine.check_keepable(arrays.values())
         found = output_labels([arguments["y_true"], arguments["y_pred"]], job.layout.axes)
-        labels = join_labels(self._labels, found)
+        labels = join_labels(held.labels, found)
         like = next(filter(engine.owns, arrays.values()), None)
-        staging = self._staging
-        if state is None:
-            state = stream.empty(engine, like, job.layout.outputs)
-        elif like is not None and engine_for({"state": stream.first(state)}) is HOST:
-            state, staging = _beside(self._settled() or state, like), None
+        if held.state is None:
+            held = held._replace(state=stream.empty(engine, like, job.layout.outputs))
+        elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
+            held, staging = _moved(self._settled(), like), None
 
         # Under "raise", a batch has to be summarised now to be refused now.
         if staging is None and engine.stager and stream.nan_policy != "raise":
@@ -178,28 +187,35 @@ class Accumulator:
         if staging is not None:
             staging.admit(arguments, job.layout)
         if staging is None or not staging.add(arguments):
-            state = stream.absorb(state, batches)
-        self._state, self._staging, self._labels = state, staging, labels
-        self._narrow = self._narrow and batches[0].is_narrow()
+            held = self._with(held, batches)
+        self._held = held._replace(narrow=held.narrow and batches[0].is_narrow(), labels=labels)
+        self._staging = staging
         if staging is not None and staging.is_full:
             self._flush()
 
     def _flush(self) -> None:
-        self._state = self._settled()
+        self._held = self._settled()
         if self._staging is not None:
             self._staging.clear()
 
-    def _settled(self) -> State | None:
-        """Return the state with the batches that were set aside."""
-        state = self._state
-        if state is not None and self._staging is not None:
-            stream = self._streams.of(state)
+    def _with(self, held: Content, batches: list[CheckedBatch]) -> Content:
+        state = cast("State", held.state)
+        stream = self._streams.of(state)
+        state = stream.absorb(state, batches)
+        kept = stream.keep(state, held.kept, batches) if stream.keeping else ()
+        return held._replace(state=state, kept=kept)
+
+    def _settled(self) -> Content:
+        """Return what is held, with the batches that were set aside."""
+        held = self._held
+        if held.state is not None and self._staging is not None:
+            stream = self._streams.of(held.state)
             for arguments in self._staging.joined():
-                state = stream.absorb(state, stream.inspect(arguments, state))
-        return state
+                held = self._with(held, stream.inspect(arguments, held.state))
+        return held
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
-        like = None if self._state is None else next(iter(self._state.values()))
+        like = next(iter((self._held.state or {}).values()), None)
         device_type = getattr(getattr(like, "device", None), "type", None)
         gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
         total, part = self._blank(), self._blank()
@@ -214,9 +230,14 @@ class Accumulator:
         device_types = [found for _, found in gathered if found]
         if device_types and device_type is None:
             like = torch_ranks.tensor_on(device_types[0])
-        if total._state is not None and like is not None:
-            total._state = _beside(total._state, like)
+        if like is not None:
+            total._replace(_moved(total._held, like))
         return total
+
+
+def _moved(held: Content, like: Array) -> Content:
+    state = held.state and _beside(held.state, like)
+    return held._replace(state=state, kept=samples.moved(held.kept, like))
 
 
 def _beside(state: State, like: Array) -> State:

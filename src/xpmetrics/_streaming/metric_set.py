@@ -7,7 +7,7 @@ from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._one_shot import collect
-from xpmetrics._requests import Metrics
+from xpmetrics._requests import Metrics, given
 from xpmetrics._streaming.stream import State, Stream, Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
@@ -24,7 +24,7 @@ class MetricSet:
     Parameters
     ----------
     metrics, axis, multioutput, nan_policy
-        As in `evaluate`.
+        As in `evaluate`. Metrics that need all the samples are refused: use `Accumulator`.
 
     Examples
     --------
@@ -45,6 +45,12 @@ class MetricSet:
         nan_policy: NanPolicy = "propagate",
     ) -> None:
         self._streams = Streams(metrics, axis, multioutput, nan_policy)
+        if keeping := self._streams.plainest.keeping:
+            raise ValueError(
+                f"metrics holds {keeping}, for which all the samples must be kept, but a "
+                "MetricSet's state has a fixed size. Use Accumulator for those, or collect the "
+                "batches and call `evaluate`, which can be jitted."
+            )
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -52,17 +58,20 @@ class MetricSet:
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
         self._streams = Streams(*arguments)
 
-    def init(self, y_batch: ArrayLike, *, baseline: ArrayLike | None = None) -> State:
-        """Return an empty state. The example batch is not counted.
+    def init(
+        self, y_batch: ArrayLike, *, baseline: ArrayLike | None = None, **per_sample: ArrayLike
+    ) -> State:
+        """Return an empty state. The example batch of y_true is not counted.
 
         It gives the library, the device, the outputs and the dtype of the results. Pass an example
-        `baseline` if each batch will bring one.
+        `baseline`, or other optional array, if each batch will bring one.
         """
-        stream = self._streams.choose(baseline is not None)
+        stream = self._streams.choose(list(given(baseline, None, per_sample)))
         engine = engine_for({"y_batch": y_batch})
         like = engine.read({"y_batch": y_batch})["y_batch"]
         shape = tuple([size or 1 for size in like.shape])
-        layout = resolve_layout({"y_true": shape, "y_pred": shape}, stream.axis, stream.uses_spread)
+        demands = stream.demands._replace(members=None)
+        layout = resolve_layout({"y_true": shape, "y_pred": shape}, stream.axis, demands)
         state = stream.empty(engine, like, layout.outputs)
         dtype = engine.xp.float32 if engine.is_short_float(like) else stream.first(state).dtype
         return {**state, _PRECISION: engine.zeros((), dtype, like)}
@@ -76,10 +85,14 @@ class MetricSet:
         sample_weight: ArrayLike | None = None,
         mask: ArrayLike | None = None,
         baseline: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+        **per_sample: ArrayLike,
     ) -> State:
         """Return the state with one more batch, which may be empty. Tensors are detached."""
         stream = self._stream_of(state)
-        batches = stream.inspect(collect(y_true, y_pred, sample_weight, mask, baseline), state)
+        own = given(baseline, std, per_sample)
+        self._streams.check_given(own)
+        batches = stream.inspect({**collect(y_true, y_pred, sample_weight, mask), **own}, state)
         for batch in batches:
             _check_same_library(batch.engine, stream.first(state))
         return stream.absorb(state, batches)

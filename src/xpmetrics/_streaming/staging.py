@@ -6,7 +6,7 @@ from typing import Any
 
 from xpmetrics._engines.base import Shelf, Stager
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import BASELINE
+from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
 _MOST_ELEMENTS = 2**18
@@ -29,7 +29,7 @@ class Staging:
 
     def admit(self, arrays: Arrays, layout: Layout) -> None:
         """Let batches like this one be added without checks, if joining them changes nothing."""
-        rows, size = layout.shape[0], prod(layout.shape)
+        rows, size = layout.shape[0], prod(layout.shape) * (layout.members or 1)
         if (
             size > _MOST_ELEMENTS // 8
             or 0 not in layout.axes
@@ -37,8 +37,8 @@ class Staging:
             # The values of an object array would have to be checked each time.
             or any(array.dtype == object for array in arrays.values())
             or any(array.shape[:1] != (rows,) for array in arrays.values())
-            # A baseline of lower rank is per output, even if it is as long as the batch.
-            or (BASELINE in arrays and arrays[BASELINE].ndim < len(layout.shape))
+            # A metric's own array of lower rank is per output, even if as long as the batch.
+            or any(is_own(key) and a.ndim < len(layout.shape) for key, a in arrays.items())
         ):
             return
         names, *signatures = signature = self._signature(arrays)

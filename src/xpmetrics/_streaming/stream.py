@@ -2,21 +2,21 @@
 
 from copy import deepcopy
 from functools import partial
+from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from xpmetrics._definition import Definition
+from xpmetrics._definition import Definition, demands_of
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import Layout, check_axis
-from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
+from xpmetrics._inputs.names import MULTIOUTPUT, TRAINING, is_own
 from xpmetrics._job import Job, inputs_of, plan, statistics_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
-from xpmetrics._one_shot import Request
-from xpmetrics._requests import Bindings, Metrics, baseline_takers, bind, describe, unused_baseline
+from xpmetrics._requests import Bindings, Metrics, Request, bind, describe, unbound, unused
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
@@ -25,23 +25,34 @@ from xpmetrics._statistics.summary import (
     leaves,
     shaped_like,
 )
+from xpmetrics._streaming import samples
+from xpmetrics._streaming.samples import Kept
+from xpmetrics._training import with_scale
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
 
-# Stands in a request for the baseline that comes with each batch.
+# Stands in a request for an array that comes with each batch.
 _PER_BATCH = object()
 
 
-class _Part(NamedTuple):
-    """The metrics that see the same columns, and so count the same samples."""
+class Group(NamedTuple):
+    """Metrics that are computed together."""
 
     keys: tuple[str, ...]
     definitions: tuple[Definition, ...]
     averagings: tuple[str, ...]
     statistics: tuple[Statistic, ...]
+
+
+class _Part(NamedTuple):
+    """The metrics that see the same columns, and so count the same samples."""
+
+    prefix: str
+    arrays: dict[str, ArrayLike]  # of the metrics' own keywords
+    summarized: Group
     names: Summary
-    baseline: ArrayLike | None
+    keeping: Group  # those that need all the samples
 
 
 class CheckedBatch(NamedTuple):
@@ -64,29 +75,29 @@ class Stream:
         axis: Axis,
         multioutput: Multioutput,
         nan_policy: NanPolicy,
-        per_batch_baseline: bool,
+        per_batch: tuple[str, ...],
     ) -> None:
         check_nan_policy(nan_policy)
         self.axis = check_axis(axis)
         self.nan_policy = nan_policy
-        self.per_batch_baseline = per_batch_baseline
-        self.requests = describe(bindings, multioutput, _PER_BATCH if per_batch_baseline else None)
-        self.uses_spread = any(r.definition.uses_spread for r in self.requests.values())
+        self.per_batch = per_batch
+        self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, _PER_BATCH))
+        self.demands = demands_of([request.definition for request in self.requests.values()])
         by_prefix: dict[str, dict[str, Request]] = {}
-        for key, request in self.requests.items():
-            prefix = "baseline/" if request.baseline is _PER_BATCH else f"baseline of {key}/"
-            by_prefix.setdefault("" if request.baseline is None else prefix, {})[key] = request
+        self._labelled: dict[str, ArrayLike] = {}
+        # In sorted order, statistics without a name get the same number in every stream.
+        for key, request in sorted(self.requests.items(), key=lambda item: str(item[0])):
+            bound = {MULTIOUTPUT: request.multioutput, TRAINING: request.arrays.get(TRAINING)}
+            self._labelled |= {f"{name} of {key}": v for name, v in bound.items() if is_labelled(v)}
+            arrays = with_scale(request.arrays, request.definition, {}, axis, nan_policy)
+            by_prefix.setdefault(_prefix(key, arrays), {})[key] = request._replace(arrays=arrays)
         self.parts = [_part(prefix, requests) for prefix, requests in by_prefix.items()]
         self.fields = [name for part in self.parts for name in leaves(part.names)]
-        self._labelled_weights = {
-            f"{MULTIOUTPUT} of {key}": request.multioutput
-            for key, request in self.requests.items()
-            if is_labelled(request.multioutput)
-        }
+        self.keeping = [key for part in self.parts for key in part.keeping.keys]
         self.weight_shapes = [
             tuple(_read_weights(request.multioutput).shape)
             for request in self.requests.values()
-            if averaging_of(request.multioutput, True) == WEIGHTED
+            if averaging_of(request.multioutput, request.definition) == WEIGHTED
         ]
 
     def first(self, state: State) -> Array:
@@ -104,20 +115,20 @@ class Stream:
 
     def inspect(self, arguments: dict[str, ArrayLike], state: State | None) -> list[CheckedBatch]:
         """Check a batch, and return it as each part sees it. An empty batch gives nothing."""
-        if (BASELINE in arguments) != self.per_batch_baseline:
-            raise TypeError(
-                "baseline must come with every batch of a stream or with none, but this stream "
-                f"began {'with' if self.per_batch_baseline else 'without'} one."
-            )
-        if self._labelled_weights:
-            check_label_order({**arguments, **self._labelled_weights}, self.axis)
+        data = {name: value for name, value in arguments.items() if not is_own(name)}
+        for name in [*self.per_batch, *arguments]:
+            if name not in data and (name in arguments) != (name in self.per_batch):
+                raise TypeError(
+                    f"{name} must come with every batch of a stream or with none, but this stream "
+                    f"began {'without' if name in arguments else 'with'} one."
+                )
+        if self._labelled:
+            check_label_order({**arguments, **self._labelled}, self.axis)
         batches = []
         for part in self.parts:
-            own = {name: value for name, value in arguments.items() if name != BASELINE}
-            if part.baseline is not None:
-                own[BASELINE] = (
-                    arguments[BASELINE] if part.baseline is _PER_BATCH else part.baseline
-                )
+            own = dict(data)
+            for name, value in part.arrays.items():
+                own[name] = arguments[name] if value is _PER_BATCH else value
             if state is not None:
                 own["the state"] = self.first(state)
             engine = engine_for(own)
@@ -125,10 +136,15 @@ class Stream:
             arrays.pop("the state", None)
             if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
                 return []
-            settings = (self.axis, self.nan_policy, self.uses_spread)
-            job = plan(inputs_of(arrays), part.definitions, part.averagings, *settings)
-            if part.baseline is not None and part.baseline is not _PER_BATCH:
-                _check_bound_baseline(tuple(arrays[BASELINE].shape), job.layout)
+            settings = (self.axis, self.nan_policy, self.demands)
+            group = part.summarized
+            job = plan(inputs_of(arrays), group.definitions, group.averagings, *settings)
+            if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
+                checked = tuple([s for s in part.keeping.statistics if s.domains])
+                job = job._replace(statistics=job.statistics + checked)
+            for name, value in part.arrays.items():
+                if value is not _PER_BATCH:
+                    _check_bound(name, tuple(arrays[name].shape), job.layout)
             if state is not None:
                 check_outputs("This batch", job.layout.outputs, tuple(self.first(state).shape))
             batches.append(CheckedBatch(engine, arrays, job))
@@ -154,55 +170,105 @@ class Stream:
         for part in self.parts:
             ours = assemble(part.names, a)
             theirs = shaped_like(engine.xp, assemble(part.names, b), ours)
-            merged.update(_named(engine, part.names, engine.merge(part.statistics, ours, theirs)))
+            summary = engine.merge(part.summarized.statistics, ours, theirs)
+            merged.update(_named(engine, part.names, summary))
         return merged
 
-    def compute(self, state: State, narrow: bool) -> dict[str, Score]:
-        layout = Layout((), (), tuple(self.first(state).shape), ())
+    def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
+        outputs = tuple(self.first(state).shape)
         results: dict[str, Score] = {}
-        for part in self.parts:
-            arguments = {name: state[name] for name in leaves(part.names)}
-            weighted = [k for k, a in zip(part.keys, part.averagings, strict=True) if a == WEIGHTED]
-            for key in weighted:
-                arguments[f"{MULTIOUTPUT} of {key}"] = self.requests[key].multioutput
-            engine, views = engine_for(arguments).delegate(arguments)
-            arrays = engine.read(views)
-            weights = [
-                take_weights(arrays, f"{MULTIOUTPUT} of {key}", False) if key in weighted else None
-                for key in part.keys
-            ]
-            job = Job(part.definitions, part.averagings, part.statistics, layout, "propagate")
-            scores = engine.scores(job, assemble(part.names, arrays), weights, narrow)
-            results.update(zip(part.keys, scores, strict=True))
+        for i, part in enumerate(self.parts):
+            if part.summarized.keys:
+                fields = {name: state[name] for name in leaves(part.names)}
+                results.update(self._scores(part.summarized, fields, outputs, narrow, part.names))
+            if part.keeping.keys:
+                members = (self.demands.members or (0,))[0]
+                chunks = kept[i] if kept else ()
+                table = samples.joined(chunks, self.first(state), list(part.arrays), members)
+                results.update(self._scores(part.keeping, table, outputs, narrow, None))
         return {key: results[key] for key in self.requests}
+
+    def _scores(
+        self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, names: Summary | None
+    ) -> dict[str, Score]:
+        """Score the fields of a summary with these names, or else a table of samples."""
+        weighted = [k for k, a in zip(group.keys, group.averagings, strict=True) if a == WEIGHTED]
+        arguments = dict(arrays)
+        for key in weighted:
+            arguments[f"{MULTIOUTPUT} of {key}"] = self.requests[key].multioutput
+        engine, views = engine_for(arguments).delegate(arguments)
+        arrays = engine.read(views)
+        weights = [
+            take_weights(arrays, f"{MULTIOUTPUT} of {key}", False) if key in weighted else None
+            for key in group.keys
+        ]
+        layout = Layout((), (), outputs, ()) if names is not None else samples.layout_of(arrays)
+        job = Job(group.definitions, group.averagings, group.statistics, layout, "propagate")
+        summary = engine.summarize_kept(job, arrays) if names is None else assemble(names, arrays)
+        return dict(zip(group.keys, engine.scores(job, summary, weights, narrow), strict=True))
+
+    def keep(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> Kept:
+        """Add a copy of a batch to the samples of each part that needs them all."""
+        like = self.first(state)
+        return tuple(
+            samples.extended(chunks, samples.chunk_of(batch.arrays, batch.job, like))
+            if part.keeping.keys
+            else ()
+            for part, chunks, batch in zip(
+                self.parts, kept or [()] * len(batches), batches, strict=True
+            )
+        )
 
 
 class Streams:
-    """The stream of some metrics without a baseline in each batch, and the one with."""
+    """A stream of some metrics for each choice of arrays that its batches may bring."""
 
     def __init__(
         self, metrics: Metrics, axis: Axis, multioutput: Multioutput, nan_policy: NanPolicy
     ) -> None:
         self.bindings = {
-            key: (function, {name: _owned(value) for name, value in keywords.items()})
-            for key, (function, keywords) in bind(metrics).items()
+            key: (recipe, {name: _owned(value) for name, value in keywords.items()})
+            for key, (recipe, keywords) in bind(metrics).items()
         }
         multioutput = _owned(multioutput)
-        bound = {key: partial(f, **keywords) for key, (f, keywords) in self.bindings.items()}
+        bound = {
+            key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
+        }
         self.arguments = (bound, axis, multioutput, nan_policy)  # to build these again
         settings = (self.bindings, axis, multioutput, nan_policy)
-        self._without = Stream(*settings, per_batch_baseline=False)
-        self._with = Stream(*settings, True) if baseline_takers(self.bindings) else None
+        needed = {
+            name: needed for name, needed in unbound(self.bindings).items() if name != TRAINING
+        }
+        self._needed = tuple(sorted([name for name in needed if needed[name]]))
+        optional = [name for name in needed if not needed[name]]
+        self._streams = [
+            Stream(*settings, tuple(sorted([*self._needed, *chosen])))
+            for count in range(len(optional), -1, -1)
+            for chosen in combinations(optional, count)
+        ]
+        self.plainest = self._streams[-1]
 
-    def choose(self, per_batch_baseline: bool) -> Stream:
-        if not per_batch_baseline:
-            return self._without
-        if self._with is None:
-            raise unused_baseline()
-        return self._with
+    def choose(self, names: list[str]) -> Stream:
+        """Return the stream whose batches bring these arrays, and any that the metrics need."""
+        for name in names:
+            if name not in self._streams[0].per_batch:
+                raise unused(name)
+        wanted = tuple(sorted({*names, *self._needed}))
+        return next(stream for stream in self._streams if stream.per_batch == wanted)
+
+    def check_given(self, arguments: dict[str, ArrayLike]) -> None:
+        for name in self._needed:
+            if name not in arguments:
+                raise TypeError(
+                    f"{name} is missing. Pass it with each batch, or bind one that all samples "
+                    "share with `functools.partial`."
+                )
 
     def of(self, state: State) -> Stream:
-        return self.choose("baseline/count.high" in state)
+        for stream in self._streams[:-1]:
+            if all([part.names.size.high in state for part in stream.parts]):
+                return stream
+        return self.plainest
 
 
 def check_outputs(what: str, found: Shape, expected: Shape) -> None:
@@ -213,15 +279,24 @@ def check_outputs(what: str, found: Shape, expected: Shape) -> None:
         )
 
 
-def _part(prefix: str, requests: dict[str, Request]) -> _Part:
+def _prefix(key: str, arrays: dict[str, ArrayLike]) -> str:
+    is_bound = any([value is not _PER_BATCH for value in arrays.values()])
+    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_bound else ''}/" if arrays else ""
+
+
+def _group(requests: dict[str, Request]) -> Group:
     definitions = tuple(request.definition for request in requests.values())
-    averagings = tuple(
-        averaging_of(r.multioutput, r.definition.uses_spread) for r in requests.values()
+    averagings = tuple(averaging_of(r.multioutput, r.definition) for r in requests.values())
+    return Group(tuple(requests), definitions, averagings, statistics_of(definitions))
+
+
+def _part(prefix: str, requests: dict[str, Request]) -> _Part:
+    summarized, keeping = (
+        _group({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
+        for needs in (False, True)
     )
-    statistics = statistics_of(definitions)
-    names = field_names(statistics, prefix)
-    baseline = next(iter(requests.values())).baseline
-    return _Part(tuple(requests), definitions, averagings, statistics, names, baseline)
+    arrays = next(iter(requests.values())).arrays
+    return _Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)
 
 
 def _owned(option: Any) -> Any:
@@ -229,10 +304,10 @@ def _owned(option: Any) -> Any:
     return deepcopy(engine_for({"option": option}).detach(option))
 
 
-def _check_bound_baseline(shape: Shape, layout: Layout) -> None:
+def _check_bound(name: str, shape: Shape, layout: Layout) -> None:
     if len(shape) >= len(layout.shape) and shape[layout.axes[0]] > 1:
         raise ValueError(
-            f"baseline has a value for each row (shape {shape}), but is bound to the metric and "
+            f"{name} has a value for each row (shape {shape}), but is bound to the metric and "
             "would serve every batch. Pass each batch's part to `update` instead."
         )
 

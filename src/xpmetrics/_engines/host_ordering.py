@@ -1,0 +1,58 @@
+"""NumPy's fastest ways to sort, select and gather along rows."""
+
+import numpy as np
+
+from xpmetrics._statistics.ordering import Ordering
+from xpmetrics._typing import Array
+
+# Shorter rows gain nothing from the SIMD sort, which is not stable.
+_SHORT = 512
+
+
+class HostOrdering(Ordering):
+    def argsort(self, values: Array) -> Array:
+        length = values.shape[1]
+        if not _SHORT < length < 2**31:
+            return values.argsort(kind="stable")
+        if values.dtype == np.float32:
+            bits = (values + np.float32(0)).view(np.int32)  # adding turns -0 into 0
+            return _sorted_by(bits ^ ((bits >> 31) & (2**31 - 1)), np.arange(length))
+        order = values.argsort()
+        ordered = self.take(values, order)
+        rises = ordered[:, 1:] != ordered[:, :-1]
+        return order if rises.all() else _sorted_by(self.pad(rises, 1, 0).cumsum(axis=1), order)
+
+    def true_first(self, flags: Array) -> Array:
+        if len(flags) > 1 or flags.size <= _SHORT:
+            return (~flags).argsort(kind="stable")
+        return np.concatenate([flags[0].nonzero()[0], (~flags[0]).nonzero()[0]])[None]
+
+    def runs(self, starts: Array) -> tuple[Array, Array]:
+        if not starts.all():
+            return super().runs(starts)
+        edges = np.broadcast_to(self.positions(starts.shape[1]), starts.shape)
+        return edges[:, :-1], edges[:, 1:]
+
+    def take(self, values: Array, order: Array) -> Array:
+        if len(values) > 1:
+            order = order + np.arange(0, values.size, values.shape[1])[:, None]
+        return values.take(order)
+
+    def select(self, values: Array, lower: int, upper: int) -> tuple[Array, Array]:
+        # Asking `partition` for two positions would forgo its SIMD kernel.
+        parted = np.partition(values, upper)
+        chosen = parted[:, upper]
+        return chosen if lower == upper else parted[:, :upper].max(axis=1), chosen
+
+    def add_up(self, values: Array) -> Array:
+        return np.ascontiguousarray(values).sum(axis=1)
+
+
+def _sorted_by(keys: Array, positions: Array) -> Array:
+    """Sort positions by keys of 32 bits, and then by themselves."""
+    packed = keys.astype(np.int64)
+    packed <<= 32
+    packed |= positions
+    packed.sort()
+    packed &= 2**32 - 1
+    return packed

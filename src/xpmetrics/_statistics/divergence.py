@@ -1,0 +1,55 @@
+"""The deviance of the targets from their own mean, in fixed size."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.moments import centre_column, merge_means
+from xpmetrics._statistics.pairs import Number, Pair, add, rounded
+from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._typing import Array, Namespace
+
+
+class AboutMean(NamedTuple):
+    mean: Pair
+    deviance: Number
+
+
+class Divergence(Mergeable):
+    """Σ w·d(y, ȳ) for a Bregman divergence, given as d(xp, y, m, y - m, option).
+
+    For these, moving from a part's mean to the common one adds W·d(part's mean, common mean).
+    """
+
+    def __init__(self, divergence: Callable[..., Array], option: float) -> None:
+        self.divergence = divergence
+        self.option = option
+
+    def empty(self, zero: Pair) -> AboutMean:
+        return AboutMean(zero, zero)
+
+    def summarize(self, batch: Batch) -> AboutMean:
+        xp, centred = batch.xp, centre_column(batch, "y_true")
+        mean = centred.mean(xp)
+
+        def term(batch: Batch) -> Array:
+            y_true, centre = rounded(batch.columns["y_true"]), batch.per_output(rounded(mean))
+            error = batch.deviation("y_true", centred.anchor) - batch.per_output(centred.offset)
+            y_true, error = batch.counted_or(y_true, centre), batch.counted_or(error, 0.0)
+            return batch.apply(self.divergence, y_true, centre, error, self.option)
+
+        return AboutMean(mean, batch.in_range(batch.sum(term)))
+
+    def merge(
+        self, xp: Namespace, a: AboutMean, b: AboutMean, weight_a: Array, weight_b: Array
+    ) -> AboutMean:
+        merged = merge_means(xp, a.mean, b.mean, weight_a, weight_b)
+        deviance = add(xp, a.deviance, b.deviance)
+        for part, weight, other in ((a, weight_a, -weight_b), (b, weight_b, weight_a)):
+            error = merged.gap * (other / merged.weight)
+            step = self.divergence(xp, rounded(part.mean), rounded(merged.mean), error, self.option)
+            deviance = add(xp, deviance, weight * xp.where(weight > 0, step, 0.0))
+        return AboutMean(merged.mean, deviance)
+
+    def value(self, xp: Namespace, state: AboutMean) -> Array:
+        return rounded(state.deviance)

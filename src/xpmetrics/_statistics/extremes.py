@@ -1,0 +1,143 @@
+"""The largest of the counted values, and what is measured by it."""
+
+from typing import NamedTuple
+
+from xpmetrics._statistics.batch import Batch, Term
+from xpmetrics._statistics.pairs import (
+    Number,
+    Pair,
+    add,
+    choose,
+    difference,
+    high,
+    map_parts,
+    negative,
+    rounded,
+)
+from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._typing import Array, Namespace
+
+
+def largest(batch: Batch, number: Number) -> Number:
+    """Return the largest counted value of each output, or 0 if none counts."""
+    xp = batch.xp
+    top = batch.maximum(high(number))
+    if not isinstance(number, Pair):
+        return top
+    at_top = number.high == batch.per_output(top)
+    return Pair(top, batch.maximum(xp.where(at_top, number.low, -xp.inf)))
+
+
+def _larger(xp: Namespace, a: Pair, b: Number, weight_a: Array, weight_b: Array) -> Pair:
+    b_wins = (difference(b, a) > 0) | (high(b) > a.high) | xp.isnan(high(b))
+    from_b = (weight_a == 0) | ((weight_b > 0) & b_wins & xp.logical_not(xp.isnan(a.high)))
+    return choose(xp, from_b, b, a)
+
+
+class Maximum(Mergeable):
+    """The largest value of a term, whatever the weights."""
+
+    can_pool = True
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+
+    def empty(self, zero: Pair) -> Pair:
+        return zero
+
+    def summarize(self, batch: Batch) -> Number:
+        return batch.maximum(self.term(batch))
+
+    def merge(self, xp: Namespace, a: Number, b: Number, weight_a: Array, weight_b: Array) -> Pair:
+        return _larger(xp, _as_pair(xp, a), b, weight_a, weight_b)
+
+    def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
+        return _max_or_nan(xp, xp.where(counted, values, -xp.inf))
+
+
+class Ends(NamedTuple):
+    highest: Number
+    negated_lowest: Number
+
+
+class Range(Mergeable):
+    """max x - min x of one column."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+
+    def empty(self, zero: Pair) -> Ends:
+        return Ends(zero, zero)
+
+    def summarize(self, batch: Batch) -> Ends:
+        column = batch.columns[self.column]
+        return Ends(largest(batch, column), largest(batch, negative(column)))
+
+    def merge(self, xp: Namespace, a: Ends, b: Ends, weight_a: Array, weight_b: Array) -> Ends:
+        ends = zip(a, b, strict=True)
+        return Ends(*[_larger(xp, _as_pair(xp, i), j, weight_a, weight_b) for i, j in ends])
+
+    def value(self, xp: Namespace, state: Ends) -> Array:
+        return difference(state.highest, negative(state.negated_lowest))
+
+
+class ScaledPowers(NamedTuple):
+    peak: Number  # max |t|
+    powers: Number  # Σ w·(|t| / peak)^order
+
+
+class Norm(Mergeable):
+    """(Σ w·|t|^order)^(1/order), in units of the largest term so that no power overflows."""
+
+    can_pool = True
+
+    def __init__(self, term: Term, order: float) -> None:
+        self.term = term
+        self.order = order
+
+    def empty(self, zero: Pair) -> ScaledPowers:
+        return ScaledPowers(zero, zero)
+
+    def summarize(self, batch: Batch) -> ScaledPowers:
+        xp = batch.xp
+        magnitudes = xp.abs(self.term(batch))
+        peak = batch.anchor_at(batch.maximum(magnitudes))
+        scaled = magnitudes / batch.per_output(_unit(xp, peak))
+        return ScaledPowers(peak, batch.sum(lambda batch: batch.apply(_power, scaled, self.order)))
+
+    def merge(
+        self, xp: Namespace, a: ScaledPowers, b: ScaledPowers, weight_a: Array, weight_b: Array
+    ) -> ScaledPowers:
+        peak = xp.maximum(rounded(a.peak), rounded(b.peak))
+
+        def rescaled(state: ScaledPowers) -> Number:
+            own = rounded(state.peak)
+            factor = xp.where(own == peak, 1.0, (own / _unit(xp, peak)) ** self.order)
+            return map_parts(lambda part: part * factor, state.powers)
+
+        return ScaledPowers(_as_pair(xp, peak), add(xp, rescaled(a), rescaled(b)))
+
+    def value(self, xp: Namespace, state: ScaledPowers) -> Array:
+        peak, powers = rounded(state.peak), rounded(state.powers)
+        # The slope of a root at 0 is infinite.
+        return peak * xp.where((peak > 0) & (peak < xp.inf), powers, 1.0) ** (1 / self.order)
+
+    def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
+        peak = _max_or_nan(xp, values)
+        return self.value(xp, ScaledPowers(peak, xp.sum((values / _unit(xp, peak)) ** self.order)))
+
+
+def _max_or_nan(xp: Namespace, values: Array) -> Array:
+    return xp.where(xp.any(xp.isnan(values)), xp.nan, xp.max(values))
+
+
+def _power(xp: Namespace, values: Array, order: float) -> Array:
+    return values**order
+
+
+def _unit(xp: Namespace, peak: Array) -> Array:
+    return xp.where((peak > 0) & (peak < xp.inf), peak, 1.0)
+
+
+def _as_pair(xp: Namespace, number: Number) -> Pair:
+    return number if isinstance(number, Pair) else Pair(number, xp.zeros_like(number))

@@ -1,0 +1,108 @@
+"""Sorting and counting along the rows of a table of shape (outputs, samples)."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from xpmetrics._statistics.pairs import Number, Pair, add, difference, map_parts, two_sum
+from xpmetrics._statistics.trees import tree_sum
+from xpmetrics._typing import Array, DType, Namespace
+
+Carry = TypeVar("Carry")
+
+# Running totals over this many values are exact for equal weights, however the library adds.
+_FLOAT32_RUN, _FLOAT64_RUN = 2**10, 2**24
+
+
+class Ordering:
+    """Uses the array API standard alone, with static shapes. Engines subclass it to be faster."""
+
+    def __init__(self, xp: Namespace, dtype: DType, device: object) -> None:
+        self.xp = xp
+        self.dtype = dtype  # of counts and weights
+        self.device = device
+
+    def positions(self, length: int) -> Array:
+        return self.xp.arange(length, device=self.device)[None, :]
+
+    def argsort(self, values: Array) -> Array:
+        """Return the order that sorts each row and keeps ties as they stand."""
+        return self.xp.argsort(values, axis=-1, stable=True)
+
+    def true_first(self, flags: Array) -> Array:
+        """Return the positions of the true flags, then those of the rest."""
+        return self.argsort(self.xp.astype(self.xp.logical_not(flags), self.xp.uint8))
+
+    def take(self, values: Array, order: Array) -> Array:
+        rows = max(values.shape[0], order.shape[0])
+        values, order = [self.xp.broadcast_to(a, (rows, a.shape[1])) for a in (values, order)]
+        return self.xp.take_along_axis(values, order, axis=-1)
+
+    def runs(self, starts: Array) -> tuple[Array, Array]:
+        """Return the start and stop of each sample's run. A last true flag ends the rows."""
+        xp, edges = self.xp, self.true_first(starts)
+        begun = xp.cumulative_sum(xp.astype(starts[:, :-1], edges.dtype), axis=-1)
+        return self.take(edges, begun - 1), self.take(edges, begun)
+
+    def select(self, values: Array, lower: int, upper: int) -> tuple[Array, Array]:
+        """Return the values that sorting would put at two equal or neighbouring positions."""
+        ordered = self.xp.sort(values, axis=-1, stable=False)
+        return ordered[:, lower], ordered[:, upper]
+
+    def add_up(self, values: Array) -> Array:
+        return tree_sum(self.xp, values, 1)
+
+    def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+        """Apply a step that keeps the carry's shapes, telling it how many came before."""
+        for done in range(times):
+            carry = step(done, carry)
+        return carry
+
+    def pad(self, values: Array, before: int, after: int) -> Array:
+        """Add zeros to both ends of each row."""
+        xp, rows = self.xp, values.shape[0]
+        ends = [
+            xp.zeros((rows, n), dtype=values.dtype, device=self.device) for n in (before, after)
+        ]
+        return xp.concat([ends[0], values, ends[1]], axis=-1)
+
+    def running_total(self, weight: Array) -> Pair:
+        """Return the sum of the weights before each position, and last that of all."""
+        xp = self.xp
+        rows, length = weight.shape
+        run = _FLOAT32_RUN if weight.dtype == xp.float32 else _FLOAT64_RUN
+        if length < run:
+            return self._scan(self.pad(weight, 1, 0))
+        runs = length // run + 1
+        padded = self.pad(weight, 1, runs * run - length - 1)
+        within = self._scan(xp.reshape(padded, (rows, runs, run)))
+        before = add(xp, *[self.running_total(part[..., -1]) for part in within])
+        totals = add(xp, within, map_parts(lambda part: part[:, :-1, None], before))
+        return Pair(*[xp.reshape(part, (rows, -1))[:, : length + 1] for part in totals])
+
+    def _scan(self, values: Array) -> Pair:
+        # Rounded to a grid as coarse as their total's, values add up exactly (Rump).
+        xp = self.xp
+        ceiling = 2 * xp.sum(xp.abs(values), axis=-1, keepdims=True)
+        coarse = (ceiling + values) - ceiling
+        fine = values - coarse
+        return two_sum(xp.cumulative_sum(coarse, axis=-1), xp.cumulative_sum(fine, axis=-1))
+
+
+class Lineup:
+    """The weights of samples that stand in some order. None weighs each as 1."""
+
+    def __init__(self, ordering: Ordering, weight: Array | None) -> None:
+        self.ordering = ordering
+        self.weight = weight
+        self._totals: Number = None if weight is None else ordering.running_total(weight)
+
+    def between(self, start: Array, stop: Array) -> Array:
+        """Return the weight of the samples from one position up to, but without, another."""
+        ordering = self.ordering
+        if self.weight is None:
+            return ordering.xp.astype(stop - start, ordering.dtype)
+        first = map_parts(lambda part: ordering.take(part, start), self._totals)
+        return difference(map_parts(lambda part: ordering.take(part, stop), self._totals), first)
+
+    def add_up(self, values: Array) -> Array:
+        return self.ordering.add_up(values if self.weight is None else self.weight * values)

@@ -1,0 +1,133 @@
+"""The copy of a stream's samples that metrics of ranks and quantiles share.
+
+A chunk holds arrays of shape (samples, *outputs), as floats that lose no digit. Masks and omitted
+NaN are folded into its weight, which it lacks if all samples count alike.
+"""
+
+from itertools import groupby
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+
+from xpmetrics._engines import engine_for
+from xpmetrics._engines.base import Engine
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.names import LOW, MASK, MISSING, WEIGHT
+from xpmetrics._job import Job
+from xpmetrics._statistics.pairs import Pair
+from xpmetrics._statistics.screening import screen
+from xpmetrics._typing import Array, Arrays
+
+Chunks: TypeAlias = tuple[Arrays, ...]
+# The chunks of each part of a stream, or nothing if it keeps no samples.
+Kept: TypeAlias = tuple[Chunks, ...]
+
+# This many small chunks are joined, so that a long stream is not made of countless arrays.
+_JOINED_AT_ONCE = 32
+_SMALL = 2**16
+
+
+@np.errstate(all="ignore")
+def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
+    """Copy a batch to the library, device and outputs of a state's array."""
+    engine, layout = engine_for({"like": like}), job.layout
+    xp = engine.xp
+    arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
+    numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING))]
+    dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
+    columns, weight = screen(xp, engine.load(arrays, dtype), job.nan_policy == "omit")
+    parts = {} if weight is None else {WEIGHT: weight}
+    for name, column in columns.items():
+        is_pair = isinstance(column, Pair)
+        parts |= {name: column.high, name + LOW: column.low} if is_pair else {name: column}
+
+    rank = len(layout.shape)
+    order = (*layout.axes, *[i for i in range(rank) if i not in layout.axes])
+    length = prod([layout.shape[i] for i in layout.axes])
+
+    def copy(part: Array) -> Array:
+        members = tuple(part.shape[rank:])
+        part = xp.broadcast_to(part, (*layout.shape, *members))
+        part = xp.permute_dims(part, (*order, *range(rank, part.ndim)))
+        return xp.astype(xp.reshape(part, (length, *like.shape, *members)), dtype, copy=True)
+
+    return {name: copy(part) for name, part in parts.items()}
+
+
+def extended(chunks: Chunks, chunk: Arrays) -> Chunks:
+    chunks = (*chunks, chunk)
+    last = chunks[-_JOINED_AT_ONCE:]
+    # Joining only chunks of like length copies each sample a few times at most.
+    lengths = [each["y_true"].shape[0] for each in last]
+    if len(last) == _JOINED_AT_ONCE and max(lengths) < min(_SMALL, sum(lengths) / 2):
+        return (*chunks[:-_JOINED_AT_ONCE], *compacted(last))
+    return chunks
+
+
+def compacted(chunks: Chunks) -> Chunks:
+    """Join neighbours, unless their ensembles differ in size."""
+    return tuple(_join(tuple(run)) for _, run in groupby(chunks, lambda c: c["y_pred"].shape[1:]))
+
+
+def joined(chunks: Chunks, like: Array, own: list[str], members: int) -> Arrays:
+    """Return all the samples as one chunk. If there are none, it holds one that is absent."""
+    if not chunks:
+        engine, shape = engine_for({"like": like}), (1, *like.shape)
+        shapes = dict.fromkeys(["y_true", WEIGHT, *own], shape)
+        shapes["y_pred"] = (*shape, members) if members else shape
+        return {name: engine.zeros(shape, like.dtype, like) for name, shape in shapes.items()}
+    whole, *others = compacted(tuple(_with_outputs(chunk, like) for chunk in chunks))
+    if others:
+        raise ValueError("A quantile of ensembles needs the same number of members in each batch.")
+    return whole
+
+
+def layout_of(chunk: Arrays) -> Layout:
+    shape = tuple(chunk["y_true"].shape)
+    return Layout(shape, (0,), shape[1:], (), *chunk["y_pred"].shape[len(shape) :])
+
+
+def moved(kept: Kept, like: Array) -> Kept:
+    """Return the samples in the library and on the device of `like`."""
+    target = engine_for({"like": like})
+    return tuple(tuple(_moved(chunk, target, like) for chunk in chunks) for chunks in kept)
+
+
+def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
+    source, dtype = engine_for(chunk), target.widest_float(like)
+    if source.xp is target.xp and target.on_one_device(chunk["y_true"], like):
+        return chunk
+    on_host = {name: source.to_host(array) for name, array in chunk.items()}
+    return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}
+
+
+def _with_outputs(chunk: Arrays, like: Array) -> Arrays:
+    """Merged streams may differ in whether their one output has an axis."""
+    rank = chunk["y_true"].ndim
+    if rank == like.ndim + 1:
+        return chunk
+    xp = engine_for(chunk).xp
+    return {
+        name: xp.reshape(array, (array.shape[0], *like.shape, *array.shape[rank:]))
+        for name, array in chunk.items()
+    }
+
+
+def _join(chunks: Chunks) -> Arrays:
+    if len(chunks) == 1:
+        return chunks[0]
+    xp = engine_for(chunks[0]).xp
+    is_wide = any(array.dtype != xp.float32 for chunk in chunks for array in chunk.values())
+
+    def part(chunk: Arrays, name: str) -> Array:
+        if name in chunk:
+            array = chunk[name]
+        elif name == WEIGHT:
+            array = xp.ones_like(chunk["y_true"])
+        else:
+            array = xp.zeros_like(chunk[name.removesuffix(LOW)])
+        return xp.astype(array, xp.float64, copy=False) if is_wide else array
+
+    names = dict.fromkeys(name for chunk in chunks for name in chunk)
+    return {name: xp.concat([part(chunk, name) for chunk in chunks]) for name in names}
