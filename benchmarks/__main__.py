@@ -5,24 +5,38 @@ import os
 import platform
 from importlib.metadata import version
 
+from benchmarks.catalogue import catalogue, catalogue_cuda, growth
 from benchmarks.cluster import cluster
 from benchmarks.footprint import footprint
-from benchmarks.one_shot import metrics, shapes, targets
+from benchmarks.one_shot import cuda, ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
 
 TABLES = {
     table.__name__: table
-    for table in (targets, shapes, metrics, streams, footprint, long_stream, cluster)
+    for table in (
+        *(targets, shapes, ranks, catalogue, growth, streams),
+        *(cuda, catalogue_cuda, footprint, long_stream, cluster),
+    )
 }
-PACKAGES = ["numpy", "torch", "jax", "scikit-learn", "torcheval", "torchmetrics", "google-metrax"]
+PACKAGES = [
+    "numpy",
+    "scipy",
+    "torch",
+    "jax",
+    "scores",
+    "scikit-learn",
+    "torcheval",
+    "torchmetrics",
+    "google-metrax",
+]
 
 # Dask's workers import this module too.
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("table", nargs="?", choices=TABLES, help="default: all")
-    chosen = parser.parse_args().table
+    parser.add_argument("tables", nargs="*", choices=[*TABLES, []], help="default: all")
+    chosen = parser.parse_args().tables
     print(f"{os.cpu_count()} cores, Python {platform.python_version()},", end=" ")
     print(", ".join(f"{package} {version(package)}" for package in PACKAGES))
-    for name in [chosen] if chosen else TABLES:
+    for name in chosen or TABLES:
         print(f"\n{TABLES[name].__doc__}\n")
         TABLES[name]()

@@ -1,4 +1,4 @@
-"""Each metric as xpmetrics, its peers and an extended-precision reference compute it."""
+"""Each metric as xpmetrics and its peers compute it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,60 +7,83 @@ from typing import Any, NamedTuple
 import jax
 import metrax
 import numpy as np
+import scipy.spatial.distance
+import scipy.stats
+import scores.continuous
+import scores.probability
 import sklearn.metrics as sk
 import torch
 import torcheval.metrics.functional as te
 import torchmetrics.functional as tm
+import torchmetrics.functional.regression
+import xarray as xr
 
 import xpmetrics as xm
+from benchmarks.formulas import ALPHA, ORDER, POWER, PREDICTORS, STD, TEXTBOOK, adjust
 
 Metric = Callable[[Any, Any], Any]
-PREDICTORS = 8
-
-
-def _adjust(r2: Any, n: int) -> Any:
-    return 1 - (1 - r2) * (n - 1) / (n - PREDICTORS - 1)
-
-
-def _textbook_sums(y: Any, p: Any) -> Any:
-    mean = y.mean(0)
-    error, centred = y - p, p - mean
-    terms = ((y - mean) ** 2, centred**2, error**2, 2 * error * centred)
-    return tuple(term.sum(0) for term in terms)
-
-
-def _textbook_r2(y: Any, p: Any) -> Any:
-    return (1 - ((y - p) ** 2).mean(0) / y.var(0)).mean()
-
-
-TEXTBOOK: dict[str, Metric] = {
-    "r2_score": _textbook_r2,
-    "adjusted_r2_score": lambda y, p: _adjust(_textbook_r2(y, p), len(y)),
-    "explained_variance_score": lambda y, p: (1 - (y - p).var(0) / y.var(0)).mean(),
-    "sum_of_squares": _textbook_sums,
-    "mean_squared_error": lambda y, p: ((y - p) ** 2).mean(),
-    "root_mean_squared_error": lambda y, p: (((y - p) ** 2).mean(0) ** 0.5).mean(),
-    "mean_absolute_error": lambda y, p: abs(y - p).mean(),
-}
-OURS: dict[str, Metric] = {name: getattr(xm, name) for name in TEXTBOOK} | {
-    "adjusted_r2_score": partial(xm.adjusted_r2_score, n_predictors=PREDICTORS)
+OPTIONS: dict[str, dict[str, Any]] = {
+    "adjusted_r2_score": {"n_predictors": PREDICTORS},
+    "minkowski_distance": {"p": ORDER},
+    **{
+        name: {"alpha": ALPHA}
+        for name in ("mean_pinball_loss", "d2_pinball_score", "interval_score")
+    },
+    **{name: {"power": POWER} for name in ("mean_tweedie_deviance", "d2_tweedie_score")},
+    **{name: {"std": STD} for name in ("crps_gaussian", "gaussian_negative_log_likelihood")},
 }
 
 
-def reference(name: str, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    return np.array(TEXTBOOK[name](y.astype(np.longdouble), p.astype(np.longdouble)))
+def _bound(module: Any, name: str) -> Metric:
+    function = getattr(module, name)
+    if name.endswith("scaled_error"):
+        return lambda y, p: function(y, p, y_train=y)
+    return partial(function, **OPTIONS[name]) if name in OPTIONS else function
+
+
+OURS = {name: _bound(xm, name) for name in TEXTBOOK}
+
+
+def _scores(function: Callable[..., Any], **keywords: Any) -> dict[str, Metric]:
+    return {"scores": lambda y, p: function(xr.DataArray(p), xr.DataArray(y), **keywords)}
+
+
+def _interval_score(ends: Any, y: Any) -> Any:
+    return scores.continuous.interval_score(ends[:, 0], ends[:, 1], y, 1 - ALPHA).total
+
+
+def _scipy(function: Callable[..., Any]) -> dict[str, Metric]:
+    return {"SciPy": lambda y, p: function(y, p).statistic}
 
 
 def _metrax(metric: Any) -> Metric:
     return lambda y, p: metric.from_model_output(p, y).compute()
 
 
-def _swapped(function: Callable[..., Any], **keywords: Any) -> Metric:
-    return lambda y, p: function(p, y, **keywords)
+def _swapped(function: Callable[..., Any], *options: Any, **keywords: Any) -> Metric:
+    return lambda y, p: function(p, y, *options, **keywords)
 
 
-_NUMPY_PEERS = {name: {"scikit-learn": getattr(sk, name)} for name in OURS if hasattr(sk, name)} | {
-    "adjusted_r2_score": {"scikit-learn": lambda y, p: _adjust(sk.r2_score(y, p), len(y))}
+def _torchmetrics(function: Callable[..., Any], *options: Any) -> dict[str, Metric]:
+    return {"torchmetrics": _swapped(function, *options)}
+
+
+_NUMPY_PEERS = {name: {"scikit-learn": _bound(sk, name)} for name in OURS if hasattr(sk, name)} | {
+    "adjusted_r2_score": {"scikit-learn": lambda y, p: adjust(sk.r2_score(y, p), len(y))},
+    "nash_sutcliffe_efficiency": {"scikit-learn": sk.r2_score, **_scores(scores.continuous.nse)},
+    "mean_error": _scores(scores.continuous.mean_error),
+    "kling_gupta_efficiency": _scores(scores.continuous.kge),
+    "crps_ensemble": _scores(scores.probability.crps_for_ensemble, ensemble_member_dim="dim_1"),
+    "interval_score": _scores(_interval_score),
+    "minkowski_distance": {"SciPy": partial(scipy.spatial.distance.minkowski, p=ORDER)},
+    "cosine_similarity": {"SciPy": lambda y, p: 1 - scipy.spatial.distance.cosine(y, p)},
+    "huber_loss": {"SciPy": lambda y, p: scipy.special.huber(1, y - p).mean()},
+    "gaussian_negative_log_likelihood": {
+        "SciPy": lambda y, p: -scipy.stats.norm.logpdf(y, p, STD).mean()
+    },
+    "pearson_correlation": _scipy(scipy.stats.pearsonr),
+    "spearman_correlation": _scipy(scipy.stats.spearmanr),
+    "kendall_tau": _scipy(scipy.stats.kendalltau),
 }
 _TORCH_PEERS = {
     "r2_score": {"torcheval": _swapped(te.r2_score), "torchmetrics": _swapped(tm.r2_score)},
@@ -75,13 +98,48 @@ _TORCH_PEERS = {
     },
     "root_mean_squared_error": {"torchmetrics": _swapped(tm.mean_squared_error, squared=False)},
     "mean_absolute_error": {"torchmetrics": _swapped(tm.mean_absolute_error)},
+    "nash_sutcliffe_efficiency": {"torcheval": _swapped(te.r2_score)},
+    "minkowski_distance": _torchmetrics(tm.minkowski_distance, ORDER),
+    "huber_loss": {"torch": torch.nn.functional.huber_loss},
+    "log_cosh_loss": _torchmetrics(tm.log_cosh_error),
+    "mean_absolute_percentage_error": _torchmetrics(tm.mean_absolute_percentage_error),
+    "symmetric_mean_absolute_percentage_error": _torchmetrics(
+        tm.symmetric_mean_absolute_percentage_error
+    ),
+    "weighted_absolute_percentage_error": _torchmetrics(tm.weighted_mean_absolute_percentage_error),
+    "mean_squared_log_error": _torchmetrics(tm.mean_squared_log_error),
+    "root_mean_squared_log_error": {
+        "torchmetrics": lambda y, p: tm.mean_squared_log_error(p, y).sqrt()
+    },
+    "mean_tweedie_deviance": _torchmetrics(tm.tweedie_deviance_score, POWER),
+    "mean_poisson_deviance": _torchmetrics(tm.tweedie_deviance_score, 1),
+    "mean_gamma_deviance": _torchmetrics(tm.tweedie_deviance_score, 2),
+    "normalized_root_mean_squared_error": _torchmetrics(tm.normalized_root_mean_squared_error),
+    "relative_squared_error": _torchmetrics(tm.relative_squared_error),
+    "pearson_correlation": _torchmetrics(tm.pearson_corrcoef),
+    "concordance_correlation": _torchmetrics(tm.concordance_corrcoef),
+    "cosine_similarity": {"torch": partial(torch.nn.functional.cosine_similarity, dim=0)},
+    "spearman_correlation": _torchmetrics(tm.spearman_corrcoef),
+    # torchmetrics compares all pairs, which takes hours at the large size.
+    "kendall_tau": {"SciPy on the host": TEXTBOOK["kendall_tau"]},
+    "crps_ensemble": _torchmetrics(
+        torchmetrics.functional.regression.continuous_ranked_probability_score
+    ),
+    "gaussian_negative_log_likelihood": {
+        "torch": lambda y, p: torch.nn.functional.gaussian_nll_loss(p, y, STD**2, full=True)
+    },
 }
 _JAX_PEERS = {
     "r2_score": {"metrax": _metrax(metrax.RSQUARED)},
-    "adjusted_r2_score": {"metrax": lambda y, p: _adjust(_metrax(metrax.RSQUARED)(y, p), len(y))},
+    "adjusted_r2_score": {"metrax": lambda y, p: adjust(_metrax(metrax.RSQUARED)(y, p), len(y))},
     "mean_squared_error": {"metrax": _metrax(metrax.MSE)},
     "root_mean_squared_error": {"metrax": _metrax(metrax.RMSE)},
     "mean_absolute_error": {"metrax": _metrax(metrax.MAE)},
+    "nash_sutcliffe_efficiency": {"metrax": _metrax(metrax.RSQUARED)},
+    **{
+        name: {"SciPy on the host": TEXTBOOK[name]}
+        for name in ("spearman_correlation", "kendall_tau")
+    },
 }
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import LIBRARIES, OURS, reference
+from benchmarks.contenders import LIBRARIES, OURS
+from benchmarks.formulas import reference
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
 
@@ -19,6 +20,20 @@ class Case(NamedTuple):
     metric: str = "r2_score"
 
 
+class Timing(NamedTuple):
+    ours: float
+    first_call: float
+    our_error: float
+    peer: str
+    theirs: float
+    their_error: float
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+
+MEMBERS = 10
 TARGETS = [
     Case("NumPy", (256,), 15),
     Case("NumPy", (10**6,), 3),
@@ -32,7 +47,6 @@ TARGETS = [
     Case("JAX eager", (10**6,), 4),
     Case("JAX eager", (2 * 10**7,), 4),
     Case("JAX jit", (2 * 10**7,), 1 / 1.5),
-    Case("torch CUDA", (10**8,), 2),
 ]
 
 
@@ -41,26 +55,38 @@ def targets() -> None:
     _print_table([case._replace(mean=mean) for mean in (0, 1000) for case in TARGETS])
 
 
+def ranks() -> None:
+    """The metrics that sort, at the size that has a target."""
+    wanted = {"median_absolute_error": 4, "spearman_correlation": 2, "kendall_tau": 0.5}
+    _print_table(
+        [
+            Case("NumPy", (10**6,), target if dtype == "float32" else None, dtype, metric=metric)
+            for dtype in ("float32", "float64")
+            for metric, target in wanted.items()
+        ],
+        rounds=7,
+    )
+
+
+def cuda() -> None:
+    """R² on CUDA."""
+    shapes = [(256,), (10**6,), (10**6, 4), (10**8,)]
+    _print_table(
+        [
+            Case("torch CUDA", shape, 2 if shape == (10**8,) else None, mean=1000)
+            for shape in shapes
+        ],
+        rounds=11,
+    )
+
+
 def shapes() -> None:
     """R² at sizes and shapes that have no target."""
     sizes = [(32,), (5000,), (70_000,), (3_300_000,), (256, 4), (300_000, 3), (256, 10_000)]
     _print_table([Case(library, shape, mean=5) for library in LIBRARIES for shape in sizes])
 
 
-def metrics() -> None:
-    """The other metrics, small and large."""
-    _print_table(
-        [
-            Case(library, (length,), mean=5, metric=metric)
-            for metric in OURS
-            if metric != "r2_score"
-            for library in LIBRARIES
-            for length in (300, 10**7)
-        ]
-    )
-
-
-def _print_table(cases: list[Case]) -> None:
+def _print_table(cases: list[Case], rounds: int = 41) -> None:
     print_row(
         *("Metric", "Arrays", "Data", "Ours", "First call", "Our error"),
         *("Fastest peer", "Its error", "Ratio", "Target"),
@@ -68,13 +94,22 @@ def _print_table(cases: list[Case]) -> None:
     )
     for case in cases:
         if case.library in LIBRARIES:
-            print_row(*_measure(case))
+            print_row(*_cells(case, measure(case, rounds)))
 
 
-def _measure(case: Case) -> list[str]:
+def data_for(case: Case) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     y = rng.normal(case.mean, 1, case.shape)
-    y, p = y.astype(case.dtype), rng.normal(y, 0.3).astype(case.dtype)
+    p = rng.normal(y + 0.1 * (case.metric == "mean_error"), 0.3)
+    if case.metric == "crps_ensemble":
+        p = rng.normal(p[..., None], 0.3, (*case.shape, MEMBERS))
+    elif case.metric.startswith("interval"):
+        p = np.stack([p - 0.4, p + 0.4], axis=-1)
+    return y.astype(case.dtype), p.astype(case.dtype)
+
+
+def measure(case: Case, rounds: int) -> Timing:
+    y, p = data_for(case)
     library = LIBRARIES[case.library]
     arrays = library.asarray(y), library.asarray(p)
     peers = library.peers(case.metric)
@@ -83,19 +118,23 @@ def _measure(case: Case) -> list[str]:
     start = perf_counter()
     calls[0]()
     first_call = perf_counter() - start
-    ours, *others = time_in_turn(calls)
+    ours, *others = time_in_turn(calls, rounds)
     best = int(np.argmin(others))
 
     expected = reference(case.metric, y, p)
     our_error, their_error = (_error(calls[i](), expected) for i in (0, best + 1))
     if not our_error <= (1e-12 if case.dtype == "float64" else 1e-5):
         raise SystemExit(f"{case} is off by {our_error}")
+    return Timing(ours, first_call, our_error, list(peers)[best], others[best], their_error)
+
+
+def _cells(case: Case, timing: Timing) -> list[str]:
     data = " x ".join(f"{n:,}" for n in case.shape)
     data += (", float64" if case.dtype == "float64" else "") + f", mean {case.mean}"
     return [
-        *(case.metric, case.library, data, duration(ours), duration(first_call)),
-        *(f"{our_error:.0e}", f"{list(peers)[best]} {duration(others[best])}"),
-        *(f"{their_error:.0e}", *verdict(others[best] / ours, case.target)),
+        *(case.metric, case.library, data, duration(timing.ours), duration(timing.first_call)),
+        *(f"{timing.our_error:.0e}", f"{timing.peer} {duration(timing.theirs)}"),
+        *(f"{timing.their_error:.0e}", *verdict(timing.ratio, case.target)),
     ]
 
 

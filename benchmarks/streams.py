@@ -13,7 +13,8 @@ import torcheval.metrics
 import torchmetrics
 
 import xpmetrics as xm
-from benchmarks.contenders import LIBRARIES, reference
+from benchmarks.contenders import LIBRARIES
+from benchmarks.formulas import reference
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
 BATCHES, ROWS = 1000, 256

@@ -7,7 +7,7 @@ from timeit import timeit
 
 SECONDS_PER_TURN = 0.01
 WARM_UP_CALLS = 50
-WARM_UP_SECONDS = 0.5
+WARM_UP_SECONDS = 0.2
 
 
 def time_in_turn(functions: Sequence[Callable[[], object]], rounds: int = 41) -> list[float]:

@@ -3,6 +3,7 @@
 import inspect
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +39,8 @@ def test_every_metric_is_exported_and_has_a_row():
     rows = {row.function.__name__ for family in FAMILIES for row in family.rows}
     exported = {name for name in xm.__all__ if hasattr(getattr(xm, name), "direction")}
     assert set(METRICS) == rows | set(ROWS) == exported
+    page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+    assert [name for name in METRICS if f"`{name}" not in page] == []
 
 
 @pytest.mark.parametrize("function", METRICS.values(), ids=METRICS)

@@ -9,11 +9,23 @@ from xpmetrics._engines.replay import kernel
 from xpmetrics._statistics.batch import check_term
 from xpmetrics._typing import Array
 
-_PIECE_BYTES = 2**16
+_PIECE_BYTES = 2**17
 
 
-class _Float32Namespace:
-    """NumPy, with SIMD forms of functions that it would compute one value at a time.
+class _Namespace:
+    """NumPy, whose `clip` is several times as fast when it has both bounds."""
+
+    @staticmethod
+    def clip(x: Array, min: Array = None, max: Array = None) -> Array:
+        return x.clip(-np.inf if min is None else min, np.inf if max is None else max)
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, found := getattr(np, name))
+        return found
+
+
+class _Float32Namespace(_Namespace):
+    """Adds SIMD forms of functions that NumPy would compute one value at a time.
 
     They give NaN at the ends of the range, which sends the block to float64 and plain NumPy.
     """
@@ -28,17 +40,25 @@ class _Float32Namespace:
         grown = np.exp(x)
         return (grown - 1) + grown * (x - np.log(grown))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
+    @staticmethod
+    def where(condition: Array, a: Array, b: Array) -> Array:
+        # Counting is ten times as fast as choosing.
+        trues = np.count_nonzero(condition)
+        chosen = a if trues == condition.size else b if trues == 0 else None
+        if isinstance(chosen, np.ndarray) and chosen.shape == condition.shape:
+            return chosen
+        return np.where(condition, a, b)
 
 
-_FLOAT32 = _Float32Namespace()
+_NAMESPACES = {4: _Float32Namespace(), 8: _Namespace()}
 
 
 @kernel
 def apply(function: Callable[..., Array], like: Array, *operands: Any) -> Array:
     """Return `function(xp, *operands)` in the shape and dtype of `like`."""
-    xp = _FLOAT32 if like.itemsize == 4 else np
+    xp = _NAMESPACES[like.itemsize]
+    if like.nbytes <= _PIECE_BYTES // 8:
+        return check_term(function(xp, *operands), like.shape).astype(like.dtype, copy=False)
     length = len(like)
     has_rows = [getattr(x, "ndim", 0) >= like.ndim and len(x) == length for x in operands]
     row_bytes = max([x.nbytes for x in operands if isinstance(x, np.ndarray)]) // length

@@ -132,7 +132,10 @@ def _max_or_nan(xp: Namespace, values: Array) -> Array:
 
 
 def _power(xp: Namespace, values: Array, order: float) -> Array:
-    return values**order
+    if order not in (3, 4):  # libraries know the powers 1 and 2
+        return values**order
+    square = values * values
+    return square * (values if order == 3 else square)
 
 
 def _unit(xp: Namespace, peak: Array) -> Array:
