@@ -7,7 +7,9 @@ from importlib.metadata import version
 
 from benchmarks.catalogue import catalogue, catalogue_cuda, growth
 from benchmarks.cluster import cluster
+from benchmarks.coverage import coverage, false_positives
 from benchmarks.footprint import footprint
+from benchmarks.inference import fits, groups, plots, resampling
 from benchmarks.one_shot import cuda, ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
 
@@ -15,6 +17,7 @@ TABLES = {
     table.__name__: table
     for table in (
         *(targets, shapes, ranks, catalogue, growth, streams),
+        *(groups, resampling, fits, plots, coverage, false_positives),
         *(cuda, catalogue_cuda, footprint, long_stream, cluster),
     )
 }
@@ -24,6 +27,7 @@ PACKAGES = [
     "torch",
     "jax",
     "scores",
+    "polars",
     "scikit-learn",
     "torcheval",
     "torchmetrics",

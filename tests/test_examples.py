@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib as mpl
 import numpy as np
 import pytest
 import torch
@@ -46,3 +47,18 @@ def test_the_jax_step_compiles_once_and_agrees_with_scikit_learn():
     expected = metrics.r2_score(example["targets"].astype(float), y_pred.astype(float))
     assert example["scores"]["r2"] == pytest.approx(expected, abs=1e-5)
     assert example["eval_step"]._cache_size() == 1
+
+
+def test_noise_raises_r2_and_lowers_the_other_two(capsys):
+    runpy.run_path(str(EXAMPLES / "overfitting.py"))
+    table = np.loadtxt(capsys.readouterr().out.splitlines(), skiprows=1)
+    assert (np.sign(np.diff(table[:, 1:], axis=0)) == [1, -1, -1]).all()
+
+
+def test_the_pictures_are_drawn(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["plots.py", str(tmp_path)])
+    mpl.use("agg")
+    runpy.run_path(str(EXAMPLES / "plots.py"))
+    mpl.pyplot.close("all")
+    in_docs = (EXAMPLES.parent / "docs" / "images").iterdir()
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in in_docs}

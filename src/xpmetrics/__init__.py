@@ -1,9 +1,16 @@
 """Regression metrics for NumPy, PyTorch, JAX and any other array API library."""
 
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from xpmetrics import statistics as statistics
 from xpmetrics._definition import Definition
 from xpmetrics._evaluate import evaluate
 from xpmetrics._formulas import mean_of
+from xpmetrics._inference.bootstrap import Comparison, Interval, bootstrap, compare
+from xpmetrics._inference.press import predicted_r2_score
+from xpmetrics._inference.summary import RegressionSummary, regression_summary
 from xpmetrics._metric import Metric, metric
 from xpmetrics._metrics.correlations import (
     concordance_correlation,
@@ -70,11 +77,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Accumulator",
+    "Comparison",
     "Definition",
+    "Interval",
     "Metric",
     "MetricSet",
+    "RegressionSummary",
     "SumOfSquares",
     "adjusted_r2_score",
+    "bootstrap",
+    "compare",
     "concordance_correlation",
     "cosine_similarity",
     "crps_ensemble",
@@ -109,7 +121,9 @@ __all__ = [
     "nash_sutcliffe_efficiency",
     "normalized_root_mean_squared_error",
     "pearson_correlation",
+    "predicted_r2_score",
     "r2_score",
+    "regression_summary",
     "relative_absolute_error",
     "relative_squared_error",
     "root_mean_squared_error",
@@ -124,3 +138,13 @@ __all__ = [
 # Pickles record where a name lives, and only this place is promised to stay.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+
+if TYPE_CHECKING:
+    from xpmetrics import plot as plot
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "plot":  # on first use, since it loads Matplotlib
+            return import_module("xpmetrics.plot")
+        raise AttributeError(f"module 'xpmetrics' has no attribute {name!r}")

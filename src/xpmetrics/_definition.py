@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 from xpmetrics._inputs.layout import Demands
 from xpmetrics._statistics.summary import Statistic, needs_all_samples
 from xpmetrics._statistics.sums import ANY_NAN
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._statistics.terms import Elementwise
+from xpmetrics._typing import Array, Namespace, Shape
 
 Divide: TypeAlias = Callable[[Array, Array], Array]
 
@@ -55,12 +56,17 @@ class Definition:
         needs_axis: bool = False,
         propagates_nan: bool = False,
     ) -> None:
-        own = tuple(statistics)
+        own = (statistics,) if isinstance(statistics, Statistic) else tuple(statistics)
         for statistic in own:
             if not isinstance(statistic, Statistic):
                 raise TypeError(
                     f"statistics holds {statistic!r:.60}. Use those of `xpmetrics.statistics`, "
                     "or make one from a term with its `sum_of`."
+                )
+            if members and not isinstance(statistic.term, Elementwise):
+                raise TypeError(
+                    f"statistics holds {statistic.name}, which is for point predictions. With "
+                    "`members`, use `sum_of`, `maximum_of` or `quantile_of` a term."
                 )
         self.formula = formula
         self.options = tuple(options)
@@ -74,15 +80,28 @@ class Definition:
         self.is_built_in = False  # only then does the host engine record its formula
 
     def apply(self, xp: Namespace, tally: "Tally", values: Sequence[Array]) -> Any:
+        own = values if self.propagates_nan else values[:-1]
+        found = self.formula(xp, tally, *own, *self.options)
+        if not self.is_built_in:
+            _check_result(found, tuple(tally.count.shape))
         if self.propagates_nan:
-            return self.formula(xp, tally, *values, *self.options)
-        found = self.formula(xp, tally, *values[:-1], *self.options)
+            return found
         if isinstance(found, tuple):
             return type(found)(*[field + values[-1] for field in found])
         return found + values[-1]
 
 
-def demands_of(definitions: Iterable[Definition]) -> Demands:
+def _check_result(found: Any, shape: Shape) -> None:
+    for field in found if hasattr(found, "_fields") else [found]:
+        if not hasattr(field, "shape") or tuple(field.shape) != shape:
+            what = f"shape {tuple(field.shape)}" if hasattr(field, "shape") else f"{field!r:.40}"
+            raise ValueError(
+                f"A metric's formula must give an array with one value for each output, or a named "
+                f"tuple of them, but gave {what} for {shape}. Use elementwise functions of `xp`."
+            )
+
+
+def demands_of(definitions: Iterable[Definition], groups: int = 0) -> Demands:
     """Return what several metrics ask of one call."""
     demands = [definition.demands for definition in definitions]
     ranks = [each.auto_rank for each in demands if each.auto_rank is not None]
@@ -96,6 +115,7 @@ def demands_of(definitions: Iterable[Definition]) -> Demands:
     return Demands(
         min(ranks) if ranks else None,
         (max([few for few, _ in members]), min(limits) if limits else None) if members else None,
+        groups,
     )
 
 

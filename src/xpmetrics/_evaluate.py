@@ -1,6 +1,8 @@
 """Several metrics from one read of the data."""
 
 from xpmetrics._definition import demands_of
+from xpmetrics._groups import check_num_groups, read_labels, with_labels
+from xpmetrics._inputs.names import GROUPS
 from xpmetrics._one_shot import collect, score_together
 from xpmetrics._requests import Metrics, bind, describe, given
 from xpmetrics._training import with_scale
@@ -17,6 +19,8 @@ def evaluate(
     axis: Axis = "auto",
     multioutput: Multioutput = None,
     nan_policy: NanPolicy = "propagate",
+    groups: ArrayLike | None = None,
+    num_groups: int | None = None,
     baseline: ArrayLike | None = None,
     std: ArrayLike | None = None,
     **per_sample: ArrayLike,
@@ -32,6 +36,12 @@ def evaluate(
         As in `r2_score`, for all the metrics.
     multioutput : optional
         For each metric that does not bind its own. None leaves each its default.
+    groups : array, optional
+        A label for each sample, lined up like a mask: numbers, strings or categoricals. Each
+        score gains a first axis for the groups, whose sorted labels are under "group".
+    num_groups : int, optional
+        Says that `groups` holds codes from 0 to `num_groups` - 1. Then nothing is read back from
+        the device, and the call can be compiled. An empty group scores NaN.
     baseline, std, **per_sample : array, optional
         For each metric that takes such an array and does not bind its own. Metrics with
         different arrays take separate reads of the data.
@@ -44,10 +54,20 @@ def evaluate(
     {'r2_score': 0.8, 'mean_absolute_error': 0.25}
     >>> xm.evaluate({"adj": partial(xm.adjusted_r2_score, n_predictors=1)}, y_true, y_pred)
     {'adj': 0.7}
+    >>> xm.evaluate([xm.max_error], y_true, y_pred, groups=["b", "a", "a", "b"])
+    {'group': array(['a', 'b'], dtype=object), 'max_error': array([0., 1.])}
     """
     requests = describe(bind(metrics), multioutput, given(baseline, std, per_sample))
-    demands = demands_of([request.definition for request in requests.values()])
     arguments = collect(y_true, y_pred, sample_weight, mask)
+    count, labels = check_num_groups(num_groups), None
+    if groups is None and count:
+        raise TypeError("num_groups is given without groups. Pass each sample's code as `groups`.")
+    if groups is not None and not count:
+        labels, groups = read_labels(GROUPS, groups, arguments, axis, nan_policy)
+        count = check_num_groups(max(labels.shape[0], 1))
+    if count:
+        arguments[GROUPS] = groups
+    demands = demands_of([request.definition for request in requests.values()], count)
     own = {
         key: with_scale(request.arrays, request.definition, arguments, axis, nan_policy)
         for key, request in requests.items()
@@ -68,7 +88,8 @@ def evaluate(
         )
         results.update(zip(keys, scores, strict=True))
         pending = [key for key in pending if key not in results]
-    return {key: results[key] for key in requests}
+    results = {key: results[key] for key in requests}
+    return with_labels(results, count, labels)
 
 
 def _are_same(a: dict[str, ArrayLike], b: dict[str, ArrayLike]) -> bool:

@@ -1,9 +1,9 @@
 """Notice bad values from a summary, then find and name the first of them."""
 
-from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import high, rounded
-from xpmetrics._statistics.screening import Samples, find_present, invalid_selections
+from xpmetrics._statistics.screening import Samples, find_present, invalid_codes, invalid_selections
 from xpmetrics._statistics.summary import Summary
 from xpmetrics._statistics.sums import NON_FINITE
 from xpmetrics._typing import Array, Namespace
@@ -38,6 +38,9 @@ def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
     values = {name: high(column) for name, column in samples.columns.items()}
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
+    if count := job.layout.groups:
+        advice = f"With num_groups={count}, codes are whole numbers from 0 to {count - 1}."
+        faults.append((GROUPS, invalid_codes(xp, samples.groups, count), advice))
     for statistic in job.statistics:
         for name, is_invalid, advice in statistic.domains:
             faults.append((name, is_invalid(rounded(samples.columns[name])), advice))
@@ -54,7 +57,7 @@ def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
             counted = where & (present[..., None] if where.ndim > present.ndim else present)
         if bool(xp.any(counted)):
             index = tuple([int(along[0]) for along in xp.nonzero(counted)])
-            array = values[name]
+            array = samples.groups if name == GROUPS else values[name]
             found = array[
                 tuple([i if n > 1 else 0 for i, n in zip(index, array.shape, strict=True)])
             ]

@@ -1,6 +1,6 @@
 """The steps that many formulas share, each with finite gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpmetrics._definition import Definition, Tally
@@ -10,7 +10,7 @@ from xpmetrics.statistics import sum_of
 
 
 def mean_of(
-    term: Callable[..., Array], *arguments: Any, domains: tuple[Domain, ...] = ()
+    term: Callable[..., Array], *arguments: Any, domains: Sequence[Domain] = ()
 ) -> Definition:
     """Return the definition of a weighted mean of `term(xp, y, p, e, *arguments)`.
 
@@ -21,7 +21,7 @@ def mean_of(
         written with the array API namespace `xp`.
     *arguments
         Constants, or the stand-ins for the metric's per-sample keywords.
-    domains : tuple of `xpmetrics.statistics.Domain`, optional
+    domains : sequence of `xpmetrics.statistics.Domain`, optional
         Values that the metric must refuse.
 
     Examples

@@ -76,7 +76,12 @@ def finish(
     """Apply each formula and average over outputs. See `Tally` for the last two arguments."""
     counts, weights = rounded(summary.size), rounded(summary.weight)
     per_output = _tally(xp, counts, weights, limits, divide)
-    outputs = job.layout.outputs
+    outputs, shape = job.layout.outputs, job.layout.summary_shape
+    side_by_side = (job.layout.groups, -1) if job.layout.groups else (-1,)
+
+    def flat(values: Array) -> Array:
+        """Put the outputs on one last axis."""
+        return values if len(outputs) == 1 else xp.reshape(values, side_by_side)
 
     results = []
     for i, definition in enumerate(job.definitions):
@@ -84,21 +89,24 @@ def finish(
         values = [s.value(xp, summary.states[position(job.statistics, s)]) for s in statistics]
         tally, defined = per_output
         if averaging == "pooled" and outputs:
-            values = [s.pool(xp, v, defined) for s, v in zip(statistics, values, strict=True)]
-            tally, defined = _tally(xp, xp.sum(counts), xp.sum(weights), limits, divide)
+            values = [
+                s.pool(xp, flat(v), flat(defined)) for s, v in zip(statistics, values, strict=True)
+            ]
+            count, weight = xp.sum(flat(counts), axis=-1), xp.sum(flat(weights), axis=-1)
+            tally, defined = _tally(xp, count, weight, limits, divide)
         found = definition.apply(xp, tally, values)
         has_fields = isinstance(found, tuple)
         fields = []
         for field in found if has_fields else (found,):
             scores = xp.where(defined, field, xp.nan)
             if averaging == "raw_values":
-                scores = xp.reshape(scores, outputs if outputs or has_fields else (1,))
+                scores = xp.reshape(scores, shape if shape or has_fields else (1,))
             elif averaging == WEIGHTED:
-                scores = weighted_average(xp, xp.reshape(scores, outputs), output_weights[i])
+                scores = weighted_average(xp, flat(scores), output_weights[i])
             elif averaging == "variance_weighted":
-                scores = variance_weighted_average(xp, scores, values[0])
+                scores = variance_weighted_average(xp, flat(scores), flat(values[0]))
             elif averaging == "uniform_average" and outputs:
-                scores = xp.sum(scores) / prod(outputs)
+                scores = xp.sum(flat(scores), axis=-1) / prod(outputs)
             fields.append(scores)
         results.append(type(found)(*fields) if has_fields else fields[0])
     return results

@@ -25,8 +25,8 @@ METRICS: dict[str, Callable[..., Any]] = {}
 _COMMON_PARAMETERS = """Parameters
 ----------
 y_true, y_pred : array
-    The truth y and the prediction p, of one shape. Host data (NumPy, lists, frames) gives
-    floats; other arrays give arrays of their library, on their device.
+    The truth y and the prediction p, of one shape unless said above. Host data (NumPy, lists,
+    frames) gives floats; other arrays give arrays of their library, on their device.
 sample_weight : array, optional
     Weights w of 0 or more. Samples of weight 0 are absent.
 mask : array, optional
@@ -77,6 +77,14 @@ class Recipe:
         self.is_built_in = False
         self._build = build
         self._keywords = tuple(inspect.signature(build).parameters)
+        self.__setstate__({})
+
+    # A metric of a script or notebook travels to other processes by value, which no cache can.
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
         # Engines compile once for each definition, so equal options must give the same one.
         self._remembered = lru_cache(maxsize=1024, typed=True)(self._checked)
 
@@ -106,6 +114,10 @@ class Recipe:
                 f"{self.name} must return `xpmetrics.mean_of(...)` or an `xpmetrics.Definition`, "
                 f"but returned {definition!r:.60}."
             )
+        for statistic in definition.statistics:
+            for domain in statistic.domains:
+                if domain.column not in (known := ("y_true", "y_pred", *self.per_sample)):
+                    raise ValueError(f"A Domain names {domain.column!r}. Use one of {known}.")
         definition.is_built_in = self.is_built_in
         return definition
 

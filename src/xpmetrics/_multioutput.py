@@ -63,14 +63,15 @@ def check_weights(xp: Namespace, weights: Array) -> None:
 
 
 def weighted_average(xp: Namespace, scores: Array, weights: Array) -> Array:
-    """Average with the caller's weights. An output of weight 0 is absent, even if NaN."""
+    """Average the last axis by the caller's weights. One of 0 hides even a NaN."""
+    weights = xp.reshape(weights, (-1,))
     average = _average(xp, xp.where(weights != 0, scores, 0.0), weights)
     return xp.where(_are_valid(xp, weights), average, xp.nan)
 
 
 def variance_weighted_average(xp: Namespace, scores: Array, totals: Array) -> Array:
     """Average by total sum of squares, or evenly if every target is constant."""
-    return _average(xp, scores, xp.where(xp.any(totals != 0), totals, 1.0))
+    return _average(xp, scores, xp.where(xp.any(totals != 0, axis=-1, keepdims=True), totals, 1.0))
 
 
 def _are_valid(xp: Namespace, weights: Array) -> Array:
@@ -78,5 +79,5 @@ def _are_valid(xp: Namespace, weights: Array) -> Array:
 
 
 def _average(xp: Namespace, scores: Array, weights: Array) -> Array:
-    weights = weights / xp.max(weights)
-    return xp.sum(scores * weights) / xp.sum(weights)
+    weights = weights / xp.max(weights, axis=-1, keepdims=True)
+    return xp.sum(scores * weights, axis=-1) / xp.sum(weights, axis=-1)

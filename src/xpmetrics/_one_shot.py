@@ -7,7 +7,7 @@ from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.layout import Demands, check_axis
-from xpmetrics._inputs.names import MASK, MULTIOUTPUT, WEIGHT
+from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._job import inputs_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy
@@ -18,12 +18,15 @@ def collect(
     y_pred: ArrayLike,
     sample_weight: ArrayLike | None,
     mask: ArrayLike | None,
+    groups: ArrayLike | None = None,
 ) -> dict[str, ArrayLike]:
     arguments = {"y_true": y_true, "y_pred": y_pred}
     if sample_weight is not None:
         arguments[WEIGHT] = sample_weight
     if mask is not None:
         arguments[MASK] = mask
+    if groups is not None:
+        arguments[GROUPS] = groups
     return arguments
 
 

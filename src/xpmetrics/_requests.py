@@ -10,7 +10,8 @@ from xpmetrics._metric import METRICS, Recipe, recipe_of
 from xpmetrics._typing import ArrayLike, Multioutput
 
 Metric: TypeAlias = Callable[..., Any] | str
-Metrics: TypeAlias = Iterable[Metric] | Mapping[str, Metric]
+# mypy takes a list of metrics with different options for a list of objects.
+Metrics: TypeAlias = Iterable[Any] | Mapping[str, Any]
 # By result key: a metric and the keywords bound to it.
 Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
 

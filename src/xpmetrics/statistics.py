@@ -4,7 +4,7 @@ Below, y is the truth, p the prediction, e = y - p and w the weight. Sums run ov
 samples of each output.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xpmetrics._options import number
@@ -57,7 +57,7 @@ CO_SPREAD = CoSpread().named("co_spread")  # Σw(y - ȳ)(p - p̄)
 
 
 def sum_of(
-    term: Callable[..., Array], *arguments: Any, domains: tuple[Domain, ...] = ()
+    term: Callable[..., Array], *arguments: Any, domains: Sequence[Domain] = ()
 ) -> Statistic:
     """Return the statistic Σw·term(xp, y, p, e, *arguments).
 

@@ -5,6 +5,7 @@ import json
 import pickle
 from functools import partial, wraps
 
+import cloudpickle
 import jax
 import numpy as np
 import pytest
@@ -173,6 +174,25 @@ def test_a_wrapper_is_not_mistaken_for_the_metric_inside():
         ({}, lambda *, mask=None: None, TypeError, "'mask'"),
         ({"per_sample": ["std"]}, lambda: None, TypeError, "not a keyword"),
         ({}, lambda: abs, TypeError, "must return `xpmetrics.mean_of"),
+        ({}, lambda: xm.Definition(abs, [statistics.ERROR], members=(1, 2)), TypeError, "point"),
+        (
+            {},
+            lambda: xm.Definition(lambda xp, _, e: xp.sum(e), statistics.ERROR),
+            ValueError,
+            "each output",
+        ),
+        (
+            {},
+            lambda: xm.Definition(lambda xp, _, e: (e, e), [statistics.ERROR]),
+            ValueError,
+            "named tuple",
+        ),
+        (
+            {},
+            lambda: xm.mean_of(abs, domains=[statistics.Domain("y", abs, "")]),
+            ValueError,
+            "Domain names 'y'",
+        ),
         ({}, lambda: xm.Definition(abs, [abs]), TypeError, "statistics holds"),
         ({}, lambda: xm.mean_of(lambda xp, y, p, e: xp.mean(e)), ValueError, "for each sample"),
         (
@@ -192,3 +212,33 @@ def test_mistakes_are_named(options, build, error, message, asarray):
 def test_an_array_for_a_plain_option_is_refused():
     with pytest.raises(TypeError, match="declared `per_sample`"):
         powered(Y, P, power=np.ones(2))
+
+
+def test_a_stand_in_used_as_an_array_is_named():
+    @xm.metric(direction=None, per_sample=["limit"])
+    def closed_over(*, limit):
+        return xm.mean_of(lambda xp, y, p, e: e <= limit)
+
+    with pytest.raises(TypeError, match="limit is only a stand-in"):
+        closed_over(Y, P, limit=LIMIT)
+
+
+@pytest.mark.parametrize("asarray", [np.array, partial(torch.tensor, requires_grad=True)])
+def test_a_term_that_works_in_place_harms_nothing_and_keeps_float64(asarray):
+    def term(xp, y, p, e):
+        e *= 2
+        p[p < 0] = 0
+        return xp.where(e > 0, 0.1, 0.3)
+
+    careless = xm.metric(direction=None)(lambda: xm.mean_of(term))
+    y_pred = asarray(np.array([-1.0, 4]))
+    found = xm.evaluate({"careless": careless, "mae": xm.mean_absolute_error}, [1, 1], y_pred)
+    assert (found["careless"], found["mae"], y_pred.tolist()) == (0.2, 2.5, [-1, 4])
+
+
+def test_a_metric_of_a_notebook_reaches_other_processes():
+    @xm.metric(direction="lower")
+    def local(*, factor=2):
+        return xm.mean_of(lambda xp, y, p, e: e * factor)
+
+    assert pickle.loads(cloudpickle.dumps(local))([3], [1], factor=3) == 6

@@ -130,6 +130,39 @@ def test_a_training_series_on_the_device_follows_nan_policy(backend):
     )
 
 
+def test_weights_that_balance_on_paper_split_a_median(backend):
+    if backend.name != "dask":
+        errors = np.float32([1, 2, 3])
+        for weight in ([0.1, 0.2, 0.3], [0.3, 0.6, 0.9]):
+            assert (
+                backend(xm.median_absolute_error, errors, errors * 0, sample_weight=weight) == 2.5
+            )
+        whole = [5_000_000, 5_000_000, 10_000_001]
+        assert backend(xm.median_absolute_error, errors, errors * 0, sample_weight=whole) == 3
+
+
+def test_the_ends_of_the_range():
+    assert xm.symmetric_mean_absolute_percentage_error([1.5e308], [1e308]) == pytest.approx(0.4)
+    assert xm.interval_coverage([np.inf], [[0, np.inf]]) == 1
+
+
+def test_streams_refuse_what_would_mix_unlike_things():
+    with pytest.raises(ValueError, match="To compare rows"):
+        xm.Accumulator([xm.cosine_similarity], axis=1).update(np.eye(2), np.eye(2))
+    metrics = [
+        [partial(xm.mean_absolute_scaled_error, y_train=[1.7e9, 1.7e9 + step])] for step in (1, 9)
+    ]
+    with pytest.raises(ValueError, match="other has the metrics"):
+        xm.Accumulator(metrics[0]).merge(xm.Accumulator(metrics[1]))
+
+
+def test_members_may_change_order_between_batches():
+    accumulator, members = xm.Accumulator([xm.crps_ensemble]), pd.DataFrame({"a": [0], "b": [2]})
+    accumulator.update([1], members)
+    accumulator.update([1], members[["b", "a"]])
+    assert accumulator.compute() == {"crps_ensemble": 0.5}
+
+
 def test_a_scale_of_zero():
     assert xm.mean_absolute_scaled_error([1, 2], [1, 3], y_train=[4, 4]) == np.inf
     assert np.isnan(xm.weighted_absolute_percentage_error([0, 0], [0, 0]))

@@ -54,6 +54,11 @@ def main(rank, folder, backend):
         accumulator.update(*own)
         results[family.name] = accumulator.compute(sync=True)
 
+    grouped = xm.MetricSet([xm.r2_score], num_groups=3)
+    own = torch.tensor(SHARES[rank], dtype=torch.long, device=device)
+    state = grouped.update(grouped.init(y_true), y_true[own], y_pred[own], groups=own % 3)
+    results["groups"] = grouped.compute(grouped.all_reduce(state))["r2_score"]
+
     torch.save(results, f"{folder}/{rank}.pt")
     dist.destroy_process_group()
 

@@ -38,6 +38,8 @@ def test_uneven_ranks_and_one_without_data(backend, tmp_path):
             assert_close(results[name], ranks[0][name], rtol=0, atol=0)
         for family in FAMILIES:
             family.check(results[family.name], *family.prepare(Y, P))
+        by_group = [everything(Y[i::3], P[i::3])["r2_score"] for i in range(3)]
+        assert results["groups"].tolist() == pytest.approx(by_group, rel=1e-5)
         # The sampler repeats the first two rows, which would make this 3.
         assert results["sampled"]["mean_squared_error"] == 9 / 4
     check_same(ranks[0]["own"], everything(Y[:33], P[:33]), np.float32)

@@ -217,6 +217,10 @@ BACKENDS = [
 STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("numpy-replayed", "dask")]
 
 
+def backends_named(*names):
+    return [backend for backend in BACKENDS if backend.name in names]
+
+
 def fixture_over(backends):
     @pytest.fixture(params=backends, ids=lambda backend: backend.name)
     def each(request):

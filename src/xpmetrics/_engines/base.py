@@ -10,7 +10,7 @@ import numpy as np
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
 from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples
@@ -98,6 +98,10 @@ class Engine(ABC):
         """Raise if these arrays may not outlive the call that they were passed to."""
         return
 
+    def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
+        """If the values of these arrays cannot be read, raise the refusal of that situation."""
+        return
+
     def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
         """Stack the arrays of all devices or processes, in one order on each."""
         raise TypeError(
@@ -171,13 +175,15 @@ class Engine(ABC):
                 weight = self.as_factor(array, dtype)
             elif key == MASK:
                 mask = array if array.dtype == xp.bool else self.as_factor(array, dtype)
+            elif key == GROUPS:
+                continue
             elif key.endswith(MISSING):
                 missing.append(array)
             elif key + LOW in arrays:
                 columns[key] = Pair(array, arrays[key + LOW])
             elif not key.endswith(LOW):
                 columns[key] = self.as_number(array, dtype)
-        return Samples(columns, weight, mask, missing)
+        return Samples(columns, weight, mask, missing, arrays.get(GROUPS))
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
         """Convert a weight or mask to `dtype`. Nothing is subtracted from it, so it may round."""

@@ -1,5 +1,6 @@
 """The engine for Dask: the host engine on each chunk, merged in a tree, all of it lazy."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from math import isnan
 from typing import Any
@@ -17,7 +18,6 @@ from xpmetrics._engines.host import HOST
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (
-    Statistic,
     Summary,
     assemble,
     empty_summary,
@@ -89,6 +89,12 @@ class _DaskEngine(GenericEngine):
                 aligned[key] = array[(..., *[None] * (len(shape) - array.ndim))]
         return aligned
 
+    def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
+        raise refusal("in a lazy Dask array")
+
+    def to_host(self, array: Array) -> Array:
+        return np.asarray(array)
+
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
         raise _not_streamed()
 
@@ -104,7 +110,7 @@ def _not_streamed() -> TypeError:
 
 
 def _summary_table(job: Job, arrays: Arrays) -> Array:
-    """Return an array of the outputs' shape, with a last axis for the arrays of a summary."""
+    """Return an array of the outputs' shape, with a last axis for a summary's arrays and groups."""
     axes, rank = job.layout.axes, len(job.layout.shape)
     statistics = statistics_of(job.definitions)
     index = tuple(range(rank))
@@ -122,13 +128,13 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
         partial(_summarize_chunk, job, {key: array.shape for key, array in arrays.items()}),
         (*index, rank),
         *operands,
-        new_axes={rank: len(leaves(field_names(statistics)))},
+        new_axes={rank: len(leaves(field_names(statistics))) * (job.layout.groups or 1)},
         adjust_chunks=dict.fromkeys(axes, 1),
         name=f"summarize-{uuid4().hex}",
         concatenate=True,
         meta=meta,
     )
-    combine = partial(_merge_chunks, statistics)
+    combine = partial(_merge_chunks, job)
     return da.reduction(
         parts, _unchanged, combine, axis=axes, dtype=meta.dtype, combine=combine, meta=meta
     )
@@ -144,42 +150,44 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
                 f"A chunk of {key} has shape {found}, but that of y_true has {shape}. Filter all "
                 "arguments by one condition, or call `compute_chunk_sizes()` on each."
             )
-    outputs = [size for i, size in enumerate(shape) if i not in axes]
+    groups = job.layout.groups
+    outputs = [groups] * bool(groups) + [size for i, size in enumerate(shape) if i not in axes]
     summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
     if arrays["y_true"].size:
         settings = (job.definitions, job.averagings, axes, job.nan_policy)
-        job = plan(inputs_of(arrays), *settings, demands_of(job.definitions))
+        job = plan(inputs_of(arrays), *settings, demands_of(job.definitions, groups))
         summary = HOST.absorb(job, summary, arrays)
-    return np.expand_dims(_packed(summary), axes)
+    return np.expand_dims(_packed(job, summary), axes)
 
 
 def _unchanged(table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     return table
 
 
-def _merge_chunks(
-    statistics: tuple[Statistic, ...], table: Array, axis: tuple[int, ...], keepdims: bool
-) -> Array:
+def _merge_chunks(job: Job, table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    statistics = statistics_of(job.definitions)
     table = np.moveaxis(table, axis, range(len(axis)))
-    parts = (_unpacked(statistics, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
-    merged = _packed(reduce(partial(HOST.merge, statistics), parts))
+    parts = (_unpacked(job, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
+    merged = _packed(job, reduce(partial(HOST.merge, statistics), parts))
     return np.expand_dims(merged, axis) if keepdims else merged
 
 
 @np.errstate(over="ignore")
 def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights) -> list[Any]:
-    summary = _unpacked(statistics_of(job.definitions), table)
+    summary = _unpacked(job, table)
     scores = HOST.scores(job, summary, output_weights, narrow)
     return convert_scores(scores, np.asarray, np.float32 if narrow else np.float64)
 
 
-def _packed(summary: Summary) -> Array:
-    return np.stack(leaves(summary), axis=-1)
+def _packed(job: Job, summary: Summary) -> Array:
+    arrays = leaves(summary)
+    return np.moveaxis(np.concatenate(arrays) if job.layout.groups else np.stack(arrays), 0, -1)
 
 
-def _unpacked(statistics: tuple[Statistic, ...], table: Array) -> Summary:
-    names = field_names(statistics)
-    return assemble(names, dict(zip(leaves(names), np.moveaxis(table, -1, 0), strict=True)))
+def _unpacked(job: Job, table: Array) -> Summary:
+    names, table = field_names(statistics_of(job.definitions)), np.moveaxis(table, -1, 0)
+    arrays = np.split(table, len(leaves(names))) if job.layout.groups else table
+    return assemble(names, dict(zip(leaves(names), arrays, strict=True)))
 
 
 DASK = _DaskEngine(xp, "dask")

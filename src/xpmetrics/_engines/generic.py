@@ -10,14 +10,16 @@ import numpy as np
 from xpmetrics._definition import Divide
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.host_floats import portable
-from xpmetrics._faults import is_suspect, raise_first_fault
+from xpmetrics._faults import cannot_read, is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._inputs.names import LOW, MASK, MISSING, MULTIOUTPUT
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.grouped import summarize_groups
 from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
+from xpmetrics._statistics.segments import Segments
 from xpmetrics._statistics.summary import Summary, summarize
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
@@ -33,6 +35,7 @@ class GenericEngine(Engine):
     """Works on whole arrays, in the widest float that their device has, and reads no value."""
 
     batch_type = Batch
+    segments_type = Segments
     divide: Divide = staticmethod(operator.truediv)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
@@ -118,7 +121,12 @@ class GenericEngine(Engine):
         return convert_scores(scores, xp.astype, xp.float32) if narrow else scores
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
-        columns, weight = screen(self.xp, self.load(arrays, dtype), job.nan_policy == "omit")
+        samples, omit_nan = self.load(arrays, dtype), job.nan_policy == "omit"
+        if job.layout.groups:
+            ordering = self.batch_type.ordering_type(self.xp, dtype, self.device(arrays["y_true"]))
+            settings = (job.layout, omit_nan, ordering, self.segments_type, roomy)
+            return summarize_groups(job.statistics, samples, *settings)
+        columns, weight = screen(self.xp, samples, omit_nan)
         batch = self.batch_type(self.xp, columns, weight, job.layout, roomy)
         return summarize(job.statistics, batch)
 
@@ -133,7 +141,7 @@ class GenericEngine(Engine):
             [
                 self.is_short_float(a) or a.dtype == self.xp.bool
                 for k, a in arrays.items()
-                if k != MASK
+                if k not in (MASK, GROUPS)
             ]
         )
 
@@ -141,7 +149,7 @@ class GenericEngine(Engine):
         return is_suspect(self.xp, job, summary) if job.nan_policy == "raise" else None
 
     def _raise_for_faults(self, job: Job, arrays: Arrays, dtype: DType, suspect: Array) -> None:
-        self.check_readable([suspect, *arrays.values()])
+        self.check_readable([suspect, *arrays.values()], cannot_read)
         if bool(suspect):
             raise_first_fault(self.xp, job, self.load(self.align(job.layout, arrays), dtype))
 
@@ -196,6 +204,3 @@ class GenericEngine(Engine):
     def check_real(self, name: str, array: Array) -> None:
         if not self.xp.isdtype(array.dtype, ("real floating", "integral", "bool")):
             raise not_real(name, f"values of dtype {array.dtype}")
-
-    def check_readable(self, arrays: list[Array]) -> None:
-        """Raise if the values of these arrays cannot be read."""

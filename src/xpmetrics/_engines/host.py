@@ -1,7 +1,7 @@
 """The engine for host memory."""
 
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from xpmetrics._engines.base import Engine, OutputWeights, Runner, Shelf, Stager
 from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
 from xpmetrics._engines.host_blocks import BlockReader
 from xpmetrics._engines.host_floats import exact_floats, is_short_float
+from xpmetrics._engines.host_groups import GroupReader
 from xpmetrics._engines.replay import Replay
 from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._faults import is_suspect, raise_first_fault
@@ -42,11 +43,11 @@ class HostEngine(Engine):
 
     def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
         narrow = is_short_float(dtypes["y_true"]) and is_short_float(dtypes["y_pred"])
-        reader = BlockReader(job, dtypes, self.load, self.batch_type)
+        reader = self._reader(job, dtypes)
 
         def score_one_block(*values: Array) -> list[Any]:
             arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
-            summary = reader.summarize_one_block(arrays)
+            summary = cast("BlockReader", reader).summarize_one_block(arrays)
             # Sums that passed without screening are in range, though weights may move a mean out.
             limits = _LIMITS if WEIGHT in dtypes else None
             return finish(reader.xp, job, summary, values[len(dtypes) :], limits)
@@ -74,14 +75,14 @@ class HostEngine(Engine):
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
         dtypes = {key: array.dtype for key, array in arrays.items()}
         in_float64 = arrays["y_true"].size <= _CHEAP_IN_FLOAT64
-        reader = BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
+        reader = self._reader(job, dtypes, in_float64)
         batch = self._summarize(reader, arrays, raises_for_invalid=False)
         return self.merge_batch(job, summary, batch)
 
     @np.errstate(all="ignore")
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
         dtypes = {key: array.dtype for key, array in arrays.items()}
-        return BlockReader(job, dtypes, self.load, self.batch_type).summarize(arrays)
+        return self._reader(job, dtypes).summarize(arrays)
 
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
@@ -92,11 +93,20 @@ class HostEngine(Engine):
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
     ) -> list[Any]:
         scores = finish(
-            np if job.layout.outputs else SCALARS, job, summary, output_weights, _LIMITS
+            np if job.layout.summary_shape else SCALARS, job, summary, output_weights, _LIMITS
         )
         return convert_scores(scores, self.deliver, narrow)
 
-    def _summarize(self, reader: BlockReader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
+    def _reader(
+        self, job: Job, dtypes: dict[str, DType], in_float64: bool = False
+    ) -> BlockReader | GroupReader:
+        if job.layout.groups:
+            return GroupReader(job, dtypes, self.load)
+        return BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
+
+    def _summarize(
+        self, reader: BlockReader | GroupReader, arrays: Arrays, raises_for_invalid: bool
+    ) -> Summary:
         arrays = self.align(reader.job.layout, arrays)
         summary = reader.summarize(arrays)
         job = reader.job

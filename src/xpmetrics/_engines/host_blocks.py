@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 from math import prod
-from typing import cast
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from xpmetrics._engines.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
 from xpmetrics._job import Job
-from xpmetrics._statistics.pairs import Number, Pair, high, map_parts
+from xpmetrics._statistics.pairs import Number, Pair, high
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections, screen
 from xpmetrics._statistics.summary import (
     Summary,
@@ -22,6 +21,7 @@ from xpmetrics._statistics.summary import (
     map_numbers,
     merge,
     needs_all_samples,
+    reshaped,
     summarize,
 )
 from xpmetrics._typing import Array, Arrays, DType, Shape
@@ -86,9 +86,7 @@ class BlockReader:
 
         if self.at_once:
             whole = self._block(_as_table(arrays, sample_axes))
-            if self.xp is SCALARS:
-                return whole
-            return cast("Summary", map_numbers(partial(_reshaped, layout.outputs), whole))
+            return whole if self.xp is SCALARS else reshaped(np, whole, layout.outputs)
         if self.xp is SCALARS:
             return summarize_tile({})
         summary: Summary = map_numbers(
@@ -208,10 +206,6 @@ def _unscreened_weight(samples: Samples, table: Arrays) -> Array | None:
         raise UnscreenedError
     dtype = high(samples.columns["y_true"]).dtype
     return present.astype(dtype) if weight is None else weight * present
-
-
-def _reshaped(shape: Shape, number: Number) -> Number:
-    return map_parts(lambda part: part.reshape(shape), number)
 
 
 def _store(index: tuple[slice, ...], whole: Pair, part: Number) -> None:

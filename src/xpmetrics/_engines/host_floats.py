@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpmetrics._inputs.containers import LARGEST_EXACT_INTEGER
-from xpmetrics._inputs.names import LOW, MASK, MISSING, WEIGHT
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high, split_floats, split_integers
 from xpmetrics._typing import Array, Arrays, DType
 
@@ -32,7 +32,7 @@ def portable(key: str, arrays: Arrays, widest: DType) -> Arrays:
     if key.endswith(MISSING) or (key == MASK and array.dtype == bool):
         return {key: array}
     dtype = np.float32 if is_short_float(array.dtype) else widest
-    if key in (WEIGHT, MASK):
+    if key in (WEIGHT, MASK, GROUPS):
         return {key: array.astype(dtype, copy=False)}
     number = exact_floats(array, dtype)
     if key + LOW in arrays:

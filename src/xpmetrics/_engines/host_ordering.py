@@ -14,6 +14,8 @@ class HostOrdering(Ordering):
         length = values.shape[1]
         if not _SHORT < length < 2**31:
             return values.argsort(kind="stable")
+        if values.dtype.kind == "i":  # only cells are
+            return _sorted_by(values, np.arange(length))
         if values.dtype == np.float32:
             bits = (values + np.float32(0)).view(np.int32)  # adding turns -0 into 0
             return _sorted_by(bits ^ ((bits >> 31) & (2**31 - 1)), np.arange(length))
@@ -44,7 +46,7 @@ class HostOrdering(Ordering):
         chosen = parted[:, upper]
         return chosen if lower == upper else parted[:, :upper].max(axis=1), chosen
 
-    def add_up(self, values: Array) -> Array:
+    def add_up(self, values: Array, places: Array | None = None) -> Array:
         return np.ascontiguousarray(values).sum(axis=1)
 
 

@@ -1,8 +1,8 @@
 """The engine for JAX: one compiled function for each configuration and shape."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ import numpy as np
 from xpmetrics._engines import jax_cpu, jax_gradients
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
-from xpmetrics._engines.jax_batch import JaxBatch, barrier
-from xpmetrics._faults import cannot_read
+from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_split
+from xpmetrics._engines.jax_segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Job
 from xpmetrics._multioutput import WEIGHTED
@@ -22,6 +22,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 
 class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
+    segments_type = JaxSegments
     divide = staticmethod(jax_gradients.divide)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
@@ -81,6 +82,12 @@ class _JaxEngine(GenericEngine):
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
         whole = partial(super().summarize, dtype=dtype, roomy=roomy)
+        mesh = next((jax.typeof(a).sharding.mesh for a in arrays.values() if is_split(a)), None)
+        if job.layout.groups and mesh is not None:
+            # On an explicit mesh, each scatter and gather would have to be told its sharding.
+            with jax.sharding.use_abstract_mesh(mesh):
+                automatic = jax.sharding.auto_axes(partial(whole, job), out_sharding=jax.P())
+                return cast("Summary", automatic(arrays))
         if jax_cpu.applies(job, arrays):
             return jax_cpu.summarize_large(job, arrays, dtype, whole)
         return whole(job, arrays)
@@ -120,9 +127,9 @@ class _JaxEngine(GenericEngine):
                 "Use MetricSet there, and return its state."
             )
 
-    def check_readable(self, arrays: list[Array]) -> None:
+    def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _any_traced(arrays):
-            raise cannot_read("under `jax.jit`, `grad` or `vmap`")
+            raise refusal("under `jax.jit`, `grad` or `vmap`")
 
 
 def _any_traced(arrays: Iterable[Array]) -> bool:

@@ -19,8 +19,15 @@ def is_sharded(array: Array) -> bool:
     return not jax.typeof(array).sharding.mesh.empty
 
 
+def is_split(array: Array) -> bool:
+    """Tell an array that an explicit mesh splits."""
+    return any(jax.typeof(array).sharding.spec)
+
+
 class JaxBatch(Batch):
-    def anchor_at(self, value: Array) -> Array:
+    ordering_type = JaxOrdering
+
+    def constant(self, value: Array) -> Array:
         return jax.lax.stop_gradient(value)
 
     def _any_sample(self, values: Array) -> Array:
@@ -28,13 +35,12 @@ class JaxBatch(Batch):
         return values.max(self.layout.axes) if is_sharded(values) else super()._any_sample(values)
 
     def ordering(self) -> Ordering:
-        return JaxOrdering(self.xp, self.count.dtype, None)
+        return self.ordering_type(self.xp, self.count.dtype, None)
 
     def to_rows(self, values: Array) -> Array:
         # Sorting needs every sample on each device, and explicit meshes must be told so.
-        sharding = jax.typeof(values).sharding
-        if any(sharding.spec):
-            values = jax.reshard(values, sharding.update(spec=jax.P()))
+        if is_split(values):
+            values = jax.reshard(values, jax.typeof(values).sharding.update(spec=jax.P()))
         return super().to_rows(values)
 
     def _max(self, values: Array) -> Array:

@@ -105,7 +105,7 @@ class _StreamingBatch(JaxBatch):
 
 
 def _empty(job: Job, dtype: DType) -> Summary:
-    return empty_summary(job.statistics, jnp.zeros(job.layout.outputs, dtype))
+    return empty_summary(job.statistics, jnp.zeros(job.layout.summary_shape, dtype))
 
 
 def _summarize_blocks(

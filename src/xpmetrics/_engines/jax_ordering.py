@@ -19,7 +19,7 @@ class JaxOrdering(Ordering):
         order = jnp.zeros_like(places).at[jnp.arange(rows)[:, None], places]
         return order.set(jnp.broadcast_to(positions, places.shape), unique_indices=True)
 
-    def add_up(self, values: Array) -> Array:
+    def add_up(self, values: Array, places: Array | None = None) -> Array:
         return sum_over(values, (1,))
 
     def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:

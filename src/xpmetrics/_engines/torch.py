@@ -1,5 +1,6 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,39 +9,16 @@ import torch
 from xpmetrics._engines import torch_namespace
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine
+from xpmetrics._engines.torch_batch import TorchBatch, TorchSegments
 from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
 from xpmetrics._engines.torch_staging import STAGER
-from xpmetrics._faults import cannot_read
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
-class _TorchOrdering(Ordering):
-    def add_up(self, values: Array) -> Array:
-        return values.sum(1)
-
-
-class _TorchBatch(Batch):
-    ordering_type = _TorchOrdering
-
-    def anchor_at(self, value: Array) -> Array:
-        return value.detach()
-
-    def _dot(self, a: Array, b: Array) -> Array:
-        # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
-        # can spare the digits that its order of summation costs.
-        if self.roomy and a.ndim == 1:
-            return torch.dot(a, b)
-        return self._add_up(a * b)
-
-    def _add_up(self, values: Array) -> Array:
-        return values.sum(self.layout.axes)
-
-
 class _TorchEngine(GenericEngine):
-    batch_type = _TorchBatch
+    batch_type = TorchBatch
+    segments_type = TorchSegments
     stager = STAGER
 
     def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
@@ -90,11 +68,11 @@ class _TorchEngine(GenericEngine):
                 f"{name} is a sparse or nested tensor. Make it dense, and pass `mask` for padding."
             )
 
-    def check_readable(self, arrays: list[Array]) -> None:
+    def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _is_traced():
-            raise cannot_read("under `torch.compile` or a `torch.func` transform")
+            raise refusal("under `torch.compile` or a `torch.func` transform")
         if arrays[0].is_meta:
-            raise cannot_read("on the meta device")
+            raise refusal("on the meta device")
 
     def is_integer(self, array: Array) -> bool:
         return not (array.dtype.is_floating_point or array.dtype == torch.bool)

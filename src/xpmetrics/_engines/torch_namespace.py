@@ -1,4 +1,6 @@
-"""The array API for PyTorch, with the functions that `torch.compile` cannot follow replaced."""
+"""The array API for PyTorch, mended where it rounds early or cannot be compiled."""
+
+import builtins
 
 import torch
 from array_api_compat.torch import *  # noqa: F403
@@ -16,6 +18,14 @@ def minimum(a: Array, b: Array) -> Array:
     if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
         return torch.minimum(a, b)
     return a.clamp(max=b) if isinstance(a, torch.Tensor) else b.clamp(max=a)
+
+
+def where(condition: Array, a: Array, b: Array) -> Array:
+    if isinstance(a, builtins.float) and not isinstance(b, torch.Tensor) and not condition.is_mps:
+        a = torch.full(
+            (), a, dtype=torch.float64, device=condition.device
+        )  # not the default float32
+    return torch.where(condition, a, b)
 
 
 def clip(x: Array, min: Array = None, max: Array = None) -> Array:

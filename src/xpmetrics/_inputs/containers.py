@@ -12,7 +12,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays
 LARGEST_EXACT_INTEGER = 2**53
 # NumPy has no bfloat16, so a view of such a tensor has this dtype until a block is widened.
 BFLOAT16_BITS = np.dtype([("bfloat16 bits", np.uint16)])
-_NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
+NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
 
 
@@ -85,7 +85,7 @@ def _objects_to_floats(name: str, objects: Array) -> Array:
     nulls = set()
     for kind in set(map(type, objects.flat)):
         is_complex = issubclass(kind, Complex) and not issubclass(kind, Real)
-        if kind.__name__ in _NULL_TYPES:
+        if kind.__name__ in NULL_TYPES:
             nulls.add(kind)
         elif is_complex or not issubclass(kind, Number | np.bool_):
             example = next(item for item in objects.flat if type(item) is kind)

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from xpmetrics._inputs.names import TRAINING, is_own
-from xpmetrics._typing import ArrayLike, Axis
+from xpmetrics._typing import ArrayLike, Axis, Shape
 
 Labels: TypeAlias = dict[str, list[str]]
 
@@ -18,11 +20,13 @@ def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
     labels, dimensions = {}, {}
     for name, source in arguments.items():
         axes = _labels_by_axis(source)
-        per_output = is_own(name) and len(axes) < rank
+        per_output = is_own(name) and len(axes) < rank and name != "X"
         places = output_axes if per_output else range(len(axes))
         labels[name] = dict(zip(places, axes, strict=False))
         if name.startswith(TRAINING):  # its samples are other samples
             labels[name] = {i: along for i, along in labels[name].items() if i in output_axes}
+        if name == "X":  # its columns are predictors, not outputs
+            labels[name].pop(1, None)
         dimensions[name] = dict(zip(_dimension_names(source), places, strict=False))
 
     for name, other in combinations(arguments, 2):
@@ -64,6 +68,16 @@ def join_labels(earlier: Labels, later: Labels) -> Labels:
                 f"({expected[:3]}), and values are paired by position. Keep one order throughout."
             )
     return later | earlier
+
+
+def column_names(source: ArrayLike, outputs: Shape) -> tuple[str, ...]:
+    """Return a name for each output: a table's column labels, or else their positions."""
+    labels = _labels_by_axis(source)[1:]
+    if len(labels) == 1 and (len(labels[0]),) == outputs:
+        return tuple(map(str, labels[0]))
+    return (
+        tuple(f"output {', '.join(map(str, at))}" for at in np.ndindex(outputs)) if outputs else ()
+    )
 
 
 def is_labelled(source: ArrayLike) -> bool:

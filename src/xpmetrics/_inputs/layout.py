@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import BASELINE, MASK, MISSING, TRAINING, WEIGHT
+from xpmetrics._inputs.names import BASELINE, GROUPS, MASK, MISSING, TRAINING, WEIGHT
 from xpmetrics._typing import Axis, Shape
 
 
@@ -16,6 +16,11 @@ class Layout(NamedTuple):
     reshapes: tuple[tuple[str, Shape], ...]
     # The length of the extra last axis that y_pred has for an ensemble or interval, or 0.
     members: int = 0
+    groups: int = 0  # how many, or 0 if the samples are not grouped
+
+    @property
+    def summary_shape(self) -> Shape:
+        return (self.groups, *self.outputs) if self.groups else self.outputs
 
     @property
     def per_output(self) -> Shape:
@@ -30,6 +35,7 @@ class Demands(NamedTuple):
     auto_rank: int | None = None
     # The fewest and most members that y_pred may have on an extra last axis, if it has one.
     members: tuple[int, int | None] | None = None
+    groups: int = 0
 
 
 def check_axis(axis: object) -> Axis:
@@ -66,13 +72,13 @@ def resolve_layout(shapes: dict[str, Shape], axis: Axis, demands: Demands) -> La
         name = key.partition(":")[0]
         if name in ("y_true", "y_pred"):
             aligned = shape + members if name == "y_pred" else shape
-        elif name in (WEIGHT, MASK):
+        elif name in (WEIGHT, MASK, GROUPS):
             aligned = _align_with_samples(name, found, shape, axes)
         else:
             aligned = _align_with_outputs(name, found, shape, axes)
         if aligned != found:
             reshapes.append((key, aligned))
-    return Layout(shape, axes, _without(shape, axes), tuple(reshapes), *members)
+    return Layout(shape, axes, _without(shape, axes), tuple(reshapes), sum(members), demands.groups)
 
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -134,9 +140,11 @@ def _automatic_axes(
             )
         return tuple(range(rank))
     for key, found in shapes.items():
-        selects = key in (WEIGHT, MASK) or key.endswith(MISSING)
+        selects = key in (WEIGHT, MASK, GROUPS) or key.endswith(MISSING)
         if selects and rank == 2 and shape[1] > 1 and found[:2] == shape:
-            what = key if key in (WEIGHT, MASK) else f"the mask of {key.removesuffix(MISSING)}"
+            what = (
+                key if key in (WEIGHT, MASK, GROUPS) else f"the mask of {key.removesuffix(MISSING)}"
+            )
             raise ValueError(
                 f"axis must be given, because {what} has the data's full shape {shape}. Pass "
                 "axis=0 if the columns are outputs, or axis=None if the rows are padded sequences."

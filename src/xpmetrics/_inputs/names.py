@@ -3,6 +3,8 @@
 # These say how much each sample counts. y_true, y_pred and a metric's own arrays are columns.
 WEIGHT = "sample_weight"
 MASK = "mask"
+# The number of each sample's group.
+GROUPS = "groups"
 
 BASELINE = "baseline"
 # A training series, which travels as one scale for each output.
@@ -17,4 +19,4 @@ LOW = ":low"  # what rounding the values to floats left out
 
 def is_own(key: str) -> bool:
     """Tell the arrays of a metric's own keywords, which may hold one value for each output."""
-    return key.partition(":")[0] not in ("y_true", "y_pred", WEIGHT, MASK)
+    return key.partition(":")[0] not in ("y_true", "y_pred", WEIGHT, MASK, GROUPS)

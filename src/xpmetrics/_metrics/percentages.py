@@ -18,8 +18,8 @@ def _percentage(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
 
 
 def _symmetric_percentage(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
-    size = xp.abs(y) + xp.abs(p)
-    return 2 * xp.abs(e) / xp.where(size == 0, 1.0, size)
+    size = 0.5 * xp.abs(y) + 0.5 * xp.abs(p)  # their sum might overflow
+    return xp.abs(e) / xp.where(size == 0, 1.0, size)
 
 
 def _log_error(xp: Namespace, y: Array, p: Array, e: Array) -> Array:

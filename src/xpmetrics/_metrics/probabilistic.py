@@ -57,7 +57,7 @@ def _normal_surprise(xp: Namespace, y: Array, p: Array, e: Array, std: Array) ->
 
 
 def _covered(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
-    return (e[..., 0] >= 0) & (e[..., 1] <= 0)
+    return xp.logical_not((e[..., 0] < 0) | (e[..., 1] > 0))  # so inf is within [0, inf]
 
 
 def _winkler(xp: Namespace, y: Array, p: Array, e: Array, alpha: float) -> Array:

@@ -29,7 +29,7 @@ from xpmetrics.statistics import (
 _TARGET_DEVIATION = DeviationFromMean().named("target_deviation")
 # It is the same for all samples of an output.
 _NAIVE_ERROR = Maximum(column(TRAINING)).named("naive_error")
-_NAIVE_ERROR.can_pool = False
+_NAIVE_ERROR.can_pool = _NAIVE_ERROR.is_extreme = False
 _NORMS = {"mean": TARGET, "range": TARGET_RANGE, "std": TARGET_SPREAD, "l2": TARGET_ABOUT_ZERO}
 _MEAN_ABSOLUTE = Definition(mean, [ABSOLUTE_ERROR], propagates_nan=True)
 _ROOT_MEAN_SQUARE = Definition(root_mean, [SQUARED_ERROR], propagates_nan=True)

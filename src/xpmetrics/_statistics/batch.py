@@ -31,6 +31,8 @@ class Batch:
     reach = 2.0
     # Whether float32 data is held in float64, where no square can leave the range.
     roomy = False
+    # Whether sums about any one sample are then precise enough, which spares a pass.
+    trusts_pivot = False
     # Keeping only the last difference lets neighbours share it without holding many arrays.
     _last_difference: tuple[str, Array] = ("", None)
 
@@ -46,7 +48,7 @@ class Batch:
         self.columns = columns
         self.weight = weight
         self.layout = layout
-        self.roomy = roomy
+        self.roomy = self.trusts_pivot = roomy
         self.shared: dict[str, object] = {}
         if weight is None:
             length = prod([layout.shape[i] for i in layout.axes])
@@ -88,7 +90,7 @@ class Batch:
         condition = any_member(xp, condition, high(self.columns["y_true"]).ndim)
         if self.weight is not None:
             condition = condition & (self.weight != 0)
-        return xp.where(xp.any(condition, axis=self.layout.axes), xp.nan, xp.zeros_like(self.count))
+        return xp.where(self._any(condition), xp.nan, xp.zeros_like(self.count))
 
     def maximum(self, values: Array) -> Array:
         """Return the largest counted value, or 0 if none counts."""
@@ -110,6 +112,17 @@ class Batch:
         order = (*[i for i in range(values.ndim) if i not in axes], *axes)
         return self.xp.reshape(self.xp.permute_dims(values, order), (prod(self.layout.outputs), -1))
 
+    def weight_rows(self) -> Array:
+        """Return the weights in rows, scaled by powers of two so that the largest are near 1."""
+        xp, ordering = self.xp, self.ordering()
+        weight = xp.ones_like(high(self.columns["y_true"])) if self.weight is None else self.weight
+        weight = xp.astype(self.to_rows(weight), ordering.dtype)
+        heaviest = self.constant(ordering.maximum(weight))
+        unit = (xp.nextafter(heaviest, 2 * heaviest) - heaviest) / float(xp.finfo(weight.dtype).eps)
+        return weight / ordering.per_row(
+            xp.where(unit > 0, unit, xp.where(heaviest > 0, heaviest, 1.0))
+        )
+
     def from_rows(self, values: Array) -> Array:
         """Give one value for each row the outputs' shape."""
         return self.xp.reshape(values, self.layout.outputs)
@@ -120,6 +133,10 @@ class Batch:
 
     def anchor_at(self, value: Array) -> Array:
         """Turn a value into a constant that can be subtracted from the columns."""
+        return self.constant(value)
+
+    def constant(self, value: Array) -> Array:
+        """Cut a value from its gradient."""
         return value
 
     def refine(
@@ -141,6 +158,11 @@ class Batch:
     def sum_and_sum_of_squares(self, term: Term) -> tuple[Array, Array]:
         values = self._source(term)
         return self._sum(values()), self._sum_of_squares(values)
+
+    def sum_of_log_weights(self) -> Array:
+        if self.weight is None:
+            return self.count * 0
+        return self._add_up(self.xp.log(self.xp.where(self.weight > 0, self.weight, 1.0)))
 
     def sum_of_products(self, a: Array, b: Array) -> Array:
         return self._dot(self._weighted(a), b)
@@ -176,12 +198,19 @@ class Batch:
         magnitudes = xp.abs(values())
         if self.weight is not None:
             magnitudes = xp.where(self.weight != 0, magnitudes, 0.0)
-        peak = xp.max(magnitudes, axis=self.layout.axes)
+        peak = self._peak(magnitudes)
         smallest = float(xp.finfo(total.dtype).smallest_normal)
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
 
+    def _any(self, condition: Array) -> Array:
+        return self.xp.any(condition, axis=self.layout.axes)
+
     def _max(self, values: Array) -> Array:
+        return self._peak(values)
+
+    def _peak(self, values: Array) -> Array:
+        """Return the maximum. Unlike `_max`, this may lose a NaN."""
         return self.xp.max(values, axis=self.layout.axes)
 
     def _subtract(self, a: Number, b: Number) -> Array:

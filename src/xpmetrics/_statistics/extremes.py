@@ -38,6 +38,7 @@ class Maximum(Mergeable):
     """The largest value of a term, whatever the weights."""
 
     can_pool = True
+    is_extreme = True
 
     def __init__(self, term: Term) -> None:
         self.term = term
@@ -62,6 +63,8 @@ class Ends(NamedTuple):
 
 class Range(Mergeable):
     """max x - min x of one column."""
+
+    is_extreme = True
 
     def __init__(self, column: str) -> None:
         self.column = column
@@ -124,11 +127,12 @@ class Norm(Mergeable):
 
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
         peak = _max_or_nan(xp, values)
-        return self.value(xp, ScaledPowers(peak, xp.sum((values / _unit(xp, peak)) ** self.order)))
+        powers = (values / _unit(xp, peak)[..., None]) ** self.order
+        return self.value(xp, ScaledPowers(peak, xp.sum(powers, axis=-1)))
 
 
 def _max_or_nan(xp: Namespace, values: Array) -> Array:
-    return xp.where(xp.any(xp.isnan(values)), xp.nan, xp.max(values))
+    return xp.where(xp.any(xp.isnan(values), axis=-1), xp.nan, xp.max(values, axis=-1))
 
 
 def _power(xp: Namespace, values: Array, order: float) -> Array:

@@ -151,7 +151,7 @@ def centre_column(batch: Batch, name: str) -> Centred:
         centred = batch.refine(
             about(pivot), is_far, lambda found: about(_moved(batch, found.anchor, found.offset))
         )
-    elif batch.roomy:
+    elif batch.trusts_pivot:
         # The pivot can cost a factor n in precision, which float64 has to spare.
         centred = about(pivot)
     else:

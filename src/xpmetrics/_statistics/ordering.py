@@ -13,8 +13,19 @@ Carry = TypeVar("Carry")
 _FLOAT32_RUN, _FLOAT64_RUN = 2**10, 2**24
 
 
+def bits_for(length: int) -> int:
+    """Return how many bits, at least 1, tell this many positions apart."""
+    bits = 1
+    while 2**bits < length:  # `torch.compile` follows this for a length that varies
+        bits += 1
+    return bits
+
+
 class Ordering:
     """Uses the array API standard alone, with static shapes. Engines subclass it to be faster."""
+
+    # Whether the rows differ in length, and so lie end to end in one.
+    is_ragged = False
 
     def __init__(self, xp: Namespace, dtype: DType, device: object) -> None:
         self.xp = xp
@@ -48,8 +59,26 @@ class Ordering:
         ordered = self.xp.sort(values, axis=-1, stable=False)
         return ordered[:, lower], ordered[:, upper]
 
-    def add_up(self, values: Array) -> Array:
+    def bounds(self, length: int) -> tuple[Array, Array]:
+        """Return the start and stop of each sample's row."""
+        start = self.positions(1)
+        return start, start + length
+
+    def add_up(self, values: Array, places: Array | None = None) -> Array:
+        """Sum each row. `places` tells where the values stood, if they have been moved."""
         return tree_sum(self.xp, values, 1)
+
+    def maximum(self, values: Array) -> Array:
+        return self.xp.max(values, axis=-1)
+
+    def per_row(self, values: Array) -> Array:
+        """Make one value for each row broadcast against the samples."""
+        return values[:, None]
+
+    def running_share(self, weight: Array) -> tuple[Pair, Pair]:
+        """Return the weight of its row up to and including each sample, and that of the row."""
+        high, low = self.running_total(weight)
+        return Pair(high[:, 1:], low[:, 1:]), Pair(high[:, -1:], low[:, -1:])
 
     def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
         """Apply a step that keeps the carry's shapes, telling it how many came before."""

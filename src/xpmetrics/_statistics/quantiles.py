@@ -17,6 +17,7 @@ class Quantile(Statistic):
     def __init__(self, term: Term, level: float) -> None:
         self.term = term
         self.level = level
+        self.is_extreme = level in (0, 1)
 
     def summarize(self, batch: Batch) -> Array:
         values = self.term(batch)
@@ -52,7 +53,7 @@ class DeviationFromMean(Statistic):
 
 def _quantile(batch: Batch, values: Array, level: float, averaged: bool = True) -> Array:
     rows = batch.to_rows(values)
-    if batch.weight is None:
+    if batch.weight is None and not batch.ordering().is_ragged:
         lower, upper = batch.ordering().select(rows, *_positions(rows.shape[1], level))
     else:
         lower, upper = _weighted_neighbours(batch, rows, level)
@@ -71,19 +72,26 @@ def _weighted_neighbours(batch: Batch, rows: Array, level: float) -> tuple[Array
     xp, ordering = batch.xp, batch.ordering()
     order = ordering.argsort(rows)
     rows = ordering.take(rows, order)
-    weight = ordering.take(xp.astype(batch.to_rows(batch.weight), ordering.dtype), order)
-    totals = ordering.running_total(weight)
-    through = map_parts(lambda part: part[:, 1:], totals)
-    excess = difference(through, map_parts(lambda part: part[:, -1:] * level, totals))
+    weight = ordering.take(batch.weight_rows(), order)
+    through, total = ordering.running_share(weight)
+    excess = difference(through, map_parts(lambda part: part * level, total))
 
-    # Weights such as 0.1, 0.2 and 0.3 balance though their floats do not. Only a half of the
-    # total is exact, and no slack may hide a sample.
-    epsilon = float(xp.finfo(ordering.dtype).eps)
-    rounding = max(float_info.epsilon, 4 * epsilon**2) if level == 0.5 else epsilon
+    # Weights such as 0.1, 0.2 and 0.3 balance though their floats do not. Whole weights and a half
+    # of their total are exact, and no slack may hide a sample.
+    rounding: Array = float(xp.finfo(ordering.dtype).eps)
+    if level == 0.5 and ordering.dtype == xp.float32:
+        given = batch.to_rows(xp.zeros_like(rows)[0, :] if batch.weight is None else batch.weight)
+        fraction = ordering.per_row(ordering.maximum(given - xp.floor(given)))
+        rounding = xp.where(fraction > 0, rounding / 2, xp.full_like(fraction, 4 * rounding**2))
     counted = weight > 0
-    lightest = xp.min(xp.where(counted, weight, xp.inf), axis=-1, keepdims=True)
-    slack = xp.minimum(totals.high[:, -1:] * rounding, lightest / 4)
 
-    last = xp.max(xp.where(counted, rows, -xp.inf), axis=-1, keepdims=True)
-    lower = xp.min(xp.where(counted & (excess >= -slack), rows, last), axis=-1)
-    return lower, xp.min(xp.where(counted & (excess > slack), rows, last), axis=-1)
+    def least(values: Array, among: Array) -> Array:
+        return -ordering.maximum(xp.where(counted & among, -values, -xp.inf))
+
+    slack = xp.minimum(total.high * rounding, ordering.per_row(least(weight, counted)) / 4)
+    last = ordering.maximum(xp.where(counted, rows, -xp.inf))
+    lower, upper = least(rows, excess >= -slack), least(rows, excess > slack)
+    # Nothing passes the level 1, and in a row without samples nothing reaches any.
+    found = [xp.where(end < xp.inf, end, last) for end in (lower, upper)]
+    empty = ordering.maximum(weight) <= 0
+    return xp.where(empty, 0.0, found[0]), xp.where(empty, 0.0, found[1])

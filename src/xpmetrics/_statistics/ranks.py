@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.extremes import largest
-from xpmetrics._statistics.ordering import Lineup, Ordering
+from xpmetrics._statistics.ordering import Lineup, Ordering, bits_for
 from xpmetrics._statistics.pairs import Number, Pair, choose, map_parts
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
@@ -50,7 +50,7 @@ class PairCounts(_RankStatistic):
     def summarize(self, batch: Batch) -> Association:
         ordering, table = batch.ordering(), _table(batch)
         table = _reordered(ordering, table, _order(ordering, table.y))
-        lineup, start = Lineup(ordering, table.weight), ordering.positions(1)
+        lineup, (start, _) = Lineup(ordering, table.weight), ordering.bounds(1)
         differ_in_y = lineup.add_up(lineup.between(start, _ties(ordering, table.y)[0]))
 
         table = _reordered(ordering, table, _order(ordering, table.p))
@@ -79,9 +79,7 @@ def _table(batch: Batch) -> _Table:
             else xp.where(weight != 0, column, fill)
             for column, fill in zip(columns, fills, strict=True)
         ]
-        weight = xp.astype(batch.to_rows(weight), batch.ordering().dtype)
-        heaviest = xp.max(weight, axis=-1, keepdims=True)
-        weight = weight / xp.where(heaviest > 0, heaviest, 1.0)
+        weight = batch.weight_rows()
     return _Table(
         map_parts(batch.to_rows, columns[0]), map_parts(batch.to_rows, columns[1]), weight
     )
@@ -114,8 +112,8 @@ def _ties(ordering: Ordering, *keys: Number) -> tuple[Array, Array]:
 def _centred_ranks(lineup: Lineup, key: Number) -> Array:
     """Return the weight below each value less that above: twice its rank's distance to the mean."""
     start, stop = _ties(lineup.ordering, key)
-    zero = lineup.ordering.positions(1)
-    return lineup.between(zero, start) - lineup.between(stop, zero + stop.shape[1])
+    first, last = lineup.ordering.bounds(stop.shape[1])
+    return lineup.between(first, start) - lineup.between(stop, last)
 
 
 def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array:
@@ -126,9 +124,7 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
     """
     xp = ordering.xp
     rows, length = order.shape
-    bits = 1
-    while 2**bits < length:
-        bits += 1
+    bits = bits_for(length)
     size, half = 2**bits, 2 ** (bits - 1)
     padding = xp.broadcast_to(ordering.positions(size - length) + length, (rows, size - length))
     values = xp.concat([order, xp.astype(padding, order.dtype)], axis=-1)
@@ -144,7 +140,8 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
         ones = Lineup(ordering, None if weight is None else weight[:, half:])
         overtaken = ones.between(places & -bit, moves[:, :half] - places)
         overtaken = overtaken if weight is None else weight[:, :half] * overtaken
-        return ordering.take(values, moves), weight, total + ordering.add_up(overtaken)
+        values = ordering.take(values, moves)
+        return values, weight, total + ordering.add_up(overtaken, values[:, :half])
 
-    none = xp.astype(xp.zeros_like(order[:, 0]), ordering.dtype)
+    none = ordering.add_up(xp.astype(xp.zeros_like(order), ordering.dtype))
     return ordering.repeat(bits, split, (values, weight, none))[2]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._statistics.pairs import Number, high, map_parts
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._typing import Array, Namespace, Shape
 
 
 class Samples(NamedTuple):
@@ -18,6 +18,11 @@ class Samples(NamedTuple):
     weight: Array | None
     mask: Array | None
     missing: list[Array]
+    groups: Array = None  # in any dtype
+    rank: int | None = None  # of the samples, if it is not that of `y_true`
+
+    def shape(self) -> Shape:
+        return tuple(high(self.columns["y_true"]).shape)[: self.rank]
 
 
 def any_member(xp: Namespace, condition: Array, rank: int) -> Array:
@@ -26,14 +31,14 @@ def any_member(xp: Namespace, condition: Array, rank: int) -> Array:
 
 def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | None:
     """Return where samples count, or None if nothing can rule one out."""
-    rank = high(samples.columns["y_true"]).ndim
+    rank = len(samples.shape())
     tests = [xp.logical_not(any_member(xp, missing, rank)) for missing in samples.missing]
     if samples.mask is not None:
         tests.append(samples.mask if samples.mask.dtype == xp.bool else samples.mask != 0)
     if samples.weight is not None:
         tests.append(samples.weight != 0)
     if omit_nan:
-        for values in (*samples.columns.values(), samples.weight):
+        for values in (*samples.columns.values(), samples.weight, _float_codes(xp, samples)):
             if values is not None:
                 tests.append(xp.logical_not(any_member(xp, xp.isnan(high(values)), rank)))
     present = None
@@ -42,12 +47,28 @@ def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | Non
     return present
 
 
+def _float_codes(xp: Namespace, samples: Samples) -> Array | None:
+    codes = samples.groups
+    return codes if codes is not None and codes.dtype in (xp.float32, xp.float64) else None
+
+
 def invalid_selections(xp: Namespace, samples: Samples) -> Iterator[tuple[str, Array]]:
     """Yield where the weight and the mask hold values that they must not."""
     if samples.weight is not None:
         yield WEIGHT, (samples.weight < 0) | xp.isinf(samples.weight)
     if samples.mask is not None and samples.mask.dtype != xp.bool:
         yield MASK, (samples.mask != 0) & (samples.mask != 1)
+
+
+def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
+    if codes.dtype == xp.bool:
+        codes = xp.astype(codes, xp.uint8)
+    if xp.isdtype(codes.dtype, "integral"):
+        # A number of groups beyond the dtype would wrap.
+        last = min(groups - 1, xp.iinfo(codes.dtype).max)
+        return (codes < 0) | (codes > last)
+    codes = codes if codes.dtype == xp.float64 else xp.astype(codes, xp.float32)
+    return (codes < 0) | (codes > groups - 1) | (codes != xp.floor(codes))
 
 
 def screen(
@@ -66,4 +87,4 @@ def screen(
     weight = xp.astype(present, y_true.dtype) if samples.weight is None else clear(samples.weight)
     for _, invalid in invalid_selections(xp, samples):
         weight = xp.where(invalid & present, xp.nan, weight)
-    return columns, xp.broadcast_to(weight, y_true.shape)
+    return columns, xp.broadcast_to(weight, samples.shape())

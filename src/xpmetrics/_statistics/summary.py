@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self, cast
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, rounded
-from xpmetrics._statistics.terms import Domain
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._statistics.terms import Domain, Elementwise
+from xpmetrics._typing import Array, Namespace, Shape
 
 
 class Statistic(ABC):
@@ -15,13 +15,18 @@ class Statistic(ABC):
 
     # Metrics share a statistic when they hold the same object or one of the same name.
     name: str | None = None
+    term: Any = None
     domains: tuple[Domain, ...] = ()
     # Whether it measures errors alone, so that pooling all axes is a safe guess.
     is_plain_error = False
     can_pool = False
+    # Whether one extreme sample decides it, which resampling cannot imitate.
+    is_extreme = False
 
     def named(self, name: str, *options: object) -> Self:
-        """Name the fields in checkpoints, for good, and vouch for the accuracy in float32."""
+        """Name the fields in checkpoints, for good, and vouch for the term in float32."""
+        if isinstance(self.term, Elementwise):
+            self.term.is_trusted = True
         self.name = f"{name}({', '.join([f'{option}' for option in options])})" if options else name
         return self
 
@@ -38,7 +43,7 @@ class Statistic(ABC):
         return rounded(state)
 
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
-        """Return the value for the samples of all outputs together."""
+        """Return the value for the samples of all the outputs on the last axis together."""
         raise NotImplementedError
 
 
@@ -132,12 +137,14 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
 def shaped_like(xp: Namespace, batch: Summary, summary: Summary) -> Summary:
     """Give a batch's summary the shape of the one that it is to join."""
     shape = summary.size.high.shape
-    if high(batch.size).shape == shape:
-        return batch
-    reshaped: Summary = map_numbers(
-        lambda number: map_parts(lambda part: xp.reshape(part, shape), number), batch
-    )
-    return reshaped
+    return batch if high(batch.size).shape == shape else reshaped(xp, batch, shape)
+
+
+def reshaped(xp: Namespace, summary: Summary, shape: Shape) -> Summary:
+    def reshape(number: Number) -> Number:
+        return map_parts(lambda part: xp.reshape(part, shape), number)
+
+    return cast("Summary", map_numbers(reshape, summary))
 
 
 def map_numbers(function: Callable[..., Number], first: Any, *others: Any) -> Any:

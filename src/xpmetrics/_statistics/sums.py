@@ -21,7 +21,7 @@ class Additive(Mergeable):
         return add(xp, a, b)
 
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
-        return xp.sum(values)
+        return xp.sum(values, axis=-1)
 
 
 class Sum(Additive):
@@ -68,6 +68,13 @@ class ProductSum(Additive):
     def summarize(self, batch: Batch) -> Number:
         y_true, y_pred = rounded(batch.columns["y_true"]), rounded(batch.columns["y_pred"])
         return batch.sum_of_products(y_true, y_pred)
+
+
+class LogWeights(Additive):
+    """Σ log w."""
+
+    def summarize(self, batch: Batch) -> Number:
+        return batch.sum_of_log_weights()
 
 
 class Mark(Additive):

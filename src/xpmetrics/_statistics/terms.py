@@ -1,22 +1,38 @@
 """Values for each sample that a function of y, p and e = y - p gives, and their domains."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from xpmetrics._inputs.names import BASELINE
 from xpmetrics._statistics.batch import Batch, Term
 from xpmetrics._statistics.pairs import difference, map_parts, rounded
-from xpmetrics._typing import Array
+from xpmetrics._typing import Array, Namespace
 
 
-class Column(NamedTuple):
+class Column:
     """Stands for a metric's per-sample argument while the metric is being defined."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
+        raise TypeError(
+            f"{self.name} is only a stand-in here. Pass it after the term, as in "
+            f"`mean_of(term, {self.name})`, and compute with the argument that the term then gets."
+        )
+
+    __array__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+    __truediv__ = __rtruediv__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
 class Domain(NamedTuple):
-    """The values that a column must not hold."""
+    """The values that "y_true", "y_pred" or a per-sample keyword must not hold."""
 
     column: str
     is_invalid: Callable[[Array], Array]
@@ -32,6 +48,7 @@ class Elementwise:
     def __init__(self, function: Callable[..., Array], arguments: tuple[Any, ...]) -> None:
         self.function = function
         self.arguments = arguments
+        self.is_trusted = False  # to leave its operands unchanged
 
     def __call__(self, batch: Batch) -> Array:
         y_true, y_pred = batch.columns["y_true"], batch.columns["y_pred"]
@@ -44,7 +61,11 @@ class Elementwise:
             rounded(batch.columns[given.name]) if isinstance(given, Column) else given
             for given in self.arguments
         ]
-        return batch.apply(self.function, rounded(y_true), rounded(y_pred), error, *arguments)
+        function = self.function if self.is_trusted else self._on_copies
+        return batch.apply(function, rounded(y_true), rounded(y_pred), error, *arguments)
+
+    def _on_copies(self, xp: Namespace, *operands: Any) -> Array:
+        return self.function(xp, *[x * 1 if hasattr(x, "ndim") else x for x in operands])
 
 
 def error(batch: Batch) -> Array:

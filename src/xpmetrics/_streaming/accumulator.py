@@ -29,6 +29,8 @@ class Accumulator:
     ----------
     metrics, axis, multioutput, nan_policy
         As in `evaluate`.
+    num_groups : int, optional
+        Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
 
     Examples
     --------
@@ -46,8 +48,9 @@ class Accumulator:
         axis: Axis = "auto",
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
+        num_groups: int | None = None,
     ) -> None:
-        self._streams = Streams(metrics, axis, multioutput, nan_policy)
+        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups)
         self.reset()
 
     def reset(self) -> None:
@@ -61,6 +64,7 @@ class Accumulator:
         *,
         sample_weight: ArrayLike | None = None,
         mask: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         baseline: ArrayLike | None = None,
         std: ArrayLike | None = None,
         **per_sample: ArrayLike,
@@ -69,7 +73,7 @@ class Accumulator:
 
         What is kept is detached and copied, so the caller may reuse its arrays.
         """
-        arguments = collect(y_true, y_pred, sample_weight, mask)
+        arguments = collect(y_true, y_pred, sample_weight, mask, groups)
         if baseline is not None or std is not None or per_sample:
             arguments.update(given(baseline, std, per_sample))
         staging = self._staging
@@ -103,13 +107,14 @@ class Accumulator:
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
         checkpoint.check_same_metrics("other", other._identity, self._identity)
+        checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
         ours, theirs = self._settled(), other._settled()
         if theirs.state is None:
             return self
         labels = join_labels(ours.labels, theirs.labels)
         stream = self._streams.of(theirs.state)
         checkpoint.check_same_fields("other", list(theirs.state), stream.fields)
-        stream.check_weights_fit(tuple(stream.first(theirs.state).shape))
+        stream.check_weights_fit(stream.outputs(theirs.state))
         state, kept = theirs.state, theirs.kept
         if ours.state is not None:
             if ours.state.keys() != state.keys():
@@ -173,7 +178,8 @@ class Accumulator:
             return
         engine, arrays, job = max(batches, key=lambda batch: batch.engine is not HOST)
         engine.check_keepable(arrays.values())
-        found = output_labels([arguments["y_true"], arguments["y_pred"]], job.layout.axes)
+        labelled = ["y_true"] if job.layout.members else ["y_true", "y_pred"]
+        found = output_labels([arguments[name] for name in labelled], job.layout.axes)
         labels = join_labels(held.labels, found)
         like = next(filter(engine.owns, arrays.values()), None)
         if held.state is None:

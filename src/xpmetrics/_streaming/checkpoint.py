@@ -11,7 +11,7 @@ import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.labels import Labels
-from xpmetrics._inputs.names import MULTIOUTPUT
+from xpmetrics._inputs.names import MULTIOUTPUT, TRAINING
 from xpmetrics._metric import Recipe
 from xpmetrics._requests import Bindings
 from xpmetrics._streaming import samples
@@ -39,7 +39,9 @@ def _spelled(recipe: Recipe, keywords: dict[str, Any]) -> list[str]:
             engine = engine_for({name: value})
             array = engine.read({name: value})[name]
             if engine.owns(array):
-                array = engine.to_host(engine.xp.astype(array, engine.xp.float32))
+                array = engine.to_host(engine.xp.astype(array, engine.widest_float(array)))
+            if name == TRAINING:  # whose steps matter, however large its offset
+                array = np.diff(np.asarray(array, np.float64).ravel(), prepend=0)
             # As float32, the same array has the same digest in every library.
             digest = zlib.crc32((np.asarray(array, np.float32) + 0).astype("<f4").tobytes())
             spelled.append(f"{name}=#{digest:08x}")
@@ -75,18 +77,19 @@ class Content(NamedTuple):
 
 def write(metrics: dict[str, str], held: Content, streams: Streams) -> dict[str, Any]:
     fields = to_host(held.state) if held.state else {}
-    parts = streams.of(fields).parts
+    stream = streams.of(fields)
     content = {
         "format": FORMAT,
         "version": VERSION,
         "metrics": dict(metrics),
-        "outputs": list(next(iter(fields.values())).shape) if fields else None,
+        "num_groups": stream.groups or None,
+        "outputs": list(stream.outputs(fields)) if fields else None,
         "labels": deepcopy(held.labels),
         "precision": "float32" if held.narrow else "float64",
         "fields": {name: array.ravel().tolist() for name, array in fields.items()},
         "samples": {
             part.prefix: [_encoded(chunk) for chunk in samples.compacted(chunks)]
-            for part, chunks in zip(parts, held.kept, strict=False)
+            for part, chunks in zip(stream.parts, held.kept, strict=False)
             if chunks
         },
     }
@@ -117,8 +120,10 @@ def read(checkpoint: object, metrics: dict[str, str], streams: Streams) -> Conte
             "Load it exactly as it was saved, or use an earlier one."
         )
     check_same_metrics("state_dict", content["metrics"], metrics)
+    groups = content.get("num_groups") or 0
+    check_same_groups("state_dict", groups, streams)
     state = {
-        name: np.array(values, np.float64).reshape(content["outputs"])
+        name: np.array(values, np.float64).reshape([groups] * bool(groups) + content["outputs"])
         for name, values in content["fields"].items()
     }
     stream = streams.of(state)
@@ -129,6 +134,13 @@ def read(checkpoint: object, metrics: dict[str, str], streams: Streams) -> Conte
     kept = tuple(tuple(map(_decoded, stored.get(part.prefix, ()))) for part in stream.parts)
     narrow = content["precision"] == "float32"
     return Content(state or None, kept if stored else (), narrow, deepcopy(content["labels"]))
+
+
+def check_same_groups(what: str, found: int, streams: Streams) -> None:
+    if found != (expected := streams.plainest.groups):
+        raise ValueError(
+            f"{what} has num_groups={found or None}, but this accumulator has {expected or None}."
+        )
 
 
 def check_same_fields(what: str, found: list[str], expected: list[str]) -> None:

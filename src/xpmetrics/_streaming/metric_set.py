@@ -25,6 +25,8 @@ class MetricSet:
     ----------
     metrics, axis, multioutput, nan_policy
         As in `evaluate`. Metrics that need all the samples are refused: use `Accumulator`.
+    num_groups : int, optional
+        Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
 
     Examples
     --------
@@ -43,8 +45,9 @@ class MetricSet:
         axis: Axis = "auto",
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
+        num_groups: int | None = None,
     ) -> None:
-        self._streams = Streams(metrics, axis, multioutput, nan_policy)
+        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups)
         if keeping := self._streams.plainest.keeping:
             raise ValueError(
                 f"metrics holds {keeping}, for which all the samples must be kept, but a "
@@ -84,6 +87,7 @@ class MetricSet:
         *,
         sample_weight: ArrayLike | None = None,
         mask: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         baseline: ArrayLike | None = None,
         std: ArrayLike | None = None,
         **per_sample: ArrayLike,
@@ -92,7 +96,9 @@ class MetricSet:
         stream = self._stream_of(state)
         own = given(baseline, std, per_sample)
         self._streams.check_given(own)
-        batches = stream.inspect({**collect(y_true, y_pred, sample_weight, mask), **own}, state)
+        batches = stream.inspect(
+            {**collect(y_true, y_pred, sample_weight, mask, groups), **own}, state
+        )
         for batch in batches:
             _check_same_library(batch.engine, stream.first(state))
         return stream.absorb(state, batches)
@@ -150,6 +156,8 @@ def _check_fields(stream: Stream, state: State) -> None:
             f"state belongs to other metrics: it differs in {sorted(set(state) ^ set(expected))}. "
             "Use a state from this MetricSet's `init`."
         )
+    if stream.groups and tuple(stream.first(state).shape[:1]) != (stream.groups,):
+        raise ValueError(f"state does not have {stream.groups} groups. Use one from `init`.")
 
 
 def _check_same_library(engine: Engine, array: Array) -> None:

@@ -13,11 +13,11 @@ import numpy as np
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import LOW, MASK, MISSING, WEIGHT
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import Pair
-from xpmetrics._statistics.screening import screen
-from xpmetrics._typing import Array, Arrays
+from xpmetrics._statistics.screening import invalid_codes, screen
+from xpmetrics._typing import Array, Arrays, Shape
 
 Chunks: TypeAlias = tuple[Arrays, ...]
 # The chunks of each part of a stream, or nothing if it keeps no samples.
@@ -30,14 +30,18 @@ _SMALL = 2**16
 
 @np.errstate(all="ignore")
 def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
-    """Copy a batch to the library, device and outputs of a state's array."""
+    """Copy a batch to the library and device of `like`, whose dtype is their widest."""
     engine, layout = engine_for({"like": like}), job.layout
     xp = engine.xp
     arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
-    numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING))]
+    numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
     dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
-    columns, weight = screen(xp, engine.load(arrays, dtype), job.nan_policy == "omit")
+    samples = engine.load(arrays, dtype)
+    columns, weight = screen(xp, samples, job.nan_policy == "omit")
     parts = {} if weight is None else {WEIGHT: weight}
+    if layout.groups:
+        invalid = invalid_codes(xp, samples.groups, layout.groups)
+        parts[GROUPS] = xp.where(invalid, -1.0, xp.astype(samples.groups, dtype))
     for name, column in columns.items():
         is_pair = isinstance(column, Pair)
         parts |= {name: column.high, name + LOW: column.low} if is_pair else {name: column}
@@ -50,7 +54,7 @@ def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
         members = tuple(part.shape[rank:])
         part = xp.broadcast_to(part, (*layout.shape, *members))
         part = xp.permute_dims(part, (*order, *range(rank, part.ndim)))
-        return xp.astype(xp.reshape(part, (length, *like.shape, *members)), dtype, copy=True)
+        return xp.astype(xp.reshape(part, (length, *layout.outputs, *members)), dtype, copy=True)
 
     return {name: copy(part) for name, part in parts.items()}
 
@@ -70,14 +74,14 @@ def compacted(chunks: Chunks) -> Chunks:
     return tuple(_join(tuple(run)) for _, run in groupby(chunks, lambda c: c["y_pred"].shape[1:]))
 
 
-def joined(chunks: Chunks, like: Array, own: list[str], members: int) -> Arrays:
+def joined(chunks: Chunks, like: Array, outputs: Shape, own: list[str], members: int) -> Arrays:
     """Return all the samples as one chunk. If there are none, it holds one that is absent."""
     if not chunks:
-        engine, shape = engine_for({"like": like}), (1, *like.shape)
+        engine, shape = engine_for({"like": like}), (1, *outputs)
         shapes = dict.fromkeys(["y_true", WEIGHT, *own], shape)
         shapes["y_pred"] = (*shape, members) if members else shape
         return {name: engine.zeros(shape, like.dtype, like) for name, shape in shapes.items()}
-    whole, *others = compacted(tuple(_with_outputs(chunk, like) for chunk in chunks))
+    whole, *others = compacted(tuple(_with_outputs(chunk, outputs) for chunk in chunks))
     if others:
         raise ValueError("A quantile of ensembles needs the same number of members in each batch.")
     return whole
@@ -102,14 +106,14 @@ def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
     return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}
 
 
-def _with_outputs(chunk: Arrays, like: Array) -> Arrays:
-    """Merged streams may differ in whether their one output has an axis."""
+def _with_outputs(chunk: Arrays, outputs: Shape) -> Arrays:
+    """Batches may differ in whether their one output has an axis."""
     rank = chunk["y_true"].ndim
-    if rank == like.ndim + 1:
+    if rank == len(outputs) + 1:
         return chunk
     xp = engine_for(chunk).xp
     return {
-        name: xp.reshape(array, (array.shape[0], *like.shape, *array.shape[rank:]))
+        name: xp.reshape(array, (array.shape[0], *outputs, *array.shape[rank:]))
         for name, array in chunk.items()
     }
 

@@ -11,9 +11,10 @@ from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._faults import check_nan_policy
+from xpmetrics._groups import check_num_groups, with_labels
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import Layout, check_axis
-from xpmetrics._inputs.names import MULTIOUTPUT, TRAINING, is_own
+from xpmetrics._inputs.names import GROUPS, MULTIOUTPUT, TRAINING, is_own
 from xpmetrics._job import Job, inputs_of, plan, statistics_of
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
 from xpmetrics._requests import Bindings, Metrics, Request, bind, describe, unbound, unused
@@ -75,6 +76,7 @@ class Stream:
         axis: Axis,
         multioutput: Multioutput,
         nan_policy: NanPolicy,
+        groups: int,
         per_batch: tuple[str, ...],
     ) -> None:
         check_nan_policy(nan_policy)
@@ -82,7 +84,10 @@ class Stream:
         self.nan_policy = nan_policy
         self.per_batch = per_batch
         self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, _PER_BATCH))
-        self.demands = demands_of([request.definition for request in self.requests.values()])
+        self.demands = demands_of(
+            [request.definition for request in self.requests.values()], groups
+        )
+        self.groups = groups
         by_prefix: dict[str, dict[str, Request]] = {}
         self._labelled: dict[str, ArrayLike] = {}
         # In sorted order, statistics without a name get the same number in every stream.
@@ -104,6 +109,9 @@ class Stream:
         """Return an array that shows the state's library, device, dtype and outputs."""
         return state[self.fields[0]]
 
+    def outputs(self, state: State) -> Shape:
+        return tuple(self.first(state).shape)[1 if self.groups else 0 :]
+
     def check_weights_fit(self, outputs: Shape) -> None:
         for shape in self.weight_shapes:
             check_weights_shape(shape, outputs)
@@ -111,10 +119,16 @@ class Stream:
     def empty(self, engine: Engine, like: Array, outputs: Shape) -> State:
         self.check_weights_fit(outputs)
         dtype = engine.widest_float(like)
-        return {name: engine.zeros(outputs, dtype, like) for name in self.fields}
+        shape = (self.groups, *outputs) if self.groups else outputs
+        return {name: engine.zeros(shape, dtype, like) for name in self.fields}
 
     def inspect(self, arguments: dict[str, ArrayLike], state: State | None) -> list[CheckedBatch]:
         """Check a batch, and return it as each part sees it. An empty batch gives nothing."""
+        if (GROUPS in arguments) != bool(self.groups):
+            raise TypeError(
+                "groups and num_groups go together. Give `num_groups` to the stream, and codes "
+                "from 0 as `groups` with each batch."
+            )
         data = {name: value for name, value in arguments.items() if not is_own(name)}
         for name in [*self.per_batch, *arguments]:
             if name not in data and (name in arguments) != (name in self.per_batch):
@@ -142,11 +156,18 @@ class Stream:
             if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
                 checked = tuple([s for s in part.keeping.statistics if s.domains])
                 job = job._replace(statistics=job.statistics + checked)
+            if self.demands.auto_rank == 1 and 0 not in job.layout.axes:
+                raise ValueError(
+                    "A stream would join the first rows of all batches into one vector, the second "
+                    "rows into another, and so on. To compare rows, score each batch with "
+                    "multioutput='raw_values' and average those. If each row does continue from "
+                    "batch to batch, transpose the batches and pass axis=0."
+                )
             for name, value in part.arrays.items():
                 if value is not _PER_BATCH:
                     _check_bound(name, tuple(arrays[name].shape), job.layout)
             if state is not None:
-                check_outputs("This batch", job.layout.outputs, tuple(self.first(state).shape))
+                check_outputs("This batch", job.layout.outputs, self.outputs(state))
             batches.append(CheckedBatch(engine, arrays, job))
         return batches
 
@@ -162,7 +183,7 @@ class Stream:
         return updated
 
     def merge(self, a: State, b: State) -> State:
-        check_outputs("The other state", tuple(self.first(b).shape), tuple(self.first(a).shape))
+        check_outputs("The other state", self.outputs(b), self.outputs(a))
         pair = {"the first state": self.first(a), "the second state": self.first(b)}
         engine = engine_for(pair)
         engine.read(pair)
@@ -175,7 +196,7 @@ class Stream:
         return merged
 
     def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
-        outputs = tuple(self.first(state).shape)
+        outputs = self.outputs(state)
         results: dict[str, Score] = {}
         for i, part in enumerate(self.parts):
             if part.summarized.keys:
@@ -183,10 +204,12 @@ class Stream:
                 results.update(self._scores(part.summarized, fields, outputs, narrow, part.names))
             if part.keeping.keys:
                 members = (self.demands.members or (0,))[0]
-                chunks = kept[i] if kept else ()
-                table = samples.joined(chunks, self.first(state), list(part.arrays), members)
+                own = [*part.arrays, *[GROUPS] * bool(self.groups)]
+                table = samples.joined(
+                    kept[i] if kept else (), self.first(state), outputs, own, members
+                )
                 results.update(self._scores(part.keeping, table, outputs, narrow, None))
-        return {key: results[key] for key in self.requests}
+        return with_labels({key: results[key] for key in self.requests}, self.groups)
 
     def _scores(
         self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, names: Summary | None
@@ -203,6 +226,7 @@ class Stream:
             for key in group.keys
         ]
         layout = Layout((), (), outputs, ()) if names is not None else samples.layout_of(arrays)
+        layout = layout._replace(groups=self.groups)
         job = Job(group.definitions, group.averagings, group.statistics, layout, "propagate")
         summary = engine.summarize_kept(job, arrays) if names is None else assemble(names, arrays)
         return dict(zip(group.keys, engine.scores(job, summary, weights, narrow), strict=True))
@@ -224,7 +248,12 @@ class Streams:
     """A stream of some metrics for each choice of arrays that its batches may bring."""
 
     def __init__(
-        self, metrics: Metrics, axis: Axis, multioutput: Multioutput, nan_policy: NanPolicy
+        self,
+        metrics: Metrics,
+        axis: Axis,
+        multioutput: Multioutput,
+        nan_policy: NanPolicy,
+        num_groups: int | None = None,
     ) -> None:
         self.bindings = {
             key: (recipe, {name: _owned(value) for name, value in keywords.items()})
@@ -234,8 +263,8 @@ class Streams:
         bound = {
             key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
         }
-        self.arguments = (bound, axis, multioutput, nan_policy)  # to build these again
-        settings = (self.bindings, axis, multioutput, nan_policy)
+        self.arguments = (bound, axis, multioutput, nan_policy, num_groups)  # to build these again
+        settings = (self.bindings, axis, multioutput, nan_policy, check_num_groups(num_groups))
         needed = {
             name: needed for name, needed in unbound(self.bindings).items() if name != TRAINING
         }

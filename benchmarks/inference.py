@@ -1,0 +1,154 @@
+"""Groups, the bootstrap, least-squares statistics and plots, beside what people use for them."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import scipy.stats
+import statsmodels.api as sm
+from matplotlib.figure import Figure
+
+import xpmetrics as xm
+from benchmarks.contenders import LIBRARIES
+from benchmarks.one_shot import Case, data_for
+from benchmarks.timing import duration, print_row, time_in_turn, verdict
+
+_HEADER = ("Work", "Arrays", "Ours", "Peer", "Ratio", "Target")
+
+
+def _row(
+    work: str,
+    library: str,
+    ours: Callable[[], Any],
+    peer: str,
+    theirs: Callable[[], Any],
+    target: float | None = None,
+) -> None:
+    """Time two functions that must give about the same values."""
+    found = [np.asarray(x.cpu() if hasattr(x, "cpu") else x) for x in (ours(), theirs())]
+    np.testing.assert_allclose(*found, rtol=0.05 if "resamples" in work else 1e-3)
+    awaited = LIBRARIES[library].awaited(lambda *_: ours())
+    times = time_in_turn([partial(awaited, None, None), theirs], rounds=7)
+    print_row(
+        work,
+        library,
+        duration(times[0]),
+        f"{peer} {duration(times[1])}",
+        *verdict(times[1] / times[0], target),
+    )
+
+
+def groups(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
+    """A score for each group of float32 rows. Polars gets a frame that is already built."""
+    print_row(*_HEADER, header=True)
+    y, p = pl.col("y"), pl.col("p")
+    in_polars = {
+        "r2_score": 1 - ((y - p) ** 2).sum() / ((y - y.mean()) ** 2).sum(),
+        "median_absolute_error": (y - p).abs().median(),
+        "spearman_correlation": pl.corr(y, p, method="spearman"),
+    }
+    cases = [
+        *[(library, "r2_score", 10**6, 1000, "integer") for library in libraries],
+        *[
+            (libraries[0], *case)
+            for case in [
+                ("r2_score", 3000, 7, "integer"),
+                ("r2_score", 7 * 10**6, 200_000, "integer"),
+                ("r2_score", 10**6, 1000, "text"),
+                *[(metric, 10**6, 1000, "integer") for metric in list(in_polars)[1:]],
+            ]
+        ],
+    ]
+    for library, metric, length, count, kind in cases:
+        data = data_for(Case(library, (length,), mean=5))
+        codes = np.random.default_rng(1).integers(count, size=length)
+        labels = pd.Series(codes).astype(str) if kind == "text" else codes
+        frame = pl.DataFrame({"y": data[0], "p": data[1], "g": np.asarray(labels).tolist()})
+        asarray = LIBRARIES[library].asarray
+        keywords = {"groups": labels}
+        if library != "NumPy" and kind != "text":
+            keywords = {"groups": asarray(codes), "num_groups": count}
+        ours = partial(xm.evaluate, [metric], *map(asarray, data), **keywords)
+        _row(
+            f"`{metric}`, {length:,} rows, {count:,} {kind} labels",
+            library,
+            lambda ours=ours, metric=metric: ours()[metric],
+            "Polars",
+            lambda f=frame, e=in_polars[metric]: f.group_by("g").agg(score=e).sort("g")["score"],
+            3
+            if (library, metric, length, kind) == ("NumPy", "r2_score", 10**6, "integer")
+            else None,
+        )
+
+
+def vectorised_r2(y: np.ndarray, p: np.ndarray, axis: int = -1) -> np.ndarray:
+    return 1 - ((y - p) ** 2).mean(axis) / y.var(axis)
+
+
+def resampling(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
+    """An interval for R² of float32 samples. SciPy gets NumPy arrays and a vectorised formula."""
+    print_row(*_HEADER, header=True)
+    cases = [(library, "percentile", 1000, 10**4) for library in libraries]
+    cases += [
+        (libraries[0], *c)
+        for c in [("percentile", 2000, 300), ("bca", 2000, 300), ("bca", 2000, 7000)]
+    ]
+    for library, method, resamples, length in cases:
+        data = data_for(Case(library, (length,), mean=5))
+        options = {"method": method, "n_resamples": resamples, "rng": 0}
+        ours = partial(xm.bootstrap, xm.r2_score, *map(LIBRARIES[library].asarray, data), **options)
+        theirs = partial(scipy.stats.bootstrap, data, vectorised_r2, paired=True, **options)
+        _row(
+            f"{method}, {resamples:,} resamples of {length:,}",
+            library,
+            lambda ours=ours: ours().low,
+            "SciPy",
+            lambda theirs=theirs: theirs().confidence_interval.low,
+            2 if (library, length) == ("NumPy", 10**4) else None,
+        )
+
+
+def fits() -> None:
+    """Statistics of a float64 fit with 20 columns. The summary's peer starts from a finished fit."""
+    print_row(*_HEADER, header=True)
+    for length in (300, 300_000):
+        rng = np.random.default_rng(0)
+        features = rng.normal(size=(length, 20))
+        y = features.sum(axis=1) + rng.normal(size=length)
+        fit = sm.OLS(y, sm.add_constant(features)).fit()
+        ours = partial(xm.regression_summary, y, fit.fittedvalues, n_predictors=20)
+        work = f"`regression_summary`, {length:,} rows"
+        _row(work, "NumPy", lambda ours=ours: ours().aic, "statsmodels", partial(_summary, fit))
+        ours = partial(xm.predicted_r2_score, features, y)
+        work = f"`predicted_r2_score`, {length:,} rows"
+        _row(work, "NumPy", ours, "statsmodels", partial(_predicted, features, y))
+
+
+def _summary(fit: Any) -> float:
+    fit._results._cache.clear()
+    return [fit.rsquared_adj, fit.f_pvalue, fit.bic, fit.aic][-1]
+
+
+def _predicted(features: np.ndarray, y: np.ndarray) -> float:
+    fit = sm.OLS(y, sm.add_constant(features)).fit()
+    return 1 - fit.get_influence().ess_press / fit.centered_tss
+
+
+def plots() -> None:
+    """Time to draw a PNG of ten million float32 points."""
+    print_row("Plot", "Time", header=True)
+    y, p = data_for(Case("NumPy", (10**7,)))
+    for plot, data in [
+        (xm.plot.predicted_vs_actual, (y, p)),
+        (xm.plot.fit, (p, y, p)),
+        (xm.plot.residuals, (y, p)),
+    ]:
+
+        def draw(plot: Any = plot, data: Any = data) -> None:
+            plot(*data, ax=Figure().subplots()).figure.savefig(io.BytesIO())
+
+        print_row(f"`{plot.__name__}`", duration(time_in_turn([draw], rounds=3)[0]))

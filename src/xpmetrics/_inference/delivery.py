@@ -1,0 +1,38 @@
+"""Move scores to the host and results back."""
+
+import numpy as np
+
+from xpmetrics._engines import engine_for
+from xpmetrics._engines.host import HOST
+from xpmetrics._typing import Array, ArrayLike, Score
+
+
+def on_host(score: ArrayLike) -> Array:
+    engine = engine_for({"score": score})
+    if engine.owns(score):
+        engine.check_readable([score], _cannot_read)
+        score = engine.to_host(score)
+    return np.asarray(score, np.float64)
+
+
+def _cannot_read(situation: str) -> TypeError:
+    return TypeError(
+        f"This has to read the values, which is not possible {situation}. Call it on ordinary "
+        "arrays, outside any transform."
+    )
+
+
+class Delivery:
+    """Gives results the type, dtype and device of a score of the same data."""
+
+    def __init__(self, like: Score) -> None:
+        self.like = like
+
+    def __call__(self, values: ArrayLike) -> Score:
+        engine = engine_for({"like": self.like})
+        narrow = hasattr(self.like, "dtype") and engine.is_short_float(self.like)
+        with np.errstate(over="ignore"):
+            values = np.array(values, np.float32 if narrow else np.float64)
+        if engine is HOST:
+            return values if values.ndim else float(values)
+        return engine.keep(engine.from_host(values, self.like))

@@ -1,0 +1,142 @@
+"""Check the data of one model or two, and make it ready to be resampled."""
+
+from typing import Any
+
+import numpy as np
+
+from xpmetrics._engines import engine_for
+from xpmetrics._evaluate import evaluate
+from xpmetrics._groups import read_labels
+from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
+from xpmetrics._inference.resampling import Resampler
+from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._job import convert_scores, inputs_of, plan
+from xpmetrics._multioutput import WEIGHTED, averaging_of
+from xpmetrics._options import whole_number
+from xpmetrics._requests import Metric, bind, describe
+from xpmetrics._training import with_scale
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+
+
+class Study:
+    """Scores resamples of one model, or the difference between two."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        y_true: ArrayLike,
+        models: dict[str, ArrayLike],
+        data: dict[str, ArrayLike],
+        axis: Axis,
+        multioutput: Multioutput,
+        nan_policy: NanPolicy,
+    ) -> None:
+        data = {name: value for name, value in data.items() if value is not None}
+        own = {name: value for name, value in data.items() if name not in (WEIGHT, MASK)}
+        (request,) = describe(bind({"metric": metric}), multioutput, own).values()
+        definition = request.definition
+        if any(statistic.is_extreme for statistic in definition.statistics):
+            raise ValueError(
+                "The bootstrap is not valid for a metric that one extreme sample decides, such as "
+                "max_error: no resample can exceed the data. Use a quantile of the errors instead."
+            )
+        self.needs_all_samples = definition.needs_all_samples
+        self._labelled, self._axis = {"y_true": y_true}, check_axis(axis)
+
+        # The ordinary calls check everything, and show the form of the results.
+        keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
+        self.plain_scores = [_score(metric, y_true, *model, keywords) for model in models.items()]
+        examples = dict(zip(models, map(_first_field, self.plain_scores), strict=True))
+        engine = engine_for(examples)
+        candidates = list(examples.values())
+        self._example = next(filter(engine.owns, candidates), candidates[0])
+        like = engine.zeros((), engine.widest_float(self._example), self._example)
+
+        averaging = averaging_of(request.multioutput, definition)
+        weights = [on_host(request.multioutput) if averaging == WEIGHTED else None]
+        policy: NanPolicy = "omit" if nan_policy == "omit" else "propagate"
+        settings = ((definition,), (averaging,), self._axis, policy, definition.demands)
+        self._resamplers = []
+        for y_pred in models.values():
+            arguments = {"y_true": y_true, "y_pred": y_pred, **data}
+            arguments |= with_scale(request.arrays, definition, arguments, axis, nan_policy)
+            reader = engine_for(arguments)
+            arrays = reader.read({k: reader.detach(v) for k, v in arguments.items()}, self._axis)
+            job = plan(inputs_of(arrays), *settings)
+            self._resamplers.append(Resampler(job, arrays, weights, like))
+        if len(models) > 1:
+            self._resamplers[0].share_samples(self._resamplers[1])
+        self._counted = self._resamplers[0].counted_rows()
+        # With nothing to count, the first row gives the NaN.
+        self._rows = np.flatnonzero(self._counted) if self._counted.any() else np.zeros(1, int)
+        self.row_size = self._resamplers[0].row_size
+
+    def plan(self, clusters: ArrayLike | None, block_size: int | None) -> Plan:
+        """Choose how to draw from the rows that count."""
+        if clusters is not None and block_size is not None:
+            raise ValueError("clusters and block_size are both given. Choose one.")
+        codes = None if clusters is None else self._codes(clusters)
+        if len(self._counted) < 2:
+            raise ValueError("The data has one row on its first sample axis, so none to resample.")
+        length = len(self._rows)
+        if length < 2:
+            return Rows(length)
+        if codes is not None:
+            if np.ptp(codes[self._rows]) == 0:
+                raise ValueError("clusters holds one label. Resampling needs two, and better 20.")
+            return Clusters(codes[self._rows])
+        if block_size is None:
+            return Rows(length)
+        size = whole_number("block_size", block_size, 1, "the number of rows in a block")
+        if size > length // 2:
+            raise ValueError(
+                f"block_size is {size}, but {length} rows allow {length // 2} at most."
+            )
+        return Blocks(length, size)
+
+    def scores(self, draw: Draw) -> Array:
+        if len(self._rows) < len(self._counted):
+            draw = draw._replace(rows=self._rows.take(draw.rows))
+        first, *other = [resampler.scores(draw) for resampler in self._resamplers]
+        return first - other[0] if other else first
+
+    def deliver(self, values: Array) -> Score:
+        form = self.plain_scores[0]
+        deliver = Delivery(self._example)
+        values = values.reshape(*getattr(_first_field(form), "shape", ()), -1)
+        if isinstance(form, tuple):
+            return type(form)(*map(deliver, np.moveaxis(values, -1, 0)))
+        return deliver(values[..., 0])
+
+    def _codes(self, clusters: ArrayLike) -> Array:
+        labelled = self._labelled if self._resamplers[0].job.layout.axes[0] == 0 else {}
+        _, codes = read_labels("clusters", clusters, labelled, self._axis, "omit")
+        if codes.shape not in (self._counted.shape, (*self._counted.shape, 1)):
+            raise ValueError(
+                f"clusters has shape {codes.shape}, but the first sample axis has "
+                f"{len(self._counted)} rows. Give one label for each."
+            )
+        if np.ma.is_masked(codes):
+            raise ValueError(
+                "clusters has nulls. Give those rows a label, and mask them if need be."
+            )
+        return codes.ravel()
+
+
+def _score(
+    metric: Metric, y_true: ArrayLike, name: str, y_pred: ArrayLike, keywords: dict[str, Any]
+) -> Any:
+    try:
+        (score,) = evaluate([metric], y_true, y_pred, **keywords).values()
+    except (TypeError, ValueError) as error:
+        error.args = tuple([str(part).replace("y_pred", name) for part in error.args])
+        raise
+    on_host(_first_field(score))  # refuses lazy and traced arrays
+    detach = engine_for({"score": _first_field(score)}).detach
+    return convert_scores([score], detach)[0]
+
+
+def _first_field(score: Any) -> Score:
+    return score[0] if isinstance(score, tuple) else score

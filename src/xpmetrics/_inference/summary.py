@@ -1,0 +1,203 @@
+"""The analysis of variance of a least-squares fit, with its F test and information criteria."""
+
+from functools import partial
+from math import log, pi
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpmetrics._definition import Definition, Tally
+from xpmetrics._engines import engine_for
+from xpmetrics._evaluate import evaluate
+from xpmetrics._extras import require
+from xpmetrics._inference import report
+from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inputs.labels import column_names
+from xpmetrics._metric import metric
+from xpmetrics._metrics.errors import mean_error
+from xpmetrics._metrics.r2 import adjusted_r2_score, r2_score
+from xpmetrics._metrics.sum_of_squares import SumOfSquares, sum_of_squares
+from xpmetrics._options import flag
+from xpmetrics._statistics.sums import LogWeights
+from xpmetrics._typing import Array, ArrayLike, Axis, Namespace, NanPolicy, Score
+from xpmetrics.statistics import PREDICTION_ABOUT_ZERO
+
+# Least squares leaves the errors uncorrelated with the fit. Iterative solvers may leave this much.
+_MOST_CORRELATION = 1e-5
+# A count travels as two digits in this base, which float32 holds exactly.
+_BASE = 2.0**20
+
+
+class AnovaRow(NamedTuple):
+    source: str
+    degrees_of_freedom: Score
+    sum_of_squares: Score
+    mean_square: Score
+
+
+class Anova(NamedTuple):
+    regression: AnovaRow
+    residual: AnovaRow
+    total: AnovaRow
+
+
+class RegressionSummary(NamedTuple):
+    """The result of `regression_summary`. Printing it, or a notebook, shows the tables."""
+
+    r2: Score
+    adjusted_r2: Score
+    f_statistic: Score
+    p_value: Score
+    residual_std: Score
+    log_likelihood: Score
+    aic: Score
+    bic: Score
+    anova: Anova
+    cross: Score
+    n_samples: Score
+    note: str  # why there is no F test, or empty
+    names: tuple[str, ...]  # of the outputs, if there are any
+
+    def __repr__(self) -> str:
+        return report.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return report.as_html(self)
+
+
+class _Sizes(NamedTuple):
+    high_count: Array
+    low_count: Array
+    mean_weight: Array
+    mean_log_weight: Array
+    prediction_norm: Array
+
+
+def _sizes(xp: Namespace, tally: Tally, log_weights: Array, squares: Array) -> _Sizes:
+    count, high = tally.count, xp.floor(tally.count / _BASE)
+    divisor = xp.where(count > 0, count, 1.0)
+    means = tally.weight / divisor, log_weights / divisor
+    return _Sizes(high, count - high * _BASE, *means, xp.sqrt(squares))
+
+
+@metric(direction=None)
+def _sizes_of_fit() -> Definition:
+    return Definition(_sizes, [LogWeights().named("log_weights"), PREDICTION_ABOUT_ZERO])
+
+
+def regression_summary(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_predictors: int,
+    intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: Axis = "auto",
+    nan_policy: NanPolicy = "propagate",
+) -> RegressionSummary:
+    """Return the statistics of a least-squares fit to these samples, for each output.
+
+    The fields are `r2`, `adjusted_r2`, `f_statistic`, `p_value`, `residual_std`, `log_likelihood`,
+    `aic`, `bic`, `anova`, `cross` and `n_samples`. They equal those of statsmodels' OLS and WLS. If
+    the predictions are not such a fit, the F test is NaN and `note` says why. It needs SciPy.
+
+    Parameters
+    ----------
+    y_true, y_pred, mask, axis, nan_policy
+        As in `r2_score`.
+    n_predictors : int
+        The number of independent columns that were fitted, not counting the intercept.
+    intercept : bool, default True
+        False is for a fit through the origin, whose sums of squares are uncentred.
+    sample_weight : array, optional
+        The weights of the fit: inverse variances, not repeats. Samples of weight 0 are absent.
+
+    Examples
+    --------
+    >>> found = xm.regression_summary([1, 3, 2, 4], [1.3, 2.1, 2.9, 3.7], n_predictors=1)
+    >>> print(f"F = {found.f_statistic:.3f}, p = {found.p_value:.1f}")
+    F = 3.556, p = 0.2
+    """
+    tail_of_f = require("scipy.special", "stats").fdtrc
+    baseline = None if flag("intercept", intercept) else 0
+    metrics = {
+        "sums": partial(sum_of_squares, baseline=baseline),
+        "r2": partial(r2_score, baseline=baseline),
+        "adjusted": partial(adjusted_r2_score, n_predictors=n_predictors, intercept=intercept),
+        "bias": mean_error,
+        "sizes": _sizes_of_fit,
+    }
+    keywords: dict[str, Any] = {
+        "sample_weight": sample_weight,
+        "mask": mask,
+        "axis": axis,
+        "nan_policy": nan_policy,
+    }
+    found = evaluate(metrics, y_true, y_pred, multioutput="raw_values", **keywords)
+    like = found["sums"].total
+    sums, sizes = SumOfSquares(*map(on_host, found["sums"])), _Sizes(*map(on_host, found["sizes"]))
+    r2, adjusted, bias = (
+        on_host(found[key]).reshape(sums.total.shape) for key in list(metrics)[1:4]
+    )
+
+    with np.errstate(all="ignore"):
+        count = sizes.high_count * _BASE + sizes.low_count
+        k, fitted = np.full_like(count, n_predictors), n_predictors + intercept
+        freedom = np.where(count > fitted, count - fitted, np.nan)
+        rows = [
+            AnovaRow(source, df, squares, squares / np.where(df > 0, df, np.nan))
+            for source, df, squares in (
+                ("regression", k, sums.regression),
+                ("residual", count - fitted, sums.residual),
+                ("total", count - intercept, sums.total),
+            )
+        ]
+        is_narrow = _is_narrow(y_pred) or _is_narrow(found["r2"])
+        is_no_fit = _is_no_fit(sums, sizes, count, bias if intercept else 0.0, is_narrow)
+        reasons = {
+            "the target has no spread to explain": sums.total == 0,
+            "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),
+            "the predictions are not a least-squares fit to these samples, with these weights and "
+            f"{'an' if intercept else 'no'} intercept: such a fit has a cross term of 0": is_no_fit,
+        }
+        applies = ~np.logical_or.reduce(list(reasons.values()))
+        f_statistic = np.where(applies, rows[0].mean_square / rows[1].mean_square, np.nan)
+        likelihood = (
+            count / 2 * (sizes.mean_log_weight - np.log(sums.residual / count) - log(2 * pi) - 1)
+        )
+        statistics = (
+            *(r2, adjusted, f_statistic, tail_of_f(k, freedom, f_statistic)),
+            *(np.sqrt(rows[1].mean_square), likelihood),
+            *(2 * fitted - 2 * likelihood, fitted * np.log(count) - 2 * likelihood),
+        )
+
+    deliver = Delivery(like)
+    reason = "; or ".join(text for text, holds in reasons.items() if np.any(holds))
+    return RegressionSummary._make(
+        [
+            *map(deliver, statistics),
+            Anova(*[AnovaRow(row.source, *map(deliver, row[1:])) for row in rows]),
+            *(deliver(sums.cross), deliver(count)),
+            reason and f"There is no F test where {reason}.",
+            column_names(y_true if axis in ("auto", 0) else None, count.shape),
+        ]
+    )
+
+
+def _is_narrow(values: ArrayLike) -> bool:
+    engine = engine_for({"values": values})
+    return engine.is_short_float(engine.read({"values": values})["values"])
+
+
+def _is_no_fit(
+    sums: SumOfSquares, sizes: _Sizes, count: Array, bias: Array, is_narrow: bool
+) -> Array:
+    """Tell where the errors follow the fit or a constant by more than rounding can explain."""
+    epsilon = np.finfo(np.float32 if is_narrow else np.float64).eps
+    rounding = 4 * epsilon * sizes.prediction_norm
+    errors, fit = np.sqrt(sums.residual), np.sqrt(sums.regression)
+    allowed = _MOST_CORRELATION * errors + rounding
+    in_cross = 2 * (allowed * fit + rounding * errors) + 16 * epsilon * (sums.total + sums.residual)
+    is_biased = np.abs(bias) * np.sqrt(count * sizes.mean_weight) > allowed
+    return (np.abs(sums.cross) > in_cross) | is_biased

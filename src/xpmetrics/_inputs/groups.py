@@ -1,0 +1,75 @@
+"""Turn labels on the host into sorted distinct labels and a code for each sample."""
+
+from typing import Any
+
+import numpy as np
+
+from xpmetrics._inputs.containers import NULL_TYPES
+from xpmetrics._typing import Array, ArrayLike
+
+
+def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
+    """Return the labels and the codes, in which -1 stands for a null."""
+    if hasattr(type(source), "factorize") and not isinstance(source.dtype, np.dtype):
+        # pandas knows its categoricals, strings and nulls best.
+        codes, labels = source.factorize()
+        if getattr(source.dtype, "ordered", False):
+            order = labels.argsort()
+            return np.asarray(labels)[order], _renumbered(order.argsort(), codes)
+        labels, places = encode(name, np.asarray(labels))
+        return labels, _renumbered(places, codes)
+    if isinstance(source, np.ma.MaskedArray) and source.mask.any():
+        codes = np.full(source.shape, -1)
+        labels, codes[~source.mask] = encode(name, source.compressed())
+        return labels, codes
+    # NumPy would turn the numbers of a mixed list into text.
+    is_list = isinstance(source, list | tuple)
+    values = np.asarray(source)
+    if is_list and values.dtype.kind in "US":
+        values = np.array(source, object)
+    if values.ndim == 0:
+        raise TypeError(f"{name} must hold a label for each sample, but is {source!r:.60}.")
+    labels, codes = _ENCODERS.get(values.dtype.kind, _by_sorting)(name, values.ravel())
+    return labels, codes.reshape(values.shape)
+
+
+def _renumbered(places: Array, codes: Array) -> Array:
+    return np.append(places, -1)[codes]
+
+
+def _by_sorting(name: str, values: Array) -> tuple[Array, Array]:
+    labels, codes = np.unique(values, return_inverse=True)
+    if len(labels) and labels[-1] != labels[-1]:  # NaN and NaT come last
+        return labels[:-1], np.where(codes == len(labels) - 1, -1, codes)
+    return labels, codes
+
+
+def _by_counting(name: str, values: Array) -> tuple[Array, Array]:
+    if not values.size:
+        return _by_sorting(name, values)
+    lowest, highest = int(values.min()), int(values.max())
+    if highest - lowest > values.size or highest >= 2**63:
+        return _by_sorting(name, values)
+    offsets = values.astype(np.intp, copy=False)
+    offsets = offsets - lowest if lowest else offsets
+    occurs = np.zeros(highest - lowest + 1, bool)
+    occurs[offsets] = True
+    labels = (np.flatnonzero(occurs) + lowest).astype(values.dtype)
+    return labels, offsets if occurs.all() else (occurs.cumsum() - 1).take(offsets)
+
+
+def _by_hashing(name: str, values: Array) -> tuple[Array, Array]:
+    items = values.tolist()
+    try:
+        places: dict[Any, int] = dict.fromkeys(items, -1)
+        labels = sorted([x for x in places if type(x).__name__ not in NULL_TYPES and x == x])
+    except TypeError as error:
+        raise TypeError(
+            f"{name} holds labels that cannot be sorted ({error}). Give them one type."
+        ) from None
+    places.update(zip(labels, range(len(labels)), strict=True))
+    codes = np.fromiter(map(places.__getitem__, items), np.intp, len(items))
+    return np.fromiter(labels, object, len(labels)), codes
+
+
+_ENCODERS = {"i": _by_counting, "u": _by_counting, "O": _by_hashing, "U": _by_hashing}

@@ -1,0 +1,164 @@
+"""A batch whose reductions have one result for each group and output."""
+
+from collections.abc import Callable
+from math import prod
+
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.ordering import Carry, Ordering
+from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, negative
+from xpmetrics._statistics.screening import Samples, invalid_codes, screen
+from xpmetrics._statistics.segments import Segments
+from xpmetrics._statistics.summary import Statistic, Summary, reshaped, summarize
+from xpmetrics._typing import Array
+
+
+def summarize_groups(
+    statistics: tuple[Statistic, ...],
+    samples: Samples,
+    layout: Layout,
+    omit_nan: bool,
+    ordering: Ordering,
+    segments_type: type[Segments],
+    roomy: bool,
+) -> Summary:
+    """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
+    xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
+    columns, weight = screen(xp, samples, omit_nan)
+    invalid = invalid_codes(xp, samples.groups, layout.groups)
+    cells = segments_type.without(xp, samples.groups, invalid)
+    cells = xp.astype(cells, ordering.positions(1).dtype, copy=False)
+    if width > 1:
+        cells = cells * width + xp.reshape(ordering.positions(width), layout.per_output)
+
+    def flat(values: Array) -> Array:
+        members = tuple(values.shape[rank:])
+        return xp.reshape(xp.broadcast_to(values, (*layout.shape, *members)), (-1, *members))
+
+    segments = segments_type(ordering, flat(cells), layout.groups * width, roomy)
+    columns = {name: map_parts(flat, column) for name, column in columns.items()}
+    batch = GroupedBatch(columns, None if weight is None else flat(weight), segments)
+    size, total, states = summarize(statistics, batch)
+    spoilt = xp.any(invalid if weight is None else invalid & (weight != 0))
+    summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
+    return reshaped(xp, summary, layout.summary_shape)
+
+
+class GroupedBatch(Batch):
+    """Vectors of samples. Each cell of the segments stands for an output."""
+
+    def __init__(
+        self, columns: dict[str, Number], weight: Array | None, segments: Segments
+    ) -> None:
+        self.xp = xp = segments.xp
+        self.columns = columns
+        self.weight = weight
+        self.segments = segments
+        self.roomy = segments.roomy
+        self.shared = {}
+        self._ordering: Ordering | None = None
+        like = high(columns["y_true"])
+        # A pivot costs a factor n in precision, and so does adding one by one.
+        self.trusts_pivot = self.roomy and like.shape[0] <= 2**17
+        if weight is None:
+            self.count = segments.count(like)
+            self._weigh(xp, self.count)
+        else:
+            self.count = segments.sum(xp.astype(weight != 0, weight.dtype))
+            self._weigh(xp, segments.sum(weight))
+
+    def per_output(self, value: Array) -> Array:
+        return self.segments.spread(value)
+
+    def constant(self, value: Array) -> Array:
+        return self.segments.constant(value)
+
+    def maximum(self, values: Array) -> Array:
+        return self.xp.where(self.count > 0, super().maximum(values), 0.0)
+
+    def ordering(self) -> Ordering:
+        if self._ordering is None:
+            self._ordering = _WithinCells(self.segments.of(self._by_cell(self.segments.cells)))
+        return self._ordering
+
+    def to_rows(self, values: Array) -> Array:
+        return self._by_cell(values)[None, :]
+
+    def from_rows(self, values: Array) -> Array:
+        return values
+
+    def _by_cell(self, values: Array) -> Array:
+        return self.xp.take(values, self.segments.order())
+
+    def _heaviest(self, values: Array) -> Array:
+        xp, segments = self.xp, self.segments
+        if self.weight is None:
+            found = segments.member(values)
+        else:
+            heaviest = self.weight == segments.spread(segments.maximum(self.weight))
+            found = segments.maximum(xp.where(heaviest, values, -xp.inf))
+        return self.anchor_at(xp.where(self.count > 0, found, 0.0))
+
+    def _any(self, condition: Array) -> Array:
+        return self.segments.any(condition)
+
+    def _peak(self, values: Array) -> Array:
+        return self.segments.maximum(values)
+
+    def _max(self, values: Array) -> Array:
+        return self.xp.where(self._any(self.xp.isnan(values)), self.xp.nan, self._peak(values))
+
+    def _add_up(self, values: Array) -> Array:
+        return self.segments.sum(values)
+
+
+class _WithinCells(Ordering):
+    """One row that stands sorted by cell, and stays so. Each cell counts as a row of its own."""
+
+    def __init__(self, segments: Segments) -> None:
+        self.base = base = segments.ordering
+        super().__init__(base.xp, base.dtype, base.device)
+        self.segments = segments
+        self.cells = cells = segments.cells[None, :]
+        self._edges = self.xp.logical_not(self.pad(cells[:, 1:] == cells[:, :-1], 1, 1))
+        self._bounds = base.runs(self._edges)
+        self.is_ragged = True
+
+    def argsort(self, values: Array) -> Array:
+        order = self.base.argsort(values)
+        return self.take(order, self.base.argsort(self.take(self.cells, order)))
+
+    def true_first(self, flags: Array) -> Array:
+        return self.base.true_first(flags)
+
+    def take(self, values: Array, order: Array) -> Array:
+        return self.base.take(values, order)
+
+    def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+        return self.base.repeat(times, step, carry)
+
+    def runs(self, starts: Array) -> tuple[Array, Array]:
+        return self.base.runs(starts | self._edges)
+
+    def bounds(self, length: int) -> tuple[Array, Array]:
+        return self._bounds
+
+    def add_up(self, values: Array, places: Array | None = None) -> Array:
+        if places is None:
+            return self.segments.sum(values[0, :])
+        places = self.xp.where(places < self.cells.shape[1], places, 0)
+        return self.segments.of(self.take(self.cells, places)[0, :]).sum(values[0, :])
+
+    def maximum(self, values: Array) -> Array:
+        return self.segments.maximum(values[0, :])
+
+    def per_row(self, values: Array) -> Array:
+        return self.segments.spread(values)[None, :]
+
+    def running_share(self, weight: Array) -> tuple[Pair, Pair]:
+        totals = self.running_total(weight)
+        before, after = [
+            Pair(self.take(totals.high, end), self.take(totals.low, end)) for end in self._bounds
+        ]
+        through = map_parts(lambda part: part[:, 1:], totals)
+        return add(self.xp, through, negative(before)), add(self.xp, after, negative(before))

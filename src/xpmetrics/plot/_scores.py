@@ -1,0 +1,65 @@
+"""A picture of scores with their intervals."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from xpmetrics._inference.bootstrap import Comparison, Interval
+from xpmetrics._inference.delivery import on_host
+from xpmetrics._typing import Array, Score
+from xpmetrics.plot import _drawing as draw
+from xpmetrics.plot._drawing import Axes
+
+_MOST_LABELS = 40
+
+
+def scores(
+    results: Mapping[Any, Interval | Comparison | Score],
+    *,
+    label: str = "Score",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a row for each group or model, from the top down.
+
+    `results` maps a name to a result of `bootstrap` or `compare`, or to a plain score. `label`
+    names the axis. Comparisons get a line at 0.
+    """
+    if not isinstance(results, Mapping) or not results:
+        raise TypeError("results must be a dict from names to scores or results of `bootstrap`.")
+    estimates, lows, highs = np.array([_ends(*item) for item in results.items()]).T
+    rows = np.arange(len(results))
+    is_new, ax = ax is None, draw.axes_or_new(ax)
+    if is_new:
+        ax.figure.set_figheight(1.2 + 0.25 * min(len(rows) + 1, _MOST_LABELS))
+    is_crowded = len(rows) > _MOST_LABELS
+    ax.hlines(rows, lows, highs, color=draw.POINTS, linewidth=0.7 if is_crowded else 2)
+    ax.plot(estimates, rows, "o", color=draw.POINTS, markersize=2 if is_crowded else 6)
+    if any(isinstance(result, Comparison) for result in results.values()):
+        ax.axvline(0, color=draw.GUIDE, linewidth=1)
+    names = [
+        _plain(name) if np.isfinite(estimate) else f"{_plain(name)} ({estimate})"
+        for name, estimate in zip(results, estimates, strict=True)
+    ]
+    step = -(-len(rows) // _MOST_LABELS)
+    ax.set_yticks(rows[::step], names[::step], parse_math=False)
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.grid(axis="x", color="0.9")
+    ax.set_axisbelow(True)
+    draw.label(ax, label, "")
+    return ax
+
+
+def _plain(name: Any) -> str:
+    return str(name.item() if getattr(name, "shape", None) == () else name)
+
+
+def _ends(name: object, result: Any) -> list[Array]:
+    parts = result[:3] if isinstance(result, Interval | Comparison) else (result, np.nan, np.nan)
+    if isinstance(parts[0], tuple | list) or prod(getattr(parts[0], "shape", ())) != 1:
+        raise ValueError(
+            f"results[{name!r}] holds several values, but a row shows one. For the result of "
+            "`evaluate` with groups, pass `dict(zip(found['group'], found['r2_score']))`."
+        )
+    return [on_host(part).item() for part in parts]
