@@ -113,7 +113,7 @@ def resampling(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager"))
 
 
 def fits() -> None:
-    """Statistics of a float64 fit with 20 columns. The summary's peer starts from a finished fit."""
+    """Statistics of a float64 fit with 20 columns. The summary's peer starts from its fit."""
     print_row(*_HEADER, header=True)
     for length in (300, 300_000):
         rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.grouped import summarize_groups
+from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
 from xpmetrics._statistics.segments import Segments
@@ -124,8 +124,9 @@ class GenericEngine(Engine):
         samples, omit_nan = self.load(arrays, dtype), job.nan_policy == "omit"
         if job.layout.groups:
             ordering = self.batch_type.ordering_type(self.xp, dtype, self.device(arrays["y_true"]))
-            settings = (job.layout, omit_nan, ordering, self.segments_type, roomy)
-            return summarize_groups(job.statistics, samples, *settings)
+            segments_of = partial(self.segments_type, ordering, roomy=roomy)
+            settings = (job.layout, omit_nan, segments_of, ordering)
+            return GroupedBatch.summary_of(job.statistics, samples, *settings)
         columns, weight = screen(self.xp, samples, omit_nan)
         batch = self.batch_type(self.xp, columns, weight, job.layout, roomy)
         return summarize(job.statistics, batch)

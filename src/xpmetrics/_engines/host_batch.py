@@ -33,6 +33,16 @@ class UnscreenedError(Exception):
     """The block holds something, such as NaN, that needs screening or more range."""
 
 
+def refine(
+    guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
+) -> State:
+    for _ in range(_MOST_REFINEMENTS):
+        if not _any(is_poor(guess)):
+            break
+        guess = improve(guess)
+    return guess
+
+
 class HostBatch(Batch):
     """Samples of shape (n,) or (n, outputs), whose sums are float64 whatever their own dtype.
 
@@ -128,14 +138,7 @@ class HostBatch(Batch):
     def anchor_at(self, value: Array) -> Array:
         return value.astype(self.dtype, copy=False).astype(np.float64, copy=False)
 
-    def refine(
-        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
-    ) -> State:
-        for _ in range(_MOST_REFINEMENTS):
-            if not _any(is_poor(guess)):
-                break
-            guess = improve(guess)
-        return guess
+    refine = staticmethod(refine)
 
     def _sum(self, values: Array) -> Array:
         return self._finite(super()._sum(values))

@@ -64,10 +64,7 @@ class BlockReader:
         self.is_one_block = (
             size <= self.block_size and len(job.layout.outputs) <= 1 and not self.at_once
         )
-        # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise
-        # each temporary would fault its pages in again, at several times the cost of its sum.
-        if size > _SCREENED_BLOCK:
-            np.empty(2**24, np.uint8)
+        keep_freed_memory(size)
 
     def summarize_one_block(self, arrays: Arrays) -> Summary:
         """Summarise arrays that fit one block, or raise `UnscreenedError`."""
@@ -127,6 +124,13 @@ class BlockReader:
     def _screened(self, table: Arrays) -> Summary:
         columns, weight = screen(np, self.load(table, _FLOAT64), self.job.nan_policy == "omit")
         return summarize(self.job.statistics, HostBatch(columns, weight, True))
+
+
+def keep_freed_memory(size: int) -> None:
+    # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise each
+    # temporary would fault its pages in again, at several times the cost of its sum.
+    if size > _SCREENED_BLOCK:
+        np.empty(2**24, np.uint8)
 
 
 def _by_stride(array: Array, axes: Iterable[int]) -> list[int]:

@@ -6,27 +6,26 @@ from math import prod
 
 import numpy as np
 
+from xpmetrics._engines.host_batch import refine
+from xpmetrics._engines.host_blocks import keep_freed_memory
 from xpmetrics._engines.host_floats import is_short_float
 from xpmetrics._engines.host_ordering import HostOrdering
 from xpmetrics._inputs.names import GROUPS, MASK
 from xpmetrics._job import Job
-from xpmetrics._statistics.grouped import summarize_groups
+from xpmetrics._statistics.grouped import GroupedBatch
+from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._statistics.segments import ScatteredSegments
 from xpmetrics._statistics.summary import Summary, merge, needs_all_samples
 from xpmetrics._typing import Array, Arrays, DType, Namespace
 
 _FLOAT64 = np.dtype(np.float64)
-_BLOCK = 2**16
+_BLOCK = 2**18
 # Merging costs as much for each cell as summarising does for this many samples.
 _SAMPLES_PER_CELL = 16
 
 
 class _HostSegments(ScatteredSegments):
-    @staticmethod
-    def without(xp: Namespace, codes: Array, invalid: Array) -> Array:
-        return np.where(invalid, 0, codes) if invalid.any() else codes
-
     def count(self, like: Array) -> Array:
         return np.bincount(self.cells, minlength=self.size).astype(np.float64)
 
@@ -44,9 +43,38 @@ class _HostSegments(ScatteredSegments):
         return last
 
     def _scatter(self, values: Array, cells: Array, size: int) -> Array:
-        totals = np.zeros(size)
-        np.add.at(totals, cells, values)
-        return totals
+        return np.bincount(cells, values, size)
+
+
+class _HostGroups(GroupedBatch):
+    @classmethod
+    def _valid_codes(
+        cls, xp: Namespace, codes: Array, groups: int, weight: Array | None
+    ) -> tuple[Array, Array]:
+        if codes.dtype.kind in "iu" and codes.min() >= 0 and int(codes.max()) < groups:
+            return codes, np.False_
+        return super()._valid_codes(xp, codes, groups, weight)
+
+
+class _RoomyGroups(_HostGroups):
+    """Tries one anchor for all groups of float32 values, which spares two passes."""
+
+    can_branch = True
+    reach = 1e4
+    refine = staticmethod(refine)
+
+    def pivot(self, name: str) -> Number:
+        first = 0 if self.weight is None else self.weight.argmax()
+        return np.broadcast_to(
+            np.nan_to_num(self.columns[name][first], posinf=0, neginf=0), self.segments.size
+        )
+
+    def anchor_at(self, value: Array) -> Array:
+        # On the data's own grid, a constant group meets its anchor exactly.
+        return value.astype(np.float32).astype(np.float64)
+
+    def per_output(self, value: Array) -> Array:
+        return value[:1] if value.strides == (0,) else super().per_output(value)
 
 
 class GroupReader:
@@ -62,6 +90,7 @@ class GroupReader:
         self.load = load
         numbers = [dtype for key, dtype in dtypes.items() if key not in (GROUPS, MASK)]
         self.roomy = all([is_short_float(dtype) or dtype.kind == "b" for dtype in numbers])
+        keep_freed_memory(prod(job.layout.shape))
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.job.layout
@@ -77,13 +106,12 @@ class GroupReader:
         return reduce(partial(merge, np, self.job.statistics), map(self._block, blocks))
 
     def _block(self, arrays: Arrays) -> Summary:
-        job = self.job
-        return summarize_groups(
+        job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
+        return (_RoomyGroups if self.roomy else _HostGroups).summary_of(
             job.statistics,
             self.load(arrays, _FLOAT64),
             job.layout._replace(shape=arrays["y_true"].shape),
             job.nan_policy == "omit",
-            HostOrdering(np, _FLOAT64, None),
-            _HostSegments,
-            self.roomy,
+            partial(_HostSegments, ordering, roomy=self.roomy),
+            ordering,
         )

@@ -1,6 +1,6 @@
 """Confidence intervals for a score, and for the difference between two models' scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ Method: TypeAlias = Literal["auto", "bca", "percentile"]
 Seed: TypeAlias = "int | np.random.Generator | None"
 
 # Resamples are scored together until they hold this many values.
-_VALUES_AT_ONCE = 2**19
+_VALUES_AT_ONCE = 2**18
 
 
 class Interval(NamedTuple):
@@ -182,19 +182,20 @@ def _infer(
     total = options.resamples + left_out
     bar = require("tqdm.auto", "progress").tqdm(total=total) if options.progress else nullcontext()
 
-    def scores(count: int, draw: Callable[[int, int], Draw]) -> Array:
-        step, found = -(-count // -(-count // most)), []
-        for start in range(0, count, step):
-            found.append(study.scores(draw(start, size := min(step, count - start))))
+    def scores(count: int, draw: Callable[[Array], Draw]) -> Array:
+        chunks = np.array_split(np.arange(count), -(-count // most))
+        found = []
+        for drawn in _ahead(draw, chunks) if len(chunks) > 2 else map(draw, chunks):
+            found.append(study.scores(drawn))
             if shown is not None:
-                shown.update(size)
+                shown.update(len(drawn.rows))
         return np.concatenate(found)
 
-    def without_groups(start: int, size: int) -> Draw:
-        return Draw(whole.repeat(size, axis=0), groups != np.arange(start, start + size)[:, None])
+    def without_groups(chunk: Array) -> Draw:
+        return Draw(whole.repeat(len(chunk), axis=0), groups != chunk[:, None])
 
     with bar as shown:
-        resampled = scores(options.resamples, lambda _, size: plan.draw(rng, size))
+        resampled = scores(options.resamples, lambda chunk: plan.draw(rng, len(chunk)))
         correction = intervals.Correction()
         if is_bca:
             correction = intervals.correction_for(
@@ -206,3 +207,15 @@ def _infer(
     p_value = np.minimum(2 * np.minimum(*[intervals.p_of_lower_end(*side) for side in sides]), 1)
     found = (low, 0 - high, intervals.standard_error(resampled), p_value)
     return [estimate, *[np.where(np.isfinite(estimate), part, np.nan) for part in found]]
+
+
+def _ahead(draw: Callable[[Array], Draw], chunks: list[Array]) -> Iterator[Draw]:
+    """Draw each chunk on another thread, while the one before it is being scored."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(draw, chunks[0])
+        for chunk in chunks[1:]:
+            drawn, coming = coming.result(), pool.submit(draw, chunk)
+            yield drawn
+        yield coming.result()

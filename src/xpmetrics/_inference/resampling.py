@@ -24,12 +24,12 @@ class Resampler:
     ) -> None:
         self.job = job
         self.output_weights = output_weights
-        self.engine = engine = engine_for({"like": like})
         self.like = like
+        self.engine, chunk = engine_for({"like": like}).delegate(chunk_of(arrays, job, like))
         rows = job.layout.shape[job.layout.axes[0]]
         self.arrays = {
-            name: engine.xp.reshape(array, (rows, -1, *array.shape[1:]))
-            for name, array in chunk_of(arrays, job, like).items()
+            name: self.engine.xp.reshape(array, (rows, -1, *array.shape[1:]))
+            for name, array in chunk.items()
         }
         self.row_size = prod(self.arrays["y_pred"].shape[1:])
 
@@ -66,7 +66,7 @@ class Resampler:
             counted = draw.counted.reshape(-1, *[1] * (y_true.ndim - 1))
             weight = arrays[WEIGHT] if WEIGHT in arrays else xp.ones_like(y_true)
             arrays[WEIGHT] = xp.where(self.engine.from_host(counted, self.like), weight, 0.0)
-        engine, arrays = self.engine.delegate({name: drawn(a) for name, a in arrays.items()})
+        engine, arrays = self.engine, {name: drawn(array) for name, array in arrays.items()}
 
         # The resamples are summarised as outputs, and finished as groups.
         shape, outputs = tuple(arrays["y_true"].shape), self.job.layout.outputs

@@ -53,7 +53,10 @@ def _by_counting(name: str, values: Array) -> tuple[Array, Array]:
     offsets = values.astype(np.intp, copy=False)
     offsets = offsets - lowest if lowest else offsets
     occurs = np.zeros(highest - lowest + 1, bool)
-    occurs[offsets] = True
+    # Often the first samples show every label, and the rest need not be read.
+    for part in np.split(offsets, [32 * len(occurs)]):
+        if not occurs.all():
+            occurs[part] = True
     labels = (np.flatnonzero(occurs) + lowest).astype(values.dtype)
     return labels, offsets if occurs.all() else (occurs.cumsum() - 1).take(offsets)
 

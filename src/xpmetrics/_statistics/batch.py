@@ -31,7 +31,8 @@ class Batch:
     reach = 2.0
     # Whether float32 data is held in float64, where no square can leave the range.
     roomy = False
-    # Whether sums about any one sample are then precise enough, which spares a pass.
+    # Whether sums about any one sample are then precise enough, which spares a pass. Not so
+    # in groups, whose values are added one by one.
     trusts_pivot = False
     # Keeping only the last difference lets neighbours share it without holding many arrays.
     _last_difference: tuple[str, Array] = ("", None)

@@ -10,42 +10,51 @@ from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, nega
 from xpmetrics._statistics.screening import Samples, invalid_codes, screen
 from xpmetrics._statistics.segments import Segments
 from xpmetrics._statistics.summary import Statistic, Summary, reshaped, summarize
-from xpmetrics._typing import Array
-
-
-def summarize_groups(
-    statistics: tuple[Statistic, ...],
-    samples: Samples,
-    layout: Layout,
-    omit_nan: bool,
-    ordering: Ordering,
-    segments_type: type[Segments],
-    roomy: bool,
-) -> Summary:
-    """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
-    xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
-    columns, weight = screen(xp, samples, omit_nan)
-    invalid = invalid_codes(xp, samples.groups, layout.groups)
-    cells = segments_type.without(xp, samples.groups, invalid)
-    cells = xp.astype(cells, ordering.positions(1).dtype, copy=False)
-    if width > 1:
-        cells = cells * width + xp.reshape(ordering.positions(width), layout.per_output)
-
-    def flat(values: Array) -> Array:
-        members = tuple(values.shape[rank:])
-        return xp.reshape(xp.broadcast_to(values, (*layout.shape, *members)), (-1, *members))
-
-    segments = segments_type(ordering, flat(cells), layout.groups * width, roomy)
-    columns = {name: map_parts(flat, column) for name, column in columns.items()}
-    batch = GroupedBatch(columns, None if weight is None else flat(weight), segments)
-    size, total, states = summarize(statistics, batch)
-    spoilt = xp.any(invalid if weight is None else invalid & (weight != 0))
-    summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
-    return reshaped(xp, summary, layout.summary_shape)
+from xpmetrics._typing import Array, Namespace
 
 
 class GroupedBatch(Batch):
-    """Vectors of samples. Each cell of the segments stands for an output."""
+    """Vectors of samples. Each cell of the segments stands for one output of one group."""
+
+    @classmethod
+    def summary_of(
+        cls,
+        statistics: tuple[Statistic, ...],
+        samples: Samples,
+        layout: Layout,
+        omit_nan: bool,
+        segments_of: Callable[[Array, int], Segments],
+        ordering: Ordering,
+    ) -> Summary:
+        """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
+        xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
+        columns, weight = screen(xp, samples, omit_nan)
+        codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
+        cells = xp.astype(codes, ordering.positions(1).dtype, copy=False)
+        if width > 1:
+            cells = cells * width + xp.reshape(ordering.positions(width), layout.per_output)
+
+        def flat(values: Array) -> Array:
+            if rank == 1 and values.shape[0] == layout.shape[0]:
+                return values
+            members = tuple(values.shape[rank:])
+            return xp.reshape(xp.broadcast_to(values, (*layout.shape, *members)), (-1, *members))
+
+        columns = {name: map_parts(flat, column) for name, column in columns.items()}
+        segments = segments_of(flat(cells), layout.groups * width)
+        batch = cls(columns, None if weight is None else flat(weight), segments)
+        size, total, states = summarize(statistics, batch)
+        summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
+        return reshaped(xp, summary, layout.summary_shape) if layout.outputs else summary
+
+    @classmethod
+    def _valid_codes(
+        cls, xp: Namespace, codes: Array, groups: int, weight: Array | None
+    ) -> tuple[Array, Array]:
+        """Return the codes with 0 for the invalid, and whether any of those counts."""
+        invalid = invalid_codes(xp, codes, groups)
+        counted = invalid if weight is None else invalid & (weight != 0)
+        return xp.where(invalid, xp.zeros_like(codes), codes), xp.any(counted)
 
     def __init__(
         self, columns: dict[str, Number], weight: Array | None, segments: Segments
@@ -58,8 +67,6 @@ class GroupedBatch(Batch):
         self.shared = {}
         self._ordering: Ordering | None = None
         like = high(columns["y_true"])
-        # A pivot costs a factor n in precision, and so does adding one by one.
-        self.trusts_pivot = self.roomy and like.shape[0] <= 2**17
         if weight is None:
             self.count = segments.count(like)
             self._weigh(xp, self.count)
@@ -115,14 +122,13 @@ class GroupedBatch(Batch):
 class _WithinCells(Ordering):
     """One row that stands sorted by cell, and stays so. Each cell counts as a row of its own."""
 
+    is_ragged = True
+
     def __init__(self, segments: Segments) -> None:
         self.base = base = segments.ordering
         super().__init__(base.xp, base.dtype, base.device)
         self.segments = segments
-        self.cells = cells = segments.cells[None, :]
-        self._edges = self.xp.logical_not(self.pad(cells[:, 1:] == cells[:, :-1], 1, 1))
-        self._bounds = base.runs(self._edges)
-        self.is_ragged = True
+        self.cells = segments.cells[None, :]
 
     def argsort(self, values: Array) -> Array:
         order = self.base.argsort(values)
@@ -138,10 +144,25 @@ class _WithinCells(Ordering):
         return self.base.repeat(times, step, carry)
 
     def runs(self, starts: Array) -> tuple[Array, Array]:
-        return self.base.runs(starts | self._edges)
+        return self.base.runs(starts | self._edges())
 
     def bounds(self, length: int) -> tuple[Array, Array]:
-        return self._bounds
+        return self.base.runs(self._edges())
+
+    def middle(self, values: Array) -> tuple[Array, Array]:
+        xp, cells = self.xp, self.segments.cells
+        wanted = xp.astype(self.positions(self.segments.size)[0, :], cells.dtype)
+        start, stop = [xp.searchsorted(cells, wanted, side=side) for side in ("left", "right")]
+        order, filled = self.argsort(values), stop > start
+
+        def at(places: Array) -> Array:
+            places = xp.where(filled, start + places, 0)[None, :]
+            return xp.where(filled, self.take(values, self.take(order, places))[0, :], 0.0)
+
+        return at((stop - start - 1) // 2), at((stop - start) // 2)
+
+    def _edges(self) -> Array:
+        return self.xp.logical_not(self.pad(self.cells[:, 1:] == self.cells[:, :-1], 1, 1))
 
     def add_up(self, values: Array, places: Array | None = None) -> Array:
         if places is None:
@@ -158,7 +179,7 @@ class _WithinCells(Ordering):
     def running_share(self, weight: Array) -> tuple[Pair, Pair]:
         totals = self.running_total(weight)
         before, after = [
-            Pair(self.take(totals.high, end), self.take(totals.low, end)) for end in self._bounds
+            Pair(self.take(totals.high, end), self.take(totals.low, end)) for end in self.bounds(1)
         ]
         through = map_parts(lambda part: part[:, 1:], totals)
         return add(self.xp, through, negative(before)), add(self.xp, after, negative(before))

@@ -59,6 +59,11 @@ class Ordering:
         ordered = self.xp.sort(values, axis=-1, stable=False)
         return ordered[:, lower], ordered[:, upper]
 
+    def middle(self, values: Array) -> tuple[Array, Array]:
+        """Return the one or two middle values of each row."""
+        length = values.shape[1]
+        return self.select(values, (length - 1) // 2, length // 2)
+
     def bounds(self, length: int) -> tuple[Array, Array]:
         """Return the start and stop of each sample's row."""
         start = self.positions(1)

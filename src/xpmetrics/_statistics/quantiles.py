@@ -53,7 +53,9 @@ class DeviationFromMean(Statistic):
 
 def _quantile(batch: Batch, values: Array, level: float, averaged: bool = True) -> Array:
     rows = batch.to_rows(values)
-    if batch.weight is None and not batch.ordering().is_ragged:
+    if batch.weight is None and level == 0.5:
+        lower, upper = batch.ordering().middle(rows)
+    elif batch.weight is None and not batch.ordering().is_ragged:
         lower, upper = batch.ordering().select(rows, *_positions(rows.shape[1], level))
     else:
         lower, upper = _weighted_neighbours(batch, rows, level)

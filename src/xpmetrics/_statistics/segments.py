@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xpmetrics._statistics.ordering import Ordering, bits_for
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._typing import Array
 
 
 class Segments:
@@ -19,11 +19,6 @@ class Segments:
         self.size = size
         self.roomy = roomy  # whether sums have digits to spare
         self._order: Array = None
-
-    @staticmethod
-    def without(xp: Namespace, codes: Array, invalid: Array) -> Array:
-        """Replace invalid codes by 0."""
-        return xp.where(invalid, xp.zeros_like(codes), codes)
 
     def of(self, cells: Array) -> "Segments":
         return type(self)(self.ordering, cells, self.size, self.roomy)
