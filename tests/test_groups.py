@@ -145,6 +145,7 @@ DAYS = np.array(["2020-01-02", "2020-01-01", "2020-01-03", "2020-01-01"], "datet
         (pd.Series(pd.Categorical(list("mlhl"), ["l", "m", "h"], ordered=True)), "lmh"),
         (pd.DataFrame({"site": LETTERS}), "abc"),
         (pl.Series(LETTERS, dtype=pl.Categorical), "abc"),
+        (pl.Series(list("mlhl"), dtype=pl.Enum(list("lzmh"))), "lmh"),
         (xr.DataArray(LETTERS), "abc"),
         (np.int8([0, -128, 127, -128]), [-128, 0, 127]),
         (np.array([1, -1, 2, -1], ">i4"), [-1, 1, 2]),
@@ -174,6 +175,8 @@ def test_labels_of_any_kind(groups, labels):
         pd.Categorical(["a", None, "b"]),
         pd.Series([1, None, 2], dtype="Int64"),
         pl.Series(["a", None, "b"]),
+        pl.Series([2**60, None, 2**60 + 1]),
+        [2**60, np.nan, 2**60 + 1],
         np.ma.masked_equal([1, 0, 2], 0),
     ],
 )
@@ -182,6 +185,9 @@ def test_a_null_label_is_refused_unless_omitted(groups):
     with pytest.raises(ValueError, match="groups has a null at index 1"):
         evaluate()
     assert evaluate(nan_policy="omit")["max_error"].tolist() == [1, 2]
+    assert evaluate(mask=[1, 0, 1])["max_error"].tolist() == [1, 2]
+    with pytest.raises(ValueError, match="a null label counts as -1"):
+        evaluate(mask=[1, 1, 0])
 
 
 @pytest.mark.parametrize("code", [-1, 4, 2**32, 0.5])

@@ -51,7 +51,7 @@ def test_a_density_counts_every_point_and_is_not_flattened_by_one(ax):
     y_true, y_pred = noisy(300_000)
     y_pred[7] = 1e9
     xm.plot.predicted_vs_actual(y_true, y_pred, metrics=[], ax=ax)
-    assert ax.images[0].get_array().sum() == 299_999
+    assert ax.collections[0].get_array().sum() == 299_999
     assert texts(ax) == "Not shown: 1 off the axes"
     assert ax.get_ylim()[1] < 10
 
@@ -85,8 +85,25 @@ def test_scores_with_intervals_and_names_that_stay_text(ax):
 def test_it_makes_its_own_axes_and_copes_with_constants():
     mpl.use("agg")
     ax = xm.plot.residuals(np.ones(6000), np.ones(6000))
-    assert ax.images[0].get_array().sum() == 6000
+    assert ax.collections[0].get_array().sum() == 6000
     mpl.pyplot.close(ax.figure)
+
+
+@pytest.mark.parametrize("length", [300, 30_000])
+def test_logarithmic_axes(ax, length):
+    y_true = np.append(np.exp(3 * noisy(length, np.float64)[0]), -1)
+    ax.set(xscale="log", yscale="log")
+    xm.plot.predicted_vs_actual(y_true, y_true * 1.1, metrics=[], ax=ax)
+    assert texts(ax) == "Not shown: 1 off the axes"
+    assert 0 < ax.get_xlim()[0] < y_true[:-1].min()
+
+
+def test_dates_as_the_feature(ax):
+    days = pd.Series(pd.date_range("2020-03-01", periods=4, tz="UTC"))
+    xm.plot.residuals(Y, P, x=days, ax=ax)
+    xm.plot.fit(days.dt.tz_localize(None), Y, P, ax=ax)
+    for dots in ax.collections:
+        assert mpl.dates.num2date(dots.get_offsets()[:, 0]) == list(days)
 
 
 def test_bad_input_is_named(ax):

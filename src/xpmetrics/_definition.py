@@ -122,13 +122,14 @@ def demands_of(definitions: Iterable[Definition], groups: int = 0) -> Demands:
 class Tally:
     """How many samples each output counted and their weight, for use in formulas."""
 
-    __slots__ = ("_limits", "_xp", "count", "divide", "weight")
+    __slots__ = ("_limits", "_xp", "count", "divide", "is_resample", "weight")
 
     def __init__(
         self, xp: Namespace, count: Array, weight: Array, limits: Any, divide: Divide
     ) -> None:
         self.divide = divide  # for sums of any size, whose squares a gradient must not form
         self._xp = xp
+        self.is_resample = False  # if so, a conventional score would pass for a measured one
         self.count = count
         self.weight = weight  # never zero: outputs without samples become NaN afterwards
         self._limits = limits  # the sums' `finfo`, or None if nothing can have underflowed

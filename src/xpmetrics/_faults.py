@@ -39,7 +39,7 @@ def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
     if count := job.layout.groups:
-        advice = f"With num_groups={count}, codes are whole numbers from 0 to {count - 1}."
+        advice = f"Codes are whole numbers from 0 to {count - 1}, and a null label counts as -1."
         faults.append((GROUPS, invalid_codes(xp, samples.groups, count), advice))
     for statistic in job.statistics:
         for name, is_invalid, advice in statistic.domains:

@@ -66,7 +66,7 @@ def ratio(xp: Namespace, tally: Tally, error: Array, scale: Array) -> Array:
 def unexplained(
     xp: Namespace, tally: Tally, total: Array, residual: Array, force_finite: bool
 ) -> Array:
-    if not force_finite:
+    if not force_finite or tally.is_resample:
         return ratio(xp, tally, residual, tally.resolved(total))
     constant = total == 0
     total = xp.where(total < xp.inf, tally.resolved(total), xp.nan)

@@ -8,7 +8,7 @@ from xpmetrics._engines import engine_for
 from xpmetrics._inputs.groups import encode
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import GROUPS
+from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._options import whole_number
 from xpmetrics._typing import Array, ArrayLike, Axis, NanPolicy, Score
 
@@ -60,18 +60,21 @@ def read_labels(
     """Encode any labels on the host. Under nan_policy="omit", nulls are masked."""
     engine = engine_for({name: source})
     if is_labelled(source):
-        check_label_order({**data, GROUPS: source}, check_axis(axis))
+        check_label_order({**data, name: source}, check_axis(axis))
     if engine.owns(source):
         engine.check_readable([source], _cannot_read)
     labels, codes = encode(name, engine.to_host(source) if engine.owns(source) else source)
     if codes.size and codes.min() < 0:
-        if nan_policy != "omit" or not len(labels):
+        if not len(labels):
+            raise ValueError(f"{name} holds only nulls. Give the samples labels.")
+        if nan_policy == "omit":
+            codes = np.ma.masked_less(codes, 0)
+        elif MASK not in data and WEIGHT not in data:  # else it is an invalid code if it counts
             at = np.argwhere(codes < 0)[0].tolist()
             raise ValueError(
                 f"{name} has a null at index {at[0] if len(at) == 1 else tuple(at)}. Give it a "
-                "label, or drop such samples with nan_policy='omit'."
+                "label, or drop such samples with a mask or nan_policy='omit'."
             )
-        codes = np.ma.masked_less(codes, 0)
     if engine.owns(source):
         labels = engine.keep(engine.from_host(labels, source))
     return Grouping(labels, codes)

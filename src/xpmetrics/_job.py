@@ -31,6 +31,7 @@ class Job(NamedTuple):
     statistics: tuple[Statistic, ...]  # of all definitions, each once
     layout: Layout
     nan_policy: NanPolicy
+    is_resample: bool = False
 
 
 def inputs_of(arrays: Arrays) -> Inputs:
@@ -76,6 +77,7 @@ def finish(
     """Apply each formula and average over outputs. See `Tally` for the last two arguments."""
     counts, weights = rounded(summary.size), rounded(summary.weight)
     per_output = _tally(xp, counts, weights, limits, divide)
+    per_output[0].is_resample = job.is_resample
     outputs, shape = job.layout.outputs, job.layout.summary_shape
     side_by_side = (job.layout.groups, -1) if job.layout.groups else (-1,)
 

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import xpmetrics as xm
+from tests.support.backends import BACKENDS, fixture_over
 from tests.support.catalogue import CATALOGUE, check_everything, everything, noisy
 
+# Eager JAX calls are compiled too.
+backend = fixture_over([each for each in BACKENDS if each.name != "jax32-jit"])
 PERIOD = 37
 
 
@@ -82,8 +85,8 @@ def test_range(backend, scale):
 
 
 def test_many_outputs(backend):
-    y_true, y_pred = noisy((300, 5), offset=50)
-    wide = [np.tile(a, 1001) for a in (y_true, y_pred)]
+    y_true, y_pred = noisy((100, 5), offset=50)
+    wide = [np.tile(a, 3001) for a in (y_true, y_pred)]
     found = backend(everything, *wide, multioutput="raw_values")
     for columns in (np.s_[..., :5], np.s_[..., -5:]):
         check_everything({k: np.asarray(v)[columns] for k, v in found.items()}, y_true, y_pred)

@@ -173,6 +173,18 @@ def test_resamples_without_a_score():
     assert np.isnan(xm.bootstrap(xm.r2_score, Y, P, mask=Y > 99, **FEW)).all()
 
 
+def test_a_resample_with_a_constant_target_does_not_score_zero():
+    found = xm.bootstrap(xm.r2_score, [0] * 58 + [1, 1], [0.5] * 60, rng=0)
+    assert found.low == -np.inf
+    assert found.estimate < found.high < 0
+
+
+def test_few_units_limit_the_p_value():
+    with pytest.raises(ValueError, match="3 independent rows, clusters or blocks"):
+        xm.compare(xm.r2_score, Y, P, OTHER, clusters=np.arange(60) % 3)
+    assert xm.compare(xm.mean_absolute_error, Y[:7], Y[:7], P[:7], rng=0).p_value == 2 / 2**7
+
+
 def test_ensembles_of_different_sizes_are_compared():
     y_true, few = MEMBERS.prepare(np.float64(Y), np.float64(P))
     found = xm.compare(xm.crps_ensemble, y_true, few, np.tile(few, 2), **FEW)
@@ -220,6 +232,8 @@ def test_bad_options_are_named(keywords, error, message):
 def test_bad_data_is_named():
     with pytest.raises(ValueError, match=r"y_pred_b has shape \(5,\)"):
         xm.compare(xm.r2_score, Y, P, P[:5])
+    with pytest.raises(ValueError, match="y_pred_a and y_pred_b have the same labels"):
+        xm.compare(xm.r2_score, Y, pd.Series(P), pd.Series(P)[::-1])
     with pytest.raises(TypeError, match="not a metric of xpmetrics"):
         xm.bootstrap(sklearn.metrics.r2_score, Y, P)
     with pytest.raises(TypeError, match="lazy Dask"):

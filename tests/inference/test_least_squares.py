@@ -173,6 +173,21 @@ def test_predicted_r2_of_frames_outputs_and_nulls():
         xm.predicted_r2_score(features, y_true, nan_policy="raise")
 
 
+def test_each_column_of_a_frame_has_its_own_rounding():
+    frame = pd.DataFrame(X.astype(np.float32)).assign(step=range(40))
+    found = xm.predicted_r2_score(frame.assign(total=frame[0] + frame[1]), Y)
+    assert found == pytest.approx(left_out_by_refitting(frame.to_numpy(), Y), abs=1e-6)
+
+
+def test_a_float32_fit_to_features_with_an_offset_gets_its_test():
+    features, y_true = np.float32(X + 1000), np.float32(Y)
+    fitted = LinearRegression().fit(features, y_true).predict(features)
+    expected = sm.OLS(Y, sm.add_constant(X)).fit().fvalue
+    found = xm.regression_summary(y_true, fitted, n_predictors=3)
+    assert found.f_statistic == pytest.approx(expected, rel=1e-3)
+    assert np.isnan(xm.regression_summary(y_true, fitted, n_predictors=50).aic)
+
+
 def test_a_sample_that_decides_a_coefficient_alone_gives_nan():
     assert np.isnan(xm.predicted_r2_score(np.column_stack([X, np.arange(40) == 3]), Y))
     assert np.isnan(xm.predicted_r2_score(X[:3], Y[:3]))

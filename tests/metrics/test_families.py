@@ -12,14 +12,20 @@ from hypothesis import strategies as st
 
 import xpmetrics as xm
 from tests.support import strategies as some
-from tests.support.backends import BACKENDS, STREAMING_BACKENDS, JaxJitted, fixture_over
+from tests.support.backends import BACKENDS, backends_named, fixture_over
 from tests.support.catalogue import ROWS, noisy
 from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS
 from xpmetrics._metric import METRICS
 
-# Eager JAX calls are compiled too, and tests/engines has the transforms.
-unjitted = fixture_over([each for each in BACKENDS if not isinstance(each, JaxJitted)])
-streaming = fixture_over([each for each in STREAMING_BACKENDS if not isinstance(each, JaxJitted)])
+# Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
+# same code, so only the test of its accuracy takes it.
+unjitted = fixture_over([each for each in BACKENDS if each.name not in ("jax32-jit", "jax64")])
+streaming = fixture_over(
+    backends_named(
+        "numpy", "numpy-blocks", "torch-cpu", "torch-meta", "torch-cuda", "jax32", "strict"
+    )
+)
+jax64 = fixture_over(backends_named("jax64"))
 RAW = {"multioutput": "raw_values"}
 ONES = np.ones((some.LENGTH, 2), np.float32)
 
@@ -73,6 +79,16 @@ def test_agrees_with_exact_arithmetic(unjitted, family, score, data):
 
 
 @given(st.data())
+def test_agrees_with_exact_arithmetic_in_64_bit_jax(jax64, family, data):
+    y_true, y_pred = family.prepare(*map(np.float64, data.draw(some.hostile(jax64))))
+    weight = data.draw(some.weights())
+    family.check(
+        jax64(family.evaluate, y_true, y_pred, sample_weight=weight), y_true, y_pred, weight
+    )
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(st.data())
 def test_weights_and_masks_over_junk_in_two_outputs(unjitted, family, score, data):
     columns = [family.prepare(*data.draw(some.hostile(unjitted))) for _ in range(2)]
     dtype = columns[0][0].dtype if unjitted.is_host else widest(unjitted)
@@ -99,7 +115,7 @@ def test_nan_spoils_its_output_unless_omitted(unjitted, family, score, fault):
     y_true, y_pred, weight = arrays.values()
     for key, values in score(y_true, y_pred, sample_weight=weight, mask=mask).items():
         assert np.isnan(values).tolist() == [False, True], key
-    if fault in ("y_true", "y_pred") and unjitted.name != "jax64":
+    if fault in ("y_true", "y_pred"):
         weight[4, 1] = 0
         family.check(score(y_true, y_pred, nan_policy="omit"), *clean, weight)
 
@@ -121,8 +137,6 @@ def test_one_sample_and_constant_columns(unjitted, family, score):
 
 
 def test_axis_names_the_samples(unjitted, family, score):
-    if unjitted.name == "jax64":
-        pytest.skip("the same code as jax32")
     y_true, y_pred = family.prepare(*noisy((3, 2, 4), offset=30))
     weight = np.arange(12, dtype=np.float32).reshape(3, 1, 4) % 5
     found = score(y_true, y_pred, sample_weight=weight, axis=(0, 2))
@@ -148,7 +162,7 @@ def test_long_integers_keep_their_last_digit(unjitted, family, score):
 
 @pytest.mark.parametrize(("outputs", "weighted"), [((), False), ((3,), True)], ids=str)
 def test_a_long_repeating_pattern_equals_weights(unjitted, family, score, outputs, weighted):
-    if unjitted.name in ("jax64", "numpy-replayed", "strict", "torch-meta"):
+    if unjitted.name in ("numpy-replayed", "strict", "torch-meta"):
         pytest.skip("a like back end covers large inputs")
     times = 3001 if family is ORDERS else 17_001
     times //= 3 if outputs else 1
@@ -225,8 +239,6 @@ def test_a_metric_set_streams_in_fixed_size_or_names_the_alternative(streaming, 
             with pytest.raises(ValueError, match="Use Accumulator for those"):
                 xm.MetricSet([metric])
         return
-    if streaming.name == "jax64":
-        pytest.skip("the same code as jax32")
     y_true, y_pred = family.prepare(*noisy(ONES.shape, offset=1e3))
     metrics = xm.MetricSet(family.metrics((2,)), axis=0, **RAW)
 

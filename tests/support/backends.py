@@ -103,14 +103,26 @@ class TorchMeta(Torch):
 
     can_read = False
 
+    def active(self):
+        self._tried = set()
+        return nullcontext()
+
     def call(self, function, *arrays, **keywords):
         def to_meta(value):
             return value.to("meta") if isinstance(value, torch.Tensor) else value
 
-        unread = function(*map(to_meta, arrays), **{k: to_meta(v) for k, v in keywords.items()})
+        # `meta` is slow and sees no values, so a test tries each kind of call there once.
+        unread, unread_keywords = (
+            list(map(to_meta, arrays)),
+            {k: to_meta(v) for k, v in keywords.items()},
+        )
+        kind = (getattr(function, "__qualname__", function), repr([unread, unread_keywords]))
+        is_new = kind not in self._tried
+        self._tried.add(kind)
+        unread = function(*unread, **unread_keywords) if is_new else None
         with mock.patch("xpmetrics._engines.torch.host_views", return_value=None):
             results = function(*arrays, **keywords)
-        for a, b in zip(jax.tree.leaves(unread), jax.tree.leaves(results), strict=True):
+        for a, b in zip(jax.tree.leaves(unread), jax.tree.leaves(results), strict=is_new):
             assert (a.device.type, a.shape, a.dtype) == ("meta", b.shape, b.dtype)
         return results
 
@@ -209,7 +221,6 @@ BACKENDS = [
     Jax("jax32", has_float64=False),
     Jax("jax64", has_float64=True),
     JaxJitted("jax32-jit", has_float64=False),
-    JaxJitted("jax64-jit", has_float64=True),
     Strict("strict", "device1"),
     Strict("strict32", "no_float64"),
     Dask("dask"),

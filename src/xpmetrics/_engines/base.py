@@ -183,7 +183,7 @@ class Engine(ABC):
                 columns[key] = Pair(array, arrays[key + LOW])
             elif not key.endswith(LOW):
                 columns[key] = self.as_number(array, dtype)
-        return Samples(columns, weight, mask, missing, arrays.get(GROUPS))
+        return Samples(columns, weight, mask, missing, arrays.get(GROUPS), WEIGHT + LOW in arrays)
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
         """Convert a weight or mask to `dtype`. Nothing is subtracted from it, so it may round."""

@@ -129,6 +129,7 @@ class GenericEngine(Engine):
             return GroupedBatch.summary_of(job.statistics, samples, *settings)
         columns, weight = screen(self.xp, samples, omit_nan)
         batch = self.batch_type(self.xp, columns, weight, job.layout, roomy)
+        batch.has_rounded_weights = samples.has_rounded_weights
         return summarize(job.statistics, batch)
 
     def as_number(self, array: Array, dtype: DType) -> Number:

@@ -33,7 +33,10 @@ def portable(key: str, arrays: Arrays, widest: DType) -> Arrays:
         return {key: array}
     dtype = np.float32 if is_short_float(array.dtype) else widest
     if key in (WEIGHT, MASK, GROUPS):
-        return {key: array.astype(dtype, copy=False)}
+        rounded = array.astype(dtype, copy=False)
+        if key == WEIGHT and rounded.itemsize < array.itemsize and (rounded != array).any():
+            return {key: rounded, key + LOW: (array - rounded).astype(dtype)}
+        return {key: rounded}
     number = exact_floats(array, dtype)
     if key + LOW in arrays:
         # Such integers have more than 53 bits, which two float32 cannot hold.

@@ -174,6 +174,14 @@ def _infer(
     if plan.length < 2 or not np.isfinite(estimate).any():
         return [estimate, *[np.full_like(estimate, np.nan)] * 4]
 
+    # Even if one model wins on every unit, chance does that this often.
+    least_p = 2.0 ** (1 - plan.units)
+    if len(study.plain_scores) > 1 and least_p >= 2 * options.tail:
+        raise ValueError(
+            f"{plan.units} independent rows, clusters or blocks cannot tell two models apart at "
+            f"this confidence_level: one wins them all by chance with probability {least_p:g}."
+        )
+
     is_bca = options.method == "bca" or (options.method == "auto" and not study.needs_all_samples)
     # A generator of its own leaves the resamples the same for either method.
     groups = plan.jackknife_groups(np.random.default_rng(rng.integers(2**63)))
@@ -204,7 +212,8 @@ def _infer(
 
     sides = [(resampled, correction), (-resampled, correction.mirrored())]
     low, high = (intervals.lower_end(side, options.tail, own) for side, own in sides)
-    p_value = np.minimum(2 * np.minimum(*[intervals.p_of_lower_end(*side) for side in sides]), 1)
+    tails = [intervals.p_of_lower_end(*side) for side in sides]
+    p_value = np.clip(2 * np.minimum(*tails), least_p, 1)
     found = (low, 0 - high, intervals.standard_error(resampled), p_value)
     return [estimate, *[np.where(np.isfinite(estimate), part, np.nan) for part in found]]
 

@@ -19,6 +19,7 @@ class Draw(NamedTuple):
 class Plan(ABC):
     def __init__(self, length: int) -> None:
         self.length = length
+        self.units = length  # how many independent pieces the rows make
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, resamples: int) -> Draw: ...
@@ -42,6 +43,7 @@ class Blocks(Plan):
     def __init__(self, length: int, size: int) -> None:
         super().__init__(length)
         self.size = size
+        self.units = length // size
 
     def draw(self, rng: np.random.Generator, resamples: int) -> Draw:
         blocks = -(-self.length // self.size)
@@ -49,7 +51,7 @@ class Blocks(Plan):
         return Draw((starts + np.arange(self.size)).reshape(resamples, -1)[:, : self.length])
 
     def jackknife_groups(self, rng: np.random.Generator) -> Array:
-        groups = min(self.length // self.size, _JACKKNIFE_GROUPS)
+        groups = min(self.units, _JACKKNIFE_GROUPS)
         return np.arange(self.length) * groups // self.length
 
 
@@ -59,6 +61,7 @@ class Clusters(Plan):
     def __init__(self, codes: Array) -> None:
         super().__init__(len(codes))
         _, self.codes, self.sizes = np.unique(codes, return_inverse=True, return_counts=True)
+        self.units = len(self.sizes)
         self._by_cluster = self.codes.argsort(kind="stable")
         self._starts = self.sizes.cumsum() - self.sizes
 

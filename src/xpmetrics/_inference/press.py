@@ -80,7 +80,7 @@ def predicted_r2_score(
         engine = HOST
         arrays = {key: owner.to_host(a) if owner.owns(a) else a for key, a in arrays.items()}
 
-    is_whole = "float" not in str(arrays["X"].dtype)
+    roundings = _roundings(X, arrays["X"])
     xp, dtype = engine.xp, engine.widest_float(like)
     with np.errstate(all="ignore"):
         samples = engine.load(engine.adopt(arrays, like, dtype), dtype)
@@ -92,13 +92,26 @@ def predicted_r2_score(
             raise_first_fault(xp, Job((), (), (), Layout((), (), (), ()), nan_policy), samples)
         columns, weight = screen(xp, samples, nan_policy == "omit")
         weight = xp.ones_like(high(columns["X"])[:, :1]) if weight is None else weight[:, None]
-        rounding = 0.0 if is_whole else float(np.finfo(np.float32).eps) if short[0] else _EPSILON
+        rounding = engine.from_host(roundings, like)
         y, left_out = _left_out(xp, columns["X"], columns["y_true"], weight, intercept, rounding)
     keywords = {"sample_weight": weight, "multioutput": multioutput, "baseline": baseline}
     score = r2_score(y, left_out, axis=0, **keywords)
     if engine is not owner:
         return Delivery(owner.zeros((), owner.xp.float32, like))(score)
     return xp.astype(score, xp.float32) if all(short) and hasattr(score, "dtype") else score
+
+
+def _roundings(source: ArrayLike, table: Array) -> Array:
+    """Return the relative rounding of each column as it was stored. A frame's may differ."""
+    dtypes = source.dtypes if hasattr(type(source), "columns") else [table.dtype]
+    names = [str(dtype).lower() for dtype in dtypes]
+    single = ("float32", "float16", "halffloat", "float[", "f4", "f2")
+    return np.array(
+        [
+            2.0**-24 if any(s in name for s in single) else 0.0 if "int" in name else 2.0**-53
+            for name in names
+        ]
+    )
 
 
 def _needs_float64(situation: str) -> TypeError:
@@ -128,7 +141,7 @@ def _in_rows(engine: Engine, arrays: Arrays) -> Arrays:
 
 
 def _left_out(
-    xp: Namespace, X: Number, y: Number, weight: Array, intercept: bool, rounding: float
+    xp: Namespace, X: Number, y: Number, weight: Array, intercept: bool, rounding: Array
 ) -> tuple[Array, Array]:
     """Return y, centred if there is an intercept, and each sample's prediction by the others."""
     # LAPACK may raise for NaN, so what is not finite is left out here and spoils the result.
@@ -156,7 +169,7 @@ def _centred(xp: Namespace, table: Number, share: Array) -> Array:
     return table
 
 
-def _basis(xp: Namespace, design: Array, stored: Array, rounding: float) -> Array:
+def _basis(xp: Namespace, design: Array, stored: Array, rounding: Array) -> Array:
     """Return orthonormal columns that span the design, padded with columns of zeros.
 
     A direction counts if it stands above the rounding of the stored columns and of the arithmetic.

@@ -41,7 +41,7 @@ def _tables(summary: Any) -> Iterator[Table]:
     yield [["Fit", *names], *statistics]
     for i, name in enumerate(names):
         rows = [[row.source, *[_cells(values)[i] for values in row[1:]]] for row in summary.anova]
-        if summary.note:
+        if _cells(summary.f_statistic)[i] == "nan":
             rows.insert(2, ["cross", "", _cells(summary.cross)[i], ""])
         yield [
             [f"ANOVA of {name}" if name else "ANOVA", "df", "Sum of squares", "Mean square"],

@@ -75,7 +75,7 @@ class Resampler:
         summary = engine.summarize_kept(job, arrays)
         if resamples * prod(outputs) == 1:  # the host engine gives scalars then
             summary = reshaped(engine.xp, summary, layout.outputs)
-        job = job._replace(layout=Layout((), (), outputs, (), groups=resamples))
+        job = job._replace(layout=Layout((), (), outputs, (), groups=resamples), is_resample=True)
         (found,) = engine.scores(job, summary, self.output_weights, False)
         if isinstance(found, tuple):
             return np.stack(list(map(on_host, found)), axis=-1)

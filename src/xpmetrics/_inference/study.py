@@ -10,8 +10,9 @@ from xpmetrics._groups import read_labels
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
+from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import convert_scores, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of
 from xpmetrics._options import whole_number
@@ -35,6 +36,11 @@ class Study:
     ) -> None:
         data = {name: value for name, value in data.items() if value is not None}
         own = {name: value for name, value in data.items() if name not in (WEIGHT, MASK)}
+        if GROUPS in own:
+            raise TypeError(
+                "groups is not taken here. Pass `clusters` if rows share a subject, or a `mask` "
+                "for the interval of one group."
+            )
         (request,) = describe(bind({"metric": metric}), multioutput, own).values()
         definition = request.definition
         if any(statistic.is_extreme for statistic in definition.statistics):
@@ -42,6 +48,7 @@ class Study:
                 "The bootstrap is not valid for a metric that one extreme sample decides, such as "
                 "max_error: no resample can exceed the data. Use a quantile of the errors instead."
             )
+        check_label_order(models, check_axis(axis))
         self.needs_all_samples = definition.needs_all_samples
         self._labelled, self._axis = {"y_true": y_true}, check_axis(axis)
 

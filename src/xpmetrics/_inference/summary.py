@@ -99,8 +99,9 @@ def regression_summary(
     """Return the statistics of a least-squares fit to these samples, for each output.
 
     The fields are `r2`, `adjusted_r2`, `f_statistic`, `p_value`, `residual_std`, `log_likelihood`,
-    `aic`, `bic`, `anova`, `cross` and `n_samples`. They equal those of statsmodels' OLS and WLS. If
-    the predictions are not such a fit, the F test is NaN and `note` says why. It needs SciPy.
+    `aic`, `bic`, `anova`, `n_samples` and `cross`, which is as in `sum_of_squares`.
+    They equal those of statsmodels' OLS and WLS. If the predictions are not such a fit, the F test
+    is NaN and `note` says why. It needs SciPy.
 
     Parameters
     ----------
@@ -144,12 +145,13 @@ def regression_summary(
     with np.errstate(all="ignore"):
         count = sizes.high_count * _BASE + sizes.low_count
         k, fitted = np.full_like(count, n_predictors), n_predictors + intercept
-        freedom = np.where(count > fitted, count - fitted, np.nan)
+        freedom = np.where(count >= fitted, count - fitted, np.nan)
+        penalized = np.where(count >= fitted, fitted, np.nan)
         rows = [
             AnovaRow(source, df, squares, squares / np.where(df > 0, df, np.nan))
             for source, df, squares in (
                 ("regression", k, sums.regression),
-                ("residual", count - fitted, sums.residual),
+                ("residual", freedom, sums.residual),
                 ("total", count - intercept, sums.total),
             )
         ]
@@ -159,7 +161,8 @@ def regression_summary(
             "the target has no spread to explain": sums.total == 0,
             "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),
             "the predictions are not a least-squares fit to these samples, with these weights and "
-            f"{'an' if intercept else 'no'} intercept: such a fit has a cross term of 0": is_no_fit,
+            f"{'an' if intercept else 'no'} intercept, or too much rounding has gone "
+            "into them: such a fit has a cross term of 0": is_no_fit,
         }
         applies = ~np.logical_or.reduce(list(reasons.values()))
         f_statistic = np.where(applies, rows[0].mean_square / rows[1].mean_square, np.nan)
@@ -169,7 +172,7 @@ def regression_summary(
         statistics = (
             *(r2, adjusted, f_statistic, tail_of_f(k, freedom, f_statistic)),
             *(np.sqrt(rows[1].mean_square), likelihood),
-            *(2 * fitted - 2 * likelihood, fitted * np.log(count) - 2 * likelihood),
+            *(2 * penalized - 2 * likelihood, penalized * np.log(count) - 2 * likelihood),
         )
 
     deliver = Delivery(like)
@@ -197,7 +200,9 @@ def _is_no_fit(
     epsilon = np.finfo(np.float32 if is_narrow else np.float64).eps
     rounding = 4 * epsilon * sizes.prediction_norm
     errors, fit = np.sqrt(sums.residual), np.sqrt(sums.regression)
-    allowed = _MOST_CORRELATION * errors + rounding
+    # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
+    correlation = np.maximum(_MOST_CORRELATION, is_narrow * 0.02 / np.sqrt(count))
+    allowed = correlation * errors + rounding
     in_cross = 2 * (allowed * fit + rounding * errors) + 16 * epsilon * (sums.total + sums.residual)
     is_biased = np.abs(bias) * np.sqrt(count * sizes.mean_weight) > allowed
     return (np.abs(sums.cross) > in_cross) | is_biased

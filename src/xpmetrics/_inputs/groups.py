@@ -22,10 +22,14 @@ def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
         codes = np.full(source.shape, -1)
         labels, codes[~source.mask] = encode(name, source.compressed())
         return labels, codes
-    # NumPy would turn the numbers of a mixed list into text.
-    is_list = isinstance(source, list | tuple)
+    if type(getattr(source, "dtype", None)).__name__ == "Enum":  # Polars' ordered categorical
+        places, codes = encode(name, source.to_physical())
+        return np.array(source.dtype.categories.to_list(), object)[places.astype(int)], codes
+    # NumPy would round long integers beside a null, and turn numbers beside text into text.
+    if hasattr(type(source), "to_physical") and source.dtype.is_integer() and source.has_nulls():
+        source = source.to_list()
     values = np.asarray(source)
-    if is_list and values.dtype.kind in "US":
+    if isinstance(source, list | tuple) and values.dtype.kind in "USf":
         values = np.array(source, object)
     if values.ndim == 0:
         raise TypeError(f"{name} must hold a label for each sample, but is {source!r:.60}.")
@@ -68,7 +72,8 @@ def _by_hashing(name: str, values: Array) -> tuple[Array, Array]:
         labels = sorted([x for x in places if type(x).__name__ not in NULL_TYPES and x == x])
     except TypeError as error:
         raise TypeError(
-            f"{name} holds labels that cannot be sorted ({error}). Give them one type."
+            f"{name} holds labels that cannot be sorted ({error}). "
+            "Give each sample one label, all of one type."
         ) from None
     places.update(zip(labels, range(len(labels)), strict=True))
     codes = np.fromiter(map(places.__getitem__, items), np.intp, len(items))

@@ -20,7 +20,7 @@ def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
     labels, dimensions = {}, {}
     for name, source in arguments.items():
         axes = _labels_by_axis(source)
-        per_output = is_own(name) and len(axes) < rank and name != "X"
+        per_output = is_own(name) and len(axes) < rank and name not in ("X", "clusters")
         places = output_axes if per_output else range(len(axes))
         labels[name] = dict(zip(places, axes, strict=False))
         if name.startswith(TRAINING):  # its samples are other samples

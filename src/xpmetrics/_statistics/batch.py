@@ -34,6 +34,7 @@ class Batch:
     # Whether sums about any one sample are then precise enough, which spares a pass. Not so
     # in groups, whose values are added one by one.
     trusts_pivot = False
+    has_rounded_weights = False  # whether they lost digits on their way to this library
     # Keeping only the last difference lets neighbours share it without holding many arrays.
     _last_difference: tuple[str, Array] = ("", None)
 

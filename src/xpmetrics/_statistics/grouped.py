@@ -43,6 +43,7 @@ class GroupedBatch(Batch):
         columns = {name: map_parts(flat, column) for name, column in columns.items()}
         segments = segments_of(flat(cells), layout.groups * width)
         batch = cls(columns, None if weight is None else flat(weight), segments)
+        batch.has_rounded_weights = samples.has_rounded_weights
         size, total, states = summarize(statistics, batch)
         summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
         return reshaped(xp, summary, layout.summary_shape) if layout.outputs else summary

@@ -78,13 +78,11 @@ def _weighted_neighbours(batch: Batch, rows: Array, level: float) -> tuple[Array
     through, total = ordering.running_share(weight)
     excess = difference(through, map_parts(lambda part: part * level, total))
 
-    # Weights such as 0.1, 0.2 and 0.3 balance though their floats do not. Whole weights and a half
-    # of their total are exact, and no slack may hide a sample.
-    rounding: Array = float(xp.finfo(ordering.dtype).eps)
-    if level == 0.5 and ordering.dtype == xp.float32:
-        given = batch.to_rows(xp.zeros_like(rows)[0, :] if batch.weight is None else batch.weight)
-        fraction = ordering.per_row(ordering.maximum(given - xp.floor(given)))
-        rounding = xp.where(fraction > 0, rounding / 2, xp.full_like(fraction, 4 * rounding**2))
+    # Weights such as 0.1, 0.2 and 0.3 balance though their floats do not. Float32 weights that
+    # came as such, and a half of their total, are exact. No slack may hide a sample.
+    rounding = float(xp.finfo(ordering.dtype).eps)
+    if level == 0.5 and ordering.dtype == xp.float32 and not batch.has_rounded_weights:
+        rounding = 4 * rounding**2
     counted = weight > 0
 
     def least(values: Array, among: Array) -> Array:

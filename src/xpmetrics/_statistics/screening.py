@@ -19,6 +19,7 @@ class Samples(NamedTuple):
     mask: Array | None
     missing: list[Array]
     groups: Array = None  # in any dtype
+    has_rounded_weights: bool = False
     rank: int | None = None  # of the samples, if it is not that of `y_true`
 
     def shape(self) -> Shape:

@@ -39,6 +39,8 @@ def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
     samples = engine.load(arrays, dtype)
     columns, weight = screen(xp, samples, job.nan_policy == "omit")
     parts = {} if weight is None else {WEIGHT: weight}
+    if samples.has_rounded_weights:
+        parts[WEIGHT + LOW] = arrays[WEIGHT + LOW]
     if layout.groups:
         invalid = invalid_codes(xp, samples.groups, layout.groups)
         parts[GROUPS] = xp.where(invalid, -1.0, xp.astype(samples.groups, dtype))
@@ -130,7 +132,7 @@ def _join(chunks: Chunks) -> Arrays:
         elif name == WEIGHT:
             array = xp.ones_like(chunk["y_true"])
         else:
-            array = xp.zeros_like(chunk[name.removesuffix(LOW)])
+            array = xp.zeros_like(chunk.get(name.removesuffix(LOW), chunk["y_true"]))
         return xp.astype(array, xp.float64, copy=False) if is_wide else array
 
     names = dict.fromkeys(name for chunk in chunks for name in chunk)

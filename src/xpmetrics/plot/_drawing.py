@@ -11,6 +11,7 @@ Axes: TypeAlias = Any
 Span: TypeAlias = tuple[float, float]
 
 POINTS, LINE, GUIDE = "#1f6fb2", "#d95f02", "0.35"
+BOX = {"facecolor": "white", "edgecolor": "0.8", "alpha": 0.85, "boxstyle": "round"}
 # More points than this are shown as a density.
 _MOST_DOTS = 5000
 _BINS = 150
@@ -31,65 +32,59 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, parse_math=False)
 
 
-def span_of(*columns: Array) -> Span:
-    """Return limits that hold the points, less a few far ones that would flatten a crowd."""
-    low, high = min(c.min() for c in columns), max(c.max() for c in columns)
-    if len(columns[0]) > _MOST_DOTS:
-        some = np.concatenate([_some(column) for column in columns])
-        inner_low, inner_high = np.quantile(some, [0.001, 0.999])
-        if reach := inner_high - inner_low:
-            low = inner_low - reach / 4 if low < inner_low - reach else low
-            high = inner_high + reach / 4 if high > inner_high + reach else high
-    margin = (high - low) * 0.04 or abs(high) * 0.04 or 1.0
-    return float(low - margin), float(high + margin)
+def as_dates(ax: Axes) -> None:
+    dates = require("matplotlib.dates", "plot")
+    ax.xaxis_date()
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
+def span_of(axis: Any, *columns: Array) -> Span:
+    """Return the range of the points, less a few far ones that would flatten a crowd."""
+    if axis.get_scale() == "log":
+        columns = tuple(column[column > 0] for column in columns if (column > 0).any()) or columns
+    ends = np.array([min(c.min() for c in columns), max(c.max() for c in columns)])
+    if max(map(len, columns)) <= _MOST_DOTS:
+        return float(ends[0]), float(ends[1])
+    low, high = _scaled(axis, ends)
+    some = _scaled(axis, np.concatenate([_some(column) for column in columns]))
+    inner_low, inner_high = np.quantile(some, [0.001, 0.999])
+    if reach := inner_high - inner_low:
+        low = inner_low - reach / 2 if low < inner_low - reach else low
+        high = inner_high + reach / 2 if high > inner_high + reach else high
+    margin = (high - low) * 0.02 or abs(high) * 0.02 or 1.0
+    low, high = _unscaled(axis, np.array([low - margin, high + margin]))
+    return float(low), float(high)
 
 
 def cloud(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span, not_finite: int) -> None:
-    """Draw the points, and say how many are missing from the picture."""
-    outside = 0
+    """Draw the points on the scales that the axes have, and say how many are missing."""
     if len(x) <= _MOST_DOTS:
         few = len(x) <= 500
         ax.scatter(x, y, s=18 if few else 7, color=POINTS, alpha=0.6 if few else 0.35, linewidths=0)
+        ax.update_datalim(list(zip(x_span, y_span, strict=True)))
+        ax.autoscale_view()
+        shown = np.count_nonzero(_is_on(ax.xaxis, x) & _is_on(ax.yaxis, y))
     else:
-        counts = _histogram(x, y, x_span, y_span)
-        outside = len(x) - counts.sum()
-        colors = require("matplotlib.colors", "plot")
-        shades = colors.LinearSegmentedColormap.from_list("", ["#b9d5ec", POINTS, "#08213f"])
-        image = ax.imshow(
-            np.ma.masked_equal(counts, 0),
-            **{"extent": (*x_span, *y_span), "origin": "lower", "aspect": "auto"},
-            **{"cmap": shades, "norm": "log", "vmin": 1, "interpolation": "nearest"},
-        )
-        ax.figure.colorbar(image, ax=ax, label="Samples")
-    ax.set(xlim=x_span, ylim=y_span)
-    missing = [
-        f"{n:,} {why}" for n, why in ((outside, "off the axes"), (not_finite, "not finite")) if n
-    ]
-    if missing:
-        text = f"Not shown: {', '.join(missing)}"
-        ax.text(
-            0.98,
-            0.02,
-            text,
-            transform=ax.transAxes,
-            ha="right",
-            va="bottom",
-            size="small",
-            color=GUIDE,
-        )
+        shown = _density(ax, x, y, x_span, y_span)
+    counts = {"off the axes": len(x) - shown, "not finite": not_finite}
+    if missing := ", ".join(f"{count:,} {why}" for why, count in counts.items() if count):
+        corner = {"ha": "right", "va": "bottom", "size": "small", "color": GUIDE}
+        ax.text(0.97, 0.03, f"Not shown: {missing}", transform=ax.transAxes, bbox=BOX, **corner)
 
 
-def trend(x: Array, y: Array, weight: Array | None, span: Span, bins: int) -> tuple[Array, Array]:
+def trend(
+    axis: Any, x: Array, y: Array, weight: Array | None, span: Span, bins: int
+) -> tuple[Array, Array]:
     """Return the mean x and y of each bin of x. Bins hold about equally many points."""
     edges = np.unique(np.quantile(_some(x), np.linspace(0, 1, bins + 1)[1:-1]))
     # Finding each point's bin by arithmetic is far quicker than by searching.
     fine = 4096 if len(x) > _MOST_DOTS else 0
-    of_fine = edges.searchsorted(np.linspace(*span, fine))
+    of_fine = edges.searchsorted(_steps(axis, span, fine))
     sums = np.zeros((3, len(edges) + 1))
     for rows in _pieces(len(x)):
         own = np.ones(len(x[rows])) if weight is None else weight[rows]
         if fine:
-            places = _places(x[rows], span, fine)
+            places = _places(axis, x[rows], span, fine)
             own = own * ((places > 0) & (places <= fine))
             cells = of_fine.take(places - 1, mode="clip")
         else:
@@ -99,19 +94,45 @@ def trend(x: Array, y: Array, weight: Array | None, span: Span, bins: int) -> tu
     return of_x / total, of_y / total
 
 
-def _histogram(x: Array, y: Array, x_span: Span, y_span: Span) -> Array:
+def _density(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span) -> int:
     side = _BINS + 2
     counts = np.zeros(side * side, int)
     for rows in _pieces(len(x)):
-        cells = _places(y[rows], y_span, _BINS) * side + _places(x[rows], x_span, _BINS)
+        across = _places(ax.xaxis, x[rows], x_span, _BINS)
+        cells = _places(ax.yaxis, y[rows], y_span, _BINS) * side + across
         counts += np.bincount(cells, minlength=len(counts))
-    return counts.reshape(side, side)[1:-1, 1:-1]
+    inside = np.ma.masked_equal(counts.reshape(side, side)[1:-1, 1:-1], 0)
+    colors = require("matplotlib.colors", "plot")
+    shades = colors.LinearSegmentedColormap.from_list("", ["#b9d5ec", POINTS, "#08213f"])
+    edges = _steps(ax.xaxis, x_span, _BINS + 1), _steps(ax.yaxis, y_span, _BINS + 1)
+    mesh = ax.pcolormesh(*edges, inside, cmap=shades, norm="log", vmin=1, rasterized=True)
+    ax.figure.colorbar(mesh, ax=ax, label="Samples")
+    ax.set(xlim=x_span, ylim=y_span)
+    return int(inside.filled(0).sum())
 
 
-def _places(values: Array, span: Span, bins: int) -> Array:
+def _places(axis: Any, values: Array, span: Span, bins: int) -> Array:
     """Number the bins from 1, with one more at each end for what lies outside."""
-    places = (values - span[0]) * (bins / (span[1] - span[0])) + 1
+    low, high = _scaled(axis, np.array(span))
+    places = (_scaled(axis, values) - low) * (bins / (high - low)) + 1
     return places.clip(0, bins + 1).astype(np.intp)
+
+
+def _steps(axis: Any, span: Span, count: int) -> Array:
+    low, high = _scaled(axis, np.array(span))
+    return _unscaled(axis, np.linspace(low, high, count))
+
+
+def _scaled(axis: Any, values: Array) -> Array:
+    return axis.get_transform().transform(values)
+
+
+def _unscaled(axis: Any, values: Array) -> Array:
+    return axis.get_transform().inverted().transform(values)
+
+
+def _is_on(axis: Any, values: Array) -> Array:
+    return (values > 0) | (axis.get_scale() != "log")
 
 
 def _pieces(length: int) -> list[slice]:

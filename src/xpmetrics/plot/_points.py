@@ -1,11 +1,13 @@
 """Read the arrays of a plot as vectors on the host."""
 
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.host import HOST
+from xpmetrics._extras import require
 from xpmetrics._faults import raise_first_fault
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
@@ -54,6 +56,16 @@ def read_points(given: dict[str, ArrayLike], sample_weight: ArrayLike, mask: Arr
     columns = {name: map_parts(lambda part: part[rows], c) for name, c in samples.columns.items()}
     weight = None if samples.weight is None else samples.weight[rows]
     return Points(columns, weight, int(counted - np.count_nonzero(drawn)))
+
+
+def dates_as_numbers(x: ArrayLike) -> tuple[ArrayLike, bool]:
+    """Return dates as Matplotlib's numbers, or anything else as it is, and tell which."""
+    values = None if engine_for({"x": x}).owns(x) else np.asarray(x)
+    if values is None or not (
+        values.dtype.kind == "M" or (values.size and isinstance(values.flat[0], date))
+    ):
+        return x, False
+    return require("matplotlib.dates", "plot").date2num(values), True
 
 
 def label_of(source: ArrayLike, default: str) -> str:

@@ -12,7 +12,7 @@ from xpmetrics._statistics.pairs import difference
 from xpmetrics._typing import ArrayLike
 from xpmetrics.plot import _drawing as draw
 from xpmetrics.plot._drawing import Axes
-from xpmetrics.plot._points import Points, label_of, read_points
+from xpmetrics.plot._points import Points, dates_as_numbers, label_of, read_points
 
 _USUAL_METRICS = {"R²": "r2_score", "RMSE": "root_mean_squared_error", "MAE": "mean_absolute_error"}
 
@@ -32,7 +32,7 @@ def predicted_vs_actual(
     """
     points = read_points({"y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
     scores, ax = _scores(metrics, points), draw.axes_or_new(ax)
-    span = draw.span_of(points.values("y_true"), points.values("y_pred"))
+    span = draw.span_of(ax.xaxis, points.values("y_true"), points.values("y_pred"))
     draw.cloud(ax, points.values("y_true"), points.values("y_pred"), span, span, points.not_finite)
     ax.plot(span, span, color=draw.LINE, linewidth=1.2)
     ax.set_aspect("equal")
@@ -55,14 +55,19 @@ def fit(
 
     The line joins the mean predictions of up to 60 bins of x, so the model may have other features.
     """
-    points = read_points({"x": x, "y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
+    numbers, is_dates = dates_as_numbers(x)
+    points = read_points({"x": numbers, "y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
     scores, ax = _scores(metrics, points), draw.axes_or_new(ax)
-    along, span = points.values("x"), draw.span_of(points.values("x"))
-    line = draw.trend(along, points.values("y_pred"), points.weight, span, bins=60)
-    lows, highs = zip(draw.span_of(points.values("y_true")), draw.span_of(line[1]), strict=True)
+    along, span = points.values("x"), draw.span_of(ax.xaxis, points.values("x"))
+    line = draw.trend(ax.xaxis, along, points.values("y_pred"), points.weight, span, bins=60)
+    lows, highs = zip(
+        *[draw.span_of(ax.yaxis, y) for y in (points.values("y_true"), line[1])], strict=True
+    )
     y_span = min(lows), max(highs)
     draw.cloud(ax, along, points.values("y_true"), span, y_span, points.not_finite)
     ax.plot(*line, color=draw.LINE, linewidth=2, label="Predicted")
+    if is_dates:
+        draw.as_dates(ax)
     draw.label(ax, label_of(x, "Feature"), label_of(y_true, "Target"))
     _write(ax, scores)
     return ax
@@ -81,15 +86,22 @@ def residuals(
 
     A model that misses nothing leaves that line near 0.
     """
-    given = {"y_true": y_true, "y_pred": y_pred} | ({} if x is None else {"x": x})
+    numbers, is_dates = dates_as_numbers(x)
+    given = {"y_true": y_true, "y_pred": y_pred} | ({} if x is None else {"x": numbers})
     points, ax = read_points(given, sample_weight, mask), draw.axes_or_new(ax)
     along = points.values("y_pred" if x is None else "x")
     errors = difference(points.columns["y_true"], points.columns["y_pred"])
-    span, reach = draw.span_of(along), max(map(abs, draw.span_of(errors)))
+    span, reach = draw.span_of(ax.xaxis, along), max(map(abs, draw.span_of(ax.yaxis, errors)))
     draw.cloud(ax, along, errors, span, (-reach, reach), points.not_finite)
     ax.axhline(0, color=draw.GUIDE, linewidth=1)
     bins = min(max(round(len(along) ** 0.5 / 2), 1), 60)
-    ax.plot(*draw.trend(along, errors, points.weight, span, bins), color=draw.LINE, linewidth=2)
+    ax.plot(
+        *draw.trend(ax.xaxis, along, errors, points.weight, span, bins),
+        color=draw.LINE,
+        linewidth=2,
+    )
+    if is_dates:
+        draw.as_dates(ax)
     name = _titled("Predicted", y_true) if x is None else label_of(x, "Feature")
     draw.label(ax, name, "Residual (actual - predicted)")
     return ax
@@ -112,13 +124,12 @@ def _scores(metrics: Metrics, points: Points) -> list[str]:
 
 def _write(ax: Axes, lines: list[str]) -> None:
     if lines:
-        box = {"facecolor": "white", "edgecolor": "0.8", "alpha": 0.85, "boxstyle": "round"}
         ax.text(
             0.03,
             0.97,
             "\n".join(lines),
             transform=ax.transAxes,
             va="top",
-            bbox=box,
+            bbox=draw.BOX,
             parse_math=False,
         )

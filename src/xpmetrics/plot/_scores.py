@@ -12,7 +12,8 @@ from xpmetrics._typing import Array, Score
 from xpmetrics.plot import _drawing as draw
 from xpmetrics.plot._drawing import Axes
 
-_MOST_LABELS = 40
+# More names than this would overlap, in a figure made for them and in given axes.
+_MOST_LABELS, _MOST_IN_GIVEN_AXES = 200, 40
 
 
 def scores(
@@ -26,23 +27,22 @@ def scores(
     `results` maps a name to a result of `bootstrap` or `compare`, or to a plain score. `label`
     names the axis. Comparisons get a line at 0.
     """
-    if not isinstance(results, Mapping) or not results:
+    results = dict(results.items()) if hasattr(results, "items") else {}  # also from a Series
+    if not results:
         raise TypeError("results must be a dict from names to scores or results of `bootstrap`.")
     estimates, lows, highs = np.array([_ends(*item) for item in results.items()]).T
     rows = np.arange(len(results))
     is_new, ax = ax is None, draw.axes_or_new(ax)
     if is_new:
         ax.figure.set_figheight(1.2 + 0.25 * min(len(rows) + 1, _MOST_LABELS))
-    is_crowded = len(rows) > _MOST_LABELS
+    most = _MOST_LABELS if is_new else _MOST_IN_GIVEN_AXES
+    is_crowded = len(rows) > most
     ax.hlines(rows, lows, highs, color=draw.POINTS, linewidth=0.7 if is_crowded else 2)
     ax.plot(estimates, rows, "o", color=draw.POINTS, markersize=2 if is_crowded else 6)
     if any(isinstance(result, Comparison) for result in results.values()):
         ax.axvline(0, color=draw.GUIDE, linewidth=1)
-    names = [
-        _plain(name) if np.isfinite(estimate) else f"{_plain(name)} ({estimate})"
-        for name, estimate in zip(results, estimates, strict=True)
-    ]
-    step = -(-len(rows) // _MOST_LABELS)
+    names = [_name(*item) for item in results.items()]
+    step = -(-len(rows) // most)
     ax.set_yticks(rows[::step], names[::step], parse_math=False)
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="x", color="0.9")
@@ -51,8 +51,16 @@ def scores(
     return ax
 
 
-def _plain(name: Any) -> str:
-    return str(name.item() if getattr(name, "shape", None) == () else name)
+def _name(name: Any, result: Any) -> str:
+    """Spell a row's name, and say what is missing from the row."""
+    text, (estimate, *ends) = (
+        str(name.item() if hasattr(name, "item") else name),
+        _ends(name, result),
+    )
+    if not np.isfinite(estimate):
+        return f"{text} ({estimate})"
+    is_open = isinstance(result, Interval | Comparison) and not np.isfinite(ends).all()
+    return f"{text} (no interval)" if is_open else text
 
 
 def _ends(name: object, result: Any) -> list[Array]:
