@@ -63,7 +63,7 @@ def cloud(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span, not_finite: 
         ax.scatter(x, y, s=18 if few else 7, color=POINTS, alpha=0.6 if few else 0.35, linewidths=0)
         ax.update_datalim(list(zip(x_span, y_span, strict=True)))
         ax.autoscale_view()
-        shown = np.count_nonzero(_is_on(ax.xaxis, x) & _is_on(ax.yaxis, y))
+        shown = int(np.count_nonzero(_is_on(ax.xaxis, x) & _is_on(ax.yaxis, y)))
     else:
         shown = _density(ax, x, y, x_span, y_span)
     counts = {"off the axes": len(x) - shown, "not finite": not_finite}
