@@ -1,7 +1,7 @@
 """Which rows each resample holds. All of it is drawn on the host, so any library gets the same."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from xpmetrics._typing import Array
 
 # The jackknife leaves out this many groups in turn, at most. More would hardly move an interval.
 _JACKKNIFE_GROUPS = 256
+# In quotes, because `numpy.random` is slow to import.
+Generator: TypeAlias = "np.random.Generator"
 
 
 class Draw(NamedTuple):
@@ -22,18 +24,18 @@ class Plan(ABC):
         self.units = length  # how many independent pieces the rows make
 
     @abstractmethod
-    def draw(self, rng: np.random.Generator, resamples: int) -> Draw: ...
+    def draw(self, rng: Generator, resamples: int) -> Draw: ...
 
     @abstractmethod
-    def jackknife_groups(self, rng: np.random.Generator) -> Array:
+    def jackknife_groups(self, rng: Generator) -> Array:
         """Return the number of each row's group."""
 
 
 class Rows(Plan):
-    def draw(self, rng: np.random.Generator, resamples: int) -> Draw:
+    def draw(self, rng: Generator, resamples: int) -> Draw:
         return Draw(rng.integers(self.length, size=(resamples, self.length)))
 
-    def jackknife_groups(self, rng: np.random.Generator) -> Array:
+    def jackknife_groups(self, rng: Generator) -> Array:
         return rng.permutation(self.length) % _JACKKNIFE_GROUPS
 
 
@@ -45,12 +47,12 @@ class Blocks(Plan):
         self.size = size
         self.units = length // size
 
-    def draw(self, rng: np.random.Generator, resamples: int) -> Draw:
+    def draw(self, rng: Generator, resamples: int) -> Draw:
         blocks = -(-self.length // self.size)
         starts = rng.integers(self.length - self.size + 1, size=(resamples, blocks, 1))
         return Draw((starts + np.arange(self.size)).reshape(resamples, -1)[:, : self.length])
 
-    def jackknife_groups(self, rng: np.random.Generator) -> Array:
+    def jackknife_groups(self, rng: Generator) -> Array:
         groups = min(self.units, _JACKKNIFE_GROUPS)
         return np.arange(self.length) * groups // self.length
 
@@ -65,7 +67,7 @@ class Clusters(Plan):
         self._by_cluster = self.codes.argsort(kind="stable")
         self._starts = self.sizes.cumsum() - self.sizes
 
-    def draw(self, rng: np.random.Generator, resamples: int) -> Draw:
+    def draw(self, rng: Generator, resamples: int) -> Draw:
         picks = rng.integers(len(self.sizes), size=(resamples, len(self.sizes)))
         sizes = self.sizes[picks].ravel()
         shifts = self._starts[picks].ravel() - (sizes.cumsum() - sizes)
@@ -79,5 +81,5 @@ class Clusters(Plan):
         rows[counted] = drawn
         return Draw(rows, counted)
 
-    def jackknife_groups(self, rng: np.random.Generator) -> Array:
+    def jackknife_groups(self, rng: Generator) -> Array:
         return rng.permutation(len(self.sizes))[self.codes] % _JACKKNIFE_GROUPS

@@ -14,7 +14,8 @@ from xpmetrics._streaming import checkpoint, samples
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
-from xpmetrics._streaming.stream import CheckedBatch, State, Streams
+from xpmetrics._streaming.stream import CheckedBatch, State
+from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -73,7 +74,10 @@ class Accumulator:
 
         What is kept is detached and copied, so the caller may reuse its arrays.
         """
-        arguments = collect(y_true, y_pred, sample_weight, mask, groups)
+        if sample_weight is mask is groups is None:  # spares a call, which a small batch feels
+            arguments = {"y_true": y_true, "y_pred": y_pred}
+        else:
+            arguments = collect(y_true, y_pred, sample_weight, mask, groups)
         if baseline is not None or std is not None or per_sample:
             arguments.update(given(baseline, std, per_sample))
         staging = self._staging

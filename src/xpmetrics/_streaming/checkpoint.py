@@ -17,7 +17,8 @@ from xpmetrics._requests import Bindings
 from xpmetrics._streaming import samples
 from xpmetrics._streaming.samples import Kept
 from xpmetrics._streaming.snapshot import to_host
-from xpmetrics._streaming.stream import State, Streams
+from xpmetrics._streaming.stream import State
+from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays
 
 FORMAT = "xpmetrics.Accumulator"

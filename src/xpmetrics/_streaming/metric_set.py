@@ -8,7 +8,8 @@ from xpmetrics._engines.host import HOST
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._one_shot import collect
 from xpmetrics._requests import Metrics, given
-from xpmetrics._streaming.stream import State, Stream, Streams
+from xpmetrics._streaming.stream import State, Stream
+from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 # A zero whose dtype is that of the results.

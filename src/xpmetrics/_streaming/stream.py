@@ -1,59 +1,33 @@
 """The pure operations on the state of some metrics: a flat dict of arrays of one shape."""
 
-from copy import deepcopy
-from functools import partial
-from itertools import combinations
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from xpmetrics._definition import Definition, demands_of
+from xpmetrics._definition import demands_of
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._faults import check_nan_policy
-from xpmetrics._groups import check_num_groups, with_labels
+from xpmetrics._groups import with_labels
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import Layout, check_axis
 from xpmetrics._inputs.names import GROUPS, MULTIOUTPUT, TRAINING, is_own
-from xpmetrics._job import Job, inputs_of, plan, statistics_of
+from xpmetrics._job import Job, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
-from xpmetrics._requests import Bindings, Metrics, Request, bind, describe, unbound, unused
+from xpmetrics._requests import Bindings, Request, describe
 from xpmetrics._statistics.summary import (
-    Statistic,
     Summary,
     assemble,
-    field_names,
     leaves,
     shaped_like,
 )
 from xpmetrics._streaming import samples
+from xpmetrics._streaming.parts import PER_BATCH, Group, part_of, prefix_of
 from xpmetrics._streaming.samples import Kept
 from xpmetrics._training import with_scale
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
-
-# Stands in a request for an array that comes with each batch.
-_PER_BATCH = object()
-
-
-class Group(NamedTuple):
-    """Metrics that are computed together."""
-
-    keys: tuple[str, ...]
-    definitions: tuple[Definition, ...]
-    averagings: tuple[str, ...]
-    statistics: tuple[Statistic, ...]
-
-
-class _Part(NamedTuple):
-    """The metrics that see the same columns, and so count the same samples."""
-
-    prefix: str
-    arrays: dict[str, ArrayLike]  # of the metrics' own keywords
-    summarized: Group
-    names: Summary
-    keeping: Group  # those that need all the samples
 
 
 class CheckedBatch(NamedTuple):
@@ -83,7 +57,7 @@ class Stream:
         self.axis = check_axis(axis)
         self.nan_policy = nan_policy
         self.per_batch = per_batch
-        self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, _PER_BATCH))
+        self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, PER_BATCH))
         self.demands = demands_of(
             [request.definition for request in self.requests.values()], groups
         )
@@ -95,8 +69,8 @@ class Stream:
             bound = {MULTIOUTPUT: request.multioutput, TRAINING: request.arrays.get(TRAINING)}
             self._labelled |= {f"{name} of {key}": v for name, v in bound.items() if is_labelled(v)}
             arrays = with_scale(request.arrays, request.definition, {}, axis, nan_policy)
-            by_prefix.setdefault(_prefix(key, arrays), {})[key] = request._replace(arrays=arrays)
-        self.parts = [_part(prefix, requests) for prefix, requests in by_prefix.items()]
+            by_prefix.setdefault(prefix_of(key, arrays), {})[key] = request._replace(arrays=arrays)
+        self.parts = [part_of(prefix, requests) for prefix, requests in by_prefix.items()]
         self.fields = [name for part in self.parts for name in leaves(part.names)]
         self.keeping = [key for part in self.parts for key in part.keeping.keys]
         self.weight_shapes = [
@@ -142,7 +116,7 @@ class Stream:
         for part in self.parts:
             own = dict(data)
             for name, value in part.arrays.items():
-                own[name] = arguments[name] if value is _PER_BATCH else value
+                own[name] = arguments[name] if value is PER_BATCH else value
             if state is not None:
                 own["the state"] = self.first(state)
             engine = engine_for(own)
@@ -164,7 +138,7 @@ class Stream:
                     "batch to batch, transpose the batches and pass axis=0."
                 )
             for name, value in part.arrays.items():
-                if value is not _PER_BATCH:
+                if value is not PER_BATCH:
                     _check_bound(name, tuple(arrays[name].shape), job.layout)
             if state is not None:
                 check_outputs("This batch", job.layout.outputs, self.outputs(state))
@@ -244,93 +218,12 @@ class Stream:
         )
 
 
-class Streams:
-    """A stream of some metrics for each choice of arrays that its batches may bring."""
-
-    def __init__(
-        self,
-        metrics: Metrics,
-        axis: Axis,
-        multioutput: Multioutput,
-        nan_policy: NanPolicy,
-        num_groups: int | None = None,
-    ) -> None:
-        self.bindings = {
-            key: (recipe, {name: _owned(value) for name, value in keywords.items()})
-            for key, (recipe, keywords) in bind(metrics).items()
-        }
-        multioutput = _owned(multioutput)
-        bound = {
-            key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
-        }
-        self.arguments = (bound, axis, multioutput, nan_policy, num_groups)  # to build these again
-        settings = (self.bindings, axis, multioutput, nan_policy, check_num_groups(num_groups))
-        needed = {
-            name: needed for name, needed in unbound(self.bindings).items() if name != TRAINING
-        }
-        self._needed = tuple(sorted([name for name in needed if needed[name]]))
-        optional = [name for name in needed if not needed[name]]
-        self._streams = [
-            Stream(*settings, tuple(sorted([*self._needed, *chosen])))
-            for count in range(len(optional), -1, -1)
-            for chosen in combinations(optional, count)
-        ]
-        self.plainest = self._streams[-1]
-
-    def choose(self, names: list[str]) -> Stream:
-        """Return the stream whose batches bring these arrays, and any that the metrics need."""
-        for name in names:
-            if name not in self._streams[0].per_batch:
-                raise unused(name)
-        wanted = tuple(sorted({*names, *self._needed}))
-        return next(stream for stream in self._streams if stream.per_batch == wanted)
-
-    def check_given(self, arguments: dict[str, ArrayLike]) -> None:
-        for name in self._needed:
-            if name not in arguments:
-                raise TypeError(
-                    f"{name} is missing. Pass it with each batch, or bind one that all samples "
-                    "share with `functools.partial`."
-                )
-
-    def of(self, state: State) -> Stream:
-        for stream in self._streams[:-1]:
-            if all([part.names.size.high in state for part in stream.parts]):
-                return stream
-        return self.plainest
-
-
 def check_outputs(what: str, found: Shape, expected: Shape) -> None:
     if found != expected and not prod(found) == prod(expected) == 1:
         raise ValueError(
             f"{what} has outputs of shape {found}, but the stream has {expected}. If a length "
             "varies between batches, name it as a sample axis in `axis`."
         )
-
-
-def _prefix(key: str, arrays: dict[str, ArrayLike]) -> str:
-    is_bound = any([value is not _PER_BATCH for value in arrays.values()])
-    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_bound else ''}/" if arrays else ""
-
-
-def _group(requests: dict[str, Request]) -> Group:
-    definitions = tuple(request.definition for request in requests.values())
-    averagings = tuple(averaging_of(r.multioutput, r.definition) for r in requests.values())
-    return Group(tuple(requests), definitions, averagings, statistics_of(definitions))
-
-
-def _part(prefix: str, requests: dict[str, Request]) -> _Part:
-    summarized, keeping = (
-        _group({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
-        for needs in (False, True)
-    )
-    arrays = next(iter(requests.values())).arrays
-    return _Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)
-
-
-def _owned(option: Any) -> Any:
-    """Copy an option, so that changing it in place cannot rescore earlier batches."""
-    return deepcopy(engine_for({"option": option}).detach(option))
 
 
 def _check_bound(name: str, shape: Shape, layout: Layout) -> None:

@@ -1,0 +1,56 @@
+"""Sort the metrics of a stream by the arrays that they see."""
+
+from typing import NamedTuple
+
+from xpmetrics._definition import Definition
+from xpmetrics._job import statistics_of
+from xpmetrics._multioutput import averaging_of
+from xpmetrics._requests import Request
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    field_names,
+)
+from xpmetrics._typing import ArrayLike
+
+# Stands in a request for an array that comes with each batch.
+PER_BATCH = object()
+
+
+class Group(NamedTuple):
+    """Metrics that are computed together."""
+
+    keys: tuple[str, ...]
+    definitions: tuple[Definition, ...]
+    averagings: tuple[str, ...]
+    statistics: tuple[Statistic, ...]
+
+
+class Part(NamedTuple):
+    """The metrics that see the same columns, and so count the same samples."""
+
+    prefix: str
+    arrays: dict[str, ArrayLike]  # of the metrics' own keywords
+    summarized: Group
+    names: Summary
+    keeping: Group  # those that need all the samples
+
+
+def prefix_of(key: str, arrays: dict[str, ArrayLike]) -> str:
+    is_bound = any([value is not PER_BATCH for value in arrays.values()])
+    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_bound else ''}/" if arrays else ""
+
+
+def _group(requests: dict[str, Request]) -> Group:
+    definitions = tuple(request.definition for request in requests.values())
+    averagings = tuple(averaging_of(r.multioutput, r.definition) for r in requests.values())
+    return Group(tuple(requests), definitions, averagings, statistics_of(definitions))
+
+
+def part_of(prefix: str, requests: dict[str, Request]) -> Part:
+    summarized, keeping = (
+        _group({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
+        for needs in (False, True)
+    )
+    arrays = next(iter(requests.values())).arrays
+    return Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)
