@@ -47,12 +47,16 @@ def catalogue_cuda() -> None:
 def growth() -> None:
     """Time and peak memory on NumPy, at 1,000,000 and at 10,000,000 samples."""
     print_row("Metric", "Time", "Grows by", "Memory", "Grows by", header=True)
-    for metric, function in OURS.items():
+    for metric, function in {"(one read)": np.dot, **OURS}.items():
         cases = [Case("NumPy", (n,), mean=10, metric=metric) for n in (LARGE, 10 * LARGE)]
         calls = [partial(function, *data_for(case)) for case in cases]
         times, peaks = time_in_turn(calls, rounds=3), np.array(list(map(_peak, calls))) / 1e6
         print_row(
-            *(f"`{metric}`", " / ".join(map(duration, times)), f"{times[1] / times[0]:.1f}"),
+            *(
+                metric if function is np.dot else f"`{metric}`",
+                " / ".join(map(duration, times)),
+                f"{times[1] / times[0]:.1f}",
+            ),
             *(f"{peaks[0]:.0f} / {peaks[1]:.0f} MB", f"{peaks[1] / peaks[0]:.1f}"),
         )
 
@@ -62,4 +66,4 @@ def _peak(call: partial) -> int:
     call()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return peak
+    return max(peak, 10**5)

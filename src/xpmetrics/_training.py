@@ -1,5 +1,7 @@
 """Reduce a training series to the error of its seasonal naive forecast."""
 
+import numpy as np
+
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._inputs.labels import check_label_order, is_labelled
@@ -34,11 +36,24 @@ def with_scale(
         check_label_order({**data, **arrays}, axis)
     # With one sample axis the series is laid out like the data. Otherwise time comes first.
     time = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else 0
-    return {TRAINING: _scale(definition, arrays[TRAINING], time, axis is None, nan_policy)}
+    # A float32 series needs a wider scale, unless the data is known to be as narrow.
+    widen = not (data and _is_short_float(data["y_true"]) and _is_short_float(data["y_pred"]))
+    return {TRAINING: _scale(definition, arrays[TRAINING], time, axis is None, nan_policy, widen)}
+
+
+def _is_short_float(values: ArrayLike) -> bool:
+    engine = engine_for({"values": values})
+    is_array = engine.owns(values) or (not is_compiling() and type(values) is np.ndarray)
+    return is_array and engine.is_short_float(values)
 
 
 def _scale(
-    definition: ScaledDefinition, series: ArrayLike, time: int, pooled: bool, nan_policy: NanPolicy
+    definition: ScaledDefinition,
+    series: ArrayLike,
+    time: int,
+    pooled: bool,
+    nan_policy: NanPolicy,
+    widen: bool,
 ) -> Array:
     engine, lag = engine_for({TRAINING: series}), definition.season_length
     parts = engine.read({TRAINING: series})
@@ -50,7 +65,7 @@ def _scale(
             f"{time}, and other axes only for the outputs."
         )
     time %= len(shape)
-    if engine.is_short_float(values):  # so that the scale keeps its digits
+    if widen and engine.is_short_float(values):
         parts[TRAINING] = engine.xp.astype(values, engine.widest_float(values))
 
     arguments = {}

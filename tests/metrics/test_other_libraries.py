@@ -159,7 +159,7 @@ def test_intervals():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
-@pytest.mark.parametrize("shape", [(513,), (4097, 2), (20_001,)], ids=str)
+@pytest.mark.parametrize("shape", [(513,), (4097, 2), (2**16 + 1,)], ids=str)
 @pytest.mark.parametrize("digits", [0, 9])
 def test_ranks_and_medians_of_longer_inputs_with_ties(dtype, shape, digits):
     y_true, y_pred = ((a * 5).round(digits).astype(dtype) for a in noisy(shape, np.float64))

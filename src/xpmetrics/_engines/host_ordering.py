@@ -10,6 +10,8 @@ _SHORT = 512
 
 
 class HostOrdering(Ordering):
+    longest_pass = 2**16
+
     def argsort(self, values: Array) -> Array:
         length = values.shape[1]
         if not _SHORT < length < 2**31:

@@ -26,6 +26,8 @@ class Ordering:
 
     # Whether the rows differ in length, and so lie end to end in one.
     is_ragged = False
+    # Work of many passes is split until it is this short, where a cache rewards that.
+    longest_pass = 2**62
 
     def __init__(self, xp: Namespace, dtype: DType, device: object) -> None:
         self.xp = xp

@@ -126,9 +126,6 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
     rows, length = order.shape
     bits = bits_for(length)
     size, half = 2**bits, 2 ** (bits - 1)
-    padding = xp.broadcast_to(ordering.positions(size - length) + length, (rows, size - length))
-    values = xp.concat([order, xp.astype(padding, order.dtype)], axis=-1)
-    weight = None if weight is None else ordering.pad(weight, 0, size - length)
     places = ordering.positions(half)
 
     def split(done: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -143,5 +140,15 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
         values = ordering.take(values, moves)
         return values, weight, total + ordering.add_up(overtaken, values[:, :half])
 
+    if length > ordering.longest_pass:  # the top bit leaves two permutations, and needs no padding
+        values, weight, total = split(0, (order, weight, 0.0))
+        for part in (slice(None, half), slice(half, None)):
+            own = None if weight is None else weight[:, part]
+            total = total + _inversions(ordering, values[:, part] & (half - 1), own)
+        return total
+
+    padding = xp.broadcast_to(ordering.positions(size - length) + length, (rows, size - length))
+    values = xp.concat([order, xp.astype(padding, order.dtype)], axis=-1)
+    weight = None if weight is None else ordering.pad(weight, 0, size - length)
     none = ordering.add_up(xp.astype(xp.zeros_like(order), ordering.dtype))
     return ordering.repeat(bits, split, (values, weight, none))[2]
