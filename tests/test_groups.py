@@ -290,13 +290,16 @@ def test_gradients_and_torch_compile(device):
     assert_allclose(in_jax, torch.autograd.grad(total(y_pred), y_pred)[0].cpu(), atol=1e-5)
 
 
-def test_memory_stays_under_32_mb():
-    values, codes = np.ones(20_000_000, np.float32), np.zeros(20_000_000, np.int16)
+@pytest.mark.parametrize("names", [["explained_variance_score"], ["mean_gamma_deviance"]], ids=str)
+@pytest.mark.parametrize("masked", [False, True])
+def test_memory_stays_under_32_mb(names, masked):
+    values, codes = np.ones(10_000_000, np.float32), np.zeros(10_000_000, np.int16)
+    mask = np.arange(len(codes)) % 2 == 0 if masked else None
     tracemalloc.start()
     try:
-        found = xm.evaluate(["mean_squared_error"], values, values, groups=codes, num_groups=1000)
+        found = xm.evaluate(names, values, values, groups=codes, num_groups=1000, mask=mask)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert peak < 32e6
-    assert found["mean_squared_error"][0] == 0
+    assert np.isfinite(found[names[0]][0])

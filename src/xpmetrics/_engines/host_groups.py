@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from xpmetrics._engines import threads
 from xpmetrics._engines.host_batch import refine
 from xpmetrics._engines.host_blocks import keep_freed_memory
 from xpmetrics._engines.host_floats import is_short_float
@@ -17,10 +18,14 @@ from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._statistics.segments import ScatteredSegments
 from xpmetrics._statistics.summary import Summary, merge, needs_all_samples
+from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Arrays, DType, Namespace
 
 _FLOAT64 = np.dtype(np.float64)
-_BLOCK = 2**18
+# The more temporaries a block's sums need, the smaller it is.
+_PLAIN_BLOCK, _BLOCK = 2**18, 2**16
+# Each holds the temporaries of a block.
+_THREADS = 2
 # Merging costs as much for each cell as summarising does for this many samples.
 _SAMPLES_PER_CELL = 16
 
@@ -97,14 +102,19 @@ class GroupReader:
         axis = max(layout.axes, key=layout.shape.__getitem__)
         length = step = layout.shape[axis]
         if not needs_all_samples(self.job.statistics):
-            size = max(_BLOCK, _SAMPLES_PER_CELL * prod(layout.summary_shape))
+            has_terms = any([isinstance(s.term, Elementwise) for s in self.job.statistics])
+            is_plain = self.roomy and len(arrays) == 3 and self.job.nan_policy != "omit"
+            size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
+            size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
             step = max(size * length // arrays["y_pred"].size, 1)
         rows = [(*[slice(None)] * axis, slice(i, i + step)) for i in range(0, length, step)]
         blocks = (
             {key: a[cut] if a.shape[axis] > 1 else a for key, a in arrays.items()} for cut in rows
         )
-        return reduce(partial(merge, np, self.job.statistics), map(self._block, blocks))
+        each = partial(threads.in_order, threads=_THREADS) if len(rows) > 2 else map
+        return reduce(partial(merge, np, self.job.statistics), each(self._block, blocks))
 
+    @np.errstate(all="ignore")  # which a thread does not inherit
     def _block(self, arrays: Arrays) -> Summary:
         job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
         return (_RoomyGroups if self.roomy else _HostGroups).summary_of(

@@ -1,11 +1,12 @@
 """Confidence intervals for a score, and for the difference between two models' scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpmetrics._engines import threads
 from xpmetrics._extras import require
 from xpmetrics._inference import intervals
 from xpmetrics._inference.plans import Draw
@@ -193,7 +194,8 @@ def _infer(
     def scores(count: int, draw: Callable[[Array], Draw]) -> Array:
         chunks = np.array_split(np.arange(count), -(-count // most))
         found = []
-        for drawn in _ahead(draw, chunks) if len(chunks) > 2 else map(draw, chunks):
+        # One thread draws, in a fixed order, while this one scores.
+        for drawn in threads.in_order(draw, chunks, 1) if len(chunks) > 2 else map(draw, chunks):
             found.append(study.scores(drawn))
             if shown is not None:
                 shown.update(len(drawn.rows))
@@ -216,15 +218,3 @@ def _infer(
     p_value = np.clip(2 * np.minimum(*tails), least_p, 1)
     found = (low, 0 - high, intervals.standard_error(resampled), p_value)
     return [estimate, *[np.where(np.isfinite(estimate), part, np.nan) for part in found]]
-
-
-def _ahead(draw: Callable[[Array], Draw], chunks: list[Array]) -> Iterator[Draw]:
-    """Draw each chunk on another thread, while the one before it is being scored."""
-    from concurrent.futures import ThreadPoolExecutor  # slow to import
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(draw, chunks[0])
-        for chunk in chunks[1:]:
-            drawn, coming = coming.result(), pool.submit(draw, chunk)
-            yield drawn
-        yield coming.result()
