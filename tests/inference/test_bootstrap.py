@@ -200,13 +200,13 @@ def test_results_are_detached_and_a_bar_shows_progress(capsys):
 
 def test_memory_does_not_grow_with_the_resamples():
     y_true, y_pred = noisy(20_000)
-    tracemalloc.start()
-    try:
-        xm.bootstrap(xm.mean_absolute_error, y_true, y_pred, n_resamples=1000, rng=0)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
+    peaks = []
+    for resamples in (260, 1300):
+        tracemalloc.start()
+        xm.bootstrap(xm.mean_absolute_error, y_true, y_pred, n_resamples=resamples, rng=0)
+        peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peak < 32e6  # all the resamples would take 320 MB
+    assert peaks[1] < peaks[0] + 10e6  # the further resamples hold 330 MB
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from math import prod
 
 import numpy as np
 
-from xpmetrics._engines import threads
 from xpmetrics._engines.host_batch import refine
 from xpmetrics._engines.host_blocks import keep_freed_memory
 from xpmetrics._engines.host_floats import is_short_float
@@ -24,8 +23,6 @@ from xpmetrics._typing import Array, Arrays, DType, Namespace
 _FLOAT64 = np.dtype(np.float64)
 # The more temporaries a block's sums need, the smaller it is.
 _PLAIN_BLOCK, _BLOCK = 2**18, 2**16
-# Each holds the temporaries of a block.
-_THREADS = 2
 # Merging costs as much for each cell as summarising does for this many samples.
 _SAMPLES_PER_CELL = 16
 
@@ -111,10 +108,8 @@ class GroupReader:
         blocks = (
             {key: a[cut] if a.shape[axis] > 1 else a for key, a in arrays.items()} for cut in rows
         )
-        each = partial(threads.in_order, threads=_THREADS) if len(rows) > 2 else map
-        return reduce(partial(merge, np, self.job.statistics), each(self._block, blocks))
+        return reduce(partial(merge, np, self.job.statistics), map(self._block, blocks))
 
-    @np.errstate(all="ignore")  # which a thread does not inherit
     def _block(self, arrays: Arrays) -> Summary:
         job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
         return (_RoomyGroups if self.roomy else _HostGroups).summary_of(

@@ -6,9 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpmetrics._engines import threads
 from xpmetrics._extras import require
-from xpmetrics._inference import intervals
+from xpmetrics._inference import intervals, threads
 from xpmetrics._inference.plans import Draw
 from xpmetrics._inference.study import Study
 from xpmetrics._options import choice, flag, number, whole_number
@@ -19,7 +18,7 @@ Method: TypeAlias = Literal["auto", "bca", "percentile"]
 Seed: TypeAlias = "int | np.random.Generator | None"
 
 # Resamples are scored together until they hold this many values.
-_VALUES_AT_ONCE = 2**18
+_VALUES_AT_ONCE = 2**19
 
 
 class Interval(NamedTuple):
