@@ -15,7 +15,9 @@ def install(session: nox.Session, group: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     install(session, "test")
-    session.run("pytest", "--numprocesses=auto", "--maxprocesses=4", *session.posargs)
+    session.run(
+        "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal", *session.posargs
+    )
 
 
 @nox.session
