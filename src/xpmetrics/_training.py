@@ -1,5 +1,7 @@
 """Reduce a training series to the error of its seasonal naive forecast."""
 
+from math import prod
+
 import numpy as np
 
 from xpmetrics._definition import Definition
@@ -9,6 +11,8 @@ from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import LOW, MISSING, TRAINING
 from xpmetrics._one_shot import score_together
 from xpmetrics._typing import Array, ArrayLike, Axis, NanPolicy
+
+_CHEAP_TO_WIDEN = 2**16
 
 
 class ScaledDefinition(Definition):
@@ -65,7 +69,7 @@ def _scale(
             f"{time}, and other axes only for the outputs."
         )
     time %= len(shape)
-    if widen and engine.is_short_float(values):
+    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_short_float(values):
         parts[TRAINING] = engine.xp.astype(values, engine.widest_float(values))
 
     arguments = {}

@@ -129,6 +129,7 @@ def test_crps_of_an_ensemble(backend, fair, method):
     assert_allclose(found, expected, rtol=1e-12 if backend.has_float64 else 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:numba is not available")
 def test_crps_of_normal_distributions():
     grid = np.linspace(-15, 20, 7001)
     forecast = xr.DataArray(
