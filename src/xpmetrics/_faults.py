@@ -4,9 +4,9 @@ from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_codes, invalid_selections
-from xpmetrics._statistics.summary import Summary
+from xpmetrics._statistics.summary import Statistic, Summary
 from xpmetrics._statistics.sums import NON_FINITE
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._typing import Array, Namespace, NanPolicy
 
 _ADVICE = {
     WEIGHT: "Weights must be finite and 0 or more.",
@@ -33,24 +33,30 @@ def is_suspect(xp: Namespace, job: Job, summary: Summary) -> Array:
     return xp.any(suspect)
 
 
-def raise_first_fault(xp: Namespace, job: Job, samples: Samples) -> None:
+def raise_first_fault(
+    xp: Namespace,
+    nan_policy: NanPolicy,
+    samples: Samples,
+    statistics: tuple[Statistic, ...] = (),
+    groups: int = 0,
+) -> None:
     """Raise for an invalid value that counts, or under nan_policy="raise" a non-finite one."""
     values = {name: high(column) for name, column in samples.columns.items()}
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
-    if count := job.layout.groups:
-        advice = f"Codes are whole numbers from 0 to {count - 1}, and a null label counts as -1."
-        faults.append((GROUPS, invalid_codes(xp, samples.groups, count), advice))
-    for statistic in job.statistics:
+    if groups:
+        advice = f"Codes are whole numbers from 0 to {groups - 1}, and a null label counts as -1."
+        faults.append((GROUPS, invalid_codes(xp, samples.groups, groups), advice))
+    for statistic in statistics:
         for name, is_invalid, advice in statistic.domains:
             faults.append((name, is_invalid(rounded(samples.columns[name])), advice))
-    if job.nan_policy == "raise":
+    if nan_policy == "raise":
         faults += [
             (name, xp.logical_not(xp.isfinite(array)), _NON_FINITE_ADVICE)
             for name, array in values.items()
             if array is not None and name != MASK
         ]
-    present = find_present(xp, samples, job.nan_policy == "omit")
+    present = find_present(xp, samples, nan_policy == "omit")
     for name, where, advice in faults:
         counted = where
         if present is not None:

@@ -9,6 +9,7 @@ from xpmetrics._inputs.groups import encode
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._job import first_field
 from xpmetrics._options import whole_number
 from xpmetrics._typing import Array, ArrayLike, Axis, NanPolicy, Score
 
@@ -43,8 +44,7 @@ def with_labels(scores: dict[str, Score], count: int, labels: Array = None) -> d
     if not count:
         return scores
     if labels is None:
-        like = next(iter(scores.values()))
-        like = like[0] if isinstance(like, tuple) else like
+        like = first_field(next(iter(scores.values())))
         engine = engine_for({"like": like})
         labels = engine.xp.arange(count, device=engine.device(like))
     return {"group": labels, **scores}

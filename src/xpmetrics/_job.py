@@ -121,6 +121,11 @@ def _tally(
     return Tally(xp, count, xp.where(defined, weight, 1.0), limits, divide), defined
 
 
+def first_field(score: Any) -> Score:
+    """Return a score, or the first of its fields, which shows the type of them all."""
+    return score[0] if isinstance(score, tuple) else score
+
+
 def convert_scores(scores: list[Any], convert: Callable[..., Score], *options: Any) -> list[Any]:
     """Apply `convert` to each score, or to each field of a score that has several."""
     return [

@@ -153,7 +153,8 @@ class GenericEngine(Engine):
     def _raise_for_faults(self, job: Job, arrays: Arrays, dtype: DType, suspect: Array) -> None:
         self.check_readable([suspect, *arrays.values()], cannot_read)
         if bool(suspect):
-            raise_first_fault(self.xp, job, self.load(self.align(job.layout, arrays), dtype))
+            samples = self.load(self.align(job.layout, arrays), dtype)
+            raise_first_fault(self.xp, job.nan_policy, samples, job.statistics, job.layout.groups)
 
     def _in_numpy(self, dtype: DType) -> DType:
         return np.float32 if dtype == self.xp.float32 else np.float64

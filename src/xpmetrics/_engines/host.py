@@ -111,7 +111,8 @@ class HostEngine(Engine):
         summary = reader.summarize(arrays)
         job = reader.job
         if (raises_for_invalid or job.nan_policy == "raise") and is_suspect(np, job, summary):
-            raise_first_fault(np, job, self.load(arrays, _FLOAT64))
+            samples = self.load(arrays, _FLOAT64)
+            raise_first_fault(np, job.nan_policy, samples, job.statistics, job.layout.groups)
         return summary
 
     def keep(self, array: Array) -> Array:

@@ -78,7 +78,9 @@ class BlockReader:
         sample_axes = self._sample_axes(y_true)
 
         def summarize_tile(tile: dict[int, slice]) -> Summary:
-            parts = (_cut(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes))
+            parts = (
+                cut_block(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes)
+            )
             return self._merged(self._block(_as_table(part, sample_axes)) for part in parts)
 
         if self.at_once:
@@ -114,7 +116,9 @@ class BlockReader:
         rows = max(self._per_member(_SCREENED_BLOCK) // prod(shape[1:]), 1)
         if self.at_once:
             return self._screened(table)
-        return self._merged(self._screened(_cut(table, cut)) for cut in _cuts(shape, (rows,), [0]))
+        return self._merged(
+            self._screened(cut_block(table, cut)) for cut in _cuts(shape, (rows,), [0])
+        )
 
     def _unscreened(self, table: Arrays) -> Summary:
         samples = self.load(table, self.dtype)
@@ -161,7 +165,7 @@ def _cuts(shape: Shape, block: Shape, axes: Sequence[int]) -> Iterator[dict[int,
     return map(dict, product(*along))
 
 
-def _cut(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
+def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
     return {
         key: array[
             tuple(

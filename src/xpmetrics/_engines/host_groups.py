@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from xpmetrics._engines.host_batch import refine
-from xpmetrics._engines.host_blocks import keep_freed_memory
+from xpmetrics._engines.host_blocks import cut_block, keep_freed_memory
 from xpmetrics._engines.host_floats import is_short_float
 from xpmetrics._engines.host_ordering import HostOrdering
 from xpmetrics._inputs.names import GROUPS, MASK
@@ -104,10 +104,7 @@ class GroupReader:
             size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
             size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
             step = max(size * length // arrays["y_pred"].size, 1)
-        rows = [(*[slice(None)] * axis, slice(i, i + step)) for i in range(0, length, step)]
-        blocks = (
-            {key: a[cut] if a.shape[axis] > 1 else a for key, a in arrays.items()} for cut in rows
-        )
+        blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
         return reduce(partial(merge, np, self.job.statistics), map(self._block, blocks))
 
     def _block(self, arrays: Arrays) -> Summary:

@@ -9,9 +9,7 @@ from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host import HOST
 from xpmetrics._faults import cannot_read, check_nan_policy, raise_first_fault
 from xpmetrics._inference.delivery import Delivery
-from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._metrics.r2 import r2_score
 from xpmetrics._options import flag
 from xpmetrics._statistics.pairs import Number, difference, high, map_parts, rounded
@@ -89,7 +87,7 @@ def predicted_r2_score(
         if nan_policy == "raise":
             owner.check_readable(list(filter(owner.owns, arrays.values())), cannot_read)
         if nan_policy == "raise" or owner is HOST:
-            raise_first_fault(xp, Job((), (), (), Layout((), (), (), ()), nan_policy), samples)
+            raise_first_fault(xp, nan_policy, samples)
         columns, weight = screen(xp, samples, nan_policy == "omit")
         weight = xp.ones_like(high(columns["X"])[:, :1]) if weight is None else weight[:, None]
         rounding = engine.from_host(roundings, like)

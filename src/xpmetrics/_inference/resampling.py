@@ -66,17 +66,17 @@ class Resampler:
             counted = draw.counted.reshape(-1, *[1] * (y_true.ndim - 1))
             weight = arrays[WEIGHT] if WEIGHT in arrays else xp.ones_like(y_true)
             arrays[WEIGHT] = xp.where(self.engine.from_host(counted, self.like), weight, 0.0)
-        engine, arrays = self.engine, {name: drawn(array) for name, array in arrays.items()}
+        arrays = {name: drawn(array) for name, array in arrays.items()}
 
         # The resamples are summarised as outputs, and finished as groups.
         shape, outputs = tuple(arrays["y_true"].shape), self.job.layout.outputs
         layout = Layout(shape, (1,), (resamples, *outputs), (), self.job.layout.members)
         job = self.job._replace(layout=layout, nan_policy="propagate")
-        summary = engine.summarize_kept(job, arrays)
+        summary = self.engine.summarize_kept(job, arrays)
         if resamples * prod(outputs) == 1:  # the host engine gives scalars then
-            summary = reshaped(engine.xp, summary, layout.outputs)
+            summary = reshaped(xp, summary, layout.outputs)
         job = job._replace(layout=Layout((), (), outputs, (), groups=resamples), is_resample=True)
-        (found,) = engine.scores(job, summary, self.output_weights, False)
+        (found,) = self.engine.scores(job, summary, self.output_weights, False)
         if isinstance(found, tuple):
             return np.stack(list(map(on_host, found)), axis=-1)
         return on_host(found)

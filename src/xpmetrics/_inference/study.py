@@ -13,7 +13,7 @@ from xpmetrics._inference.resampling import Resampler
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
-from xpmetrics._job import convert_scores, inputs_of, plan
+from xpmetrics._job import convert_scores, first_field, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of
 from xpmetrics._options import whole_number
 from xpmetrics._requests import Metric, bind, describe
@@ -55,7 +55,7 @@ class Study:
         # The ordinary calls check everything, and show the form of the results.
         keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
         self.plain_scores = [_score(metric, y_true, *model, keywords) for model in models.items()]
-        examples = dict(zip(models, map(_first_field, self.plain_scores), strict=True))
+        examples = dict(zip(models, map(first_field, self.plain_scores), strict=True))
         engine = engine_for(examples)
         candidates = list(examples.values())
         self._example = next(filter(engine.owns, candidates), candidates[0])
@@ -112,7 +112,7 @@ class Study:
     def deliver(self, values: Array) -> Score:
         form = self.plain_scores[0]
         deliver = Delivery(self._example)
-        values = values.reshape(*getattr(_first_field(form), "shape", ()), -1)
+        values = values.reshape(*getattr(first_field(form), "shape", ()), -1)
         if isinstance(form, tuple):
             return type(form)(*map(deliver, np.moveaxis(values, -1, 0)))
         return deliver(values[..., 0])
@@ -140,10 +140,6 @@ def _score(
     except (TypeError, ValueError) as error:
         error.args = tuple([str(part).replace("y_pred", name) for part in error.args])
         raise
-    on_host(_first_field(score))  # refuses lazy and traced arrays
-    detach = engine_for({"score": _first_field(score)}).detach
+    on_host(first_field(score))  # refuses lazy and traced arrays
+    detach = engine_for({"score": first_field(score)}).detach
     return convert_scores([score], detach)[0]
-
-
-def _first_field(score: Any) -> Score:
-    return score[0] if isinstance(score, tuple) else score

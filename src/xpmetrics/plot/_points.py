@@ -10,9 +10,7 @@ from xpmetrics._engines.host import HOST
 from xpmetrics._extras import require
 from xpmetrics._faults import raise_first_fault
 from xpmetrics._inputs.labels import check_label_order
-from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import Number, high, map_parts
 from xpmetrics._statistics.screening import find_present
 from xpmetrics._typing import Array, ArrayLike
@@ -44,7 +42,7 @@ def read_points(given: dict[str, ArrayLike], sample_weight: ArrayLike, mask: Arr
             )
     samples = HOST.load({key: array.reshape(-1) for key, array in arrays.items()}, np.float64)
     with np.errstate(invalid="ignore"):
-        raise_first_fault(np, Job((), (), (), Layout((), (), (), ()), "propagate"), samples)
+        raise_first_fault(np, "propagate", samples)
     present = find_present(np, samples, omit_nan=False)
     counted = length[0] if present is None else np.count_nonzero(present)
     drawn = np.ones(length, bool) if present is None else present
