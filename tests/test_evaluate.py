@@ -7,7 +7,7 @@ import sklearn.metrics
 
 import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, check_same, everything, noisy
-from xpmetrics._engines.host_batch import HostBatch
+from xpmetrics._engines.host.batch import HostBatch
 
 Y, P = noisy((12, 3), np.float64)
 

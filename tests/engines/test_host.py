@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, check_same, everything, noisy
-from xpmetrics._engines.replay import Replay
+from xpmetrics._engines.host.replay import Replay
 
 LAYOUTS = {
     "fortran": np.asfortranarray,

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from xpmetrics._engines import host_blocks, replay
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host import blocks, replay
+from xpmetrics._engines.host.engine import HOST
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
 
@@ -84,7 +84,7 @@ class NumPyBlocks(NumPy):
         }
         HOST.prepare.cache_clear()
         try:
-            with mock.patch.multiple(host_blocks, is_small=lambda *_: False, **sizes):
+            with mock.patch.multiple(blocks, is_small=lambda *_: False, **sizes):
                 return function(*arrays, **keywords)
         finally:
             HOST.prepare.cache_clear()
@@ -120,7 +120,7 @@ class TorchMeta(Torch):
         is_new = kind not in self._tried
         self._tried.add(kind)
         unread = function(*unread, **unread_keywords) if is_new else None
-        with mock.patch("xpmetrics._engines.torch.host_views", return_value=None):
+        with mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None):
             results = function(*arrays, **keywords)
         for a, b in zip(jax.tree.leaves(unread), jax.tree.leaves(results), strict=is_new):
             assert (a.device.type, a.shape, a.dtype) == ("meta", b.shape, b.dtype)

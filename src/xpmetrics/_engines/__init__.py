@@ -6,7 +6,7 @@ import numpy as np
 
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine, namespace_of
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._typing import ArrayLike
 
 __all__ = ["engine_for", "is_compiling"]
@@ -41,13 +41,13 @@ def _engine_of(value: ArrayLike) -> Engine:
     # A framework that nobody imported cannot have made the value. Of the ways to import,
     # `import a.b` is the cheapest to repeat.
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        import xpmetrics._engines.torch
+        import xpmetrics._engines.torch.engine
 
-        return xpmetrics._engines.torch.TORCH
+        return xpmetrics._engines.torch.engine.TORCH
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
-        import xpmetrics._engines.jax
+        import xpmetrics._engines.jax.engine
 
-        return xpmetrics._engines.jax.JAX
+        return xpmetrics._engines.jax.engine.JAX
     if (dask := sys.modules.get("dask.array")) and isinstance(value, dask.Array):
         import xpmetrics._engines.dask
 

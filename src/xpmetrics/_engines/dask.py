@@ -14,7 +14,7 @@ from dask.delayed import delayed
 from xpmetrics._definition import demands_of
 from xpmetrics._engines.base import OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (

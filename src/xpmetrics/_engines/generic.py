@@ -9,7 +9,7 @@ import numpy as np
 
 from xpmetrics._definition import Divide
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
-from xpmetrics._engines.host_floats import portable
+from xpmetrics._engines.host.floats import portable
 from xpmetrics._faults import cannot_read, is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT

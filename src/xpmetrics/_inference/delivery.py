@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpmetrics._engines import engine_for
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._typing import Array, ArrayLike, Score
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._faults import cannot_read, check_nan_policy, raise_first_fault
 from xpmetrics._inference.delivery import Delivery
 from xpmetrics._inputs.names import MASK, WEIGHT

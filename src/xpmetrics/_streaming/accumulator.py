@@ -4,8 +4,9 @@ import operator
 from functools import cached_property
 from typing import Any, Self, cast
 
-from xpmetrics._engines import engine_for, torch_ranks
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines import engine_for
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.labels import join_labels, output_labels
 from xpmetrics._inputs.names import is_own
 from xpmetrics._one_shot import collect

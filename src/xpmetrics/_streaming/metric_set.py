@@ -4,7 +4,7 @@ from typing import Any
 
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._one_shot import collect
 from xpmetrics._requests import Metrics, given

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from xpmetrics._definition import demands_of
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._groups import with_labels
 from xpmetrics._inputs.labels import check_label_order, is_labelled

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmetrics._engines import engine_for
-from xpmetrics._engines.host import HOST
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._extras import require
 from xpmetrics._faults import raise_first_fault
 from xpmetrics._inputs.labels import check_label_order

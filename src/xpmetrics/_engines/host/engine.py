@@ -6,12 +6,12 @@ from typing import Any, cast
 import numpy as np
 
 from xpmetrics._engines.base import Engine, OutputWeights, Runner, Shelf, Stager
-from xpmetrics._engines.host_batch import HostBatch, UnscreenedError
-from xpmetrics._engines.host_blocks import BlockReader
-from xpmetrics._engines.host_floats import exact_floats, is_short_float
-from xpmetrics._engines.host_groups import GroupReader
-from xpmetrics._engines.replay import Replay
-from xpmetrics._engines.scalars import SCALARS
+from xpmetrics._engines.host.batch import HostBatch, UnscreenedError
+from xpmetrics._engines.host.blocks import BlockReader
+from xpmetrics._engines.host.floats import exact_floats, is_short_float
+from xpmetrics._engines.host.groups import GroupReader
+from xpmetrics._engines.host.replay import Replay
+from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._engines import host_kernels, host_terms
-from xpmetrics._engines.host_ordering import HostOrdering
-from xpmetrics._engines.scalars import SCALARS
+from xpmetrics._engines.host import kernels, terms
+from xpmetrics._engines.host.ordering import HostOrdering
+from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.batch import Batch, Source, State
 from xpmetrics._statistics.pairs import Number, Pair, difference, high
@@ -53,8 +53,8 @@ class HostBatch(Batch):
     ordering_type = HostOrdering
     can_branch = True
     xp = np
-    subtract = staticmethod(host_kernels.subtract)
-    dot = staticmethod(host_kernels.dot)
+    subtract = staticmethod(kernels.subtract)
+    dot = staticmethod(kernels.dot)
     layout = Layout((), (0,), (), ())
 
     def __init__(self, columns: dict[str, Number], weight: Array | None, screened: bool) -> None:
@@ -97,7 +97,7 @@ class HostBatch(Batch):
 
     def apply(self, function: Callable[..., Array], *operands: Any) -> Array:
         like = high(self.columns["y_true"])
-        return self.counted_or(host_terms.apply(function, like, *operands), 0.0)
+        return self.counted_or(terms.apply(function, like, *operands), 0.0)
 
     def counted_or(self, values: Array, fill: Array) -> Array:
         # Without screening, a bad value of an absent sample shows in the sum.
@@ -133,7 +133,7 @@ class HostBatch(Batch):
             return column[0]
         if self.is_small and self.is_vector and self.weight is not None:
             return column[self.weight.argmax()]
-        return self.anchor_at(host_kernels.guess_mean(column, self.weight))
+        return self.anchor_at(kernels.guess_mean(column, self.weight))
 
     def anchor_at(self, value: Array) -> Array:
         return value.astype(self.dtype, copy=False).astype(np.float64, copy=False)
@@ -144,7 +144,7 @@ class HostBatch(Batch):
         return self._finite(super()._sum(values))
 
     def _max(self, values: Array) -> Array:
-        return self._finite(host_kernels.maximum(values))
+        return self._finite(kernels.maximum(values))
 
     def _finite(self, total: Array) -> Array:
         if self.screened or _all(abs(total) < inf):

@@ -6,7 +6,7 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
-from xpmetrics._engines.jax_sums import sum_over
+from xpmetrics._engines.jax.sums import sum_over
 from xpmetrics._statistics.ordering import Carry, Ordering
 from xpmetrics._typing import Array
 

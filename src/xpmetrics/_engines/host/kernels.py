@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpmetrics._engines.replay import kernel
+from xpmetrics._engines.host.replay import kernel
 from xpmetrics._typing import Array
 
 # A dot product adds this many terms, spread over its SIMD lanes, before float64 takes over.

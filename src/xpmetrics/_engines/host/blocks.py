@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
-from xpmetrics._engines.host_batch import HostBatch, UnscreenedError, is_small
-from xpmetrics._engines.host_floats import is_short_float
-from xpmetrics._engines.scalars import SCALARS
+from xpmetrics._engines.host.batch import HostBatch, UnscreenedError, is_small
+from xpmetrics._engines.host.floats import is_short_float
+from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
 from xpmetrics._job import Job

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_sharded
-from xpmetrics._engines.jax_gradients import NAMESPACE
+from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
+from xpmetrics._engines.jax.gradients import NAMESPACE
 from xpmetrics._job import Job
 from xpmetrics._statistics.batch import Source, State, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference

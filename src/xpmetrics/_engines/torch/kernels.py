@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from xpmetrics._engines import host_kernels
-from xpmetrics._engines.host_batch import HostBatch
-from xpmetrics._engines.replay import kernel
+from xpmetrics._engines.host import kernels
+from xpmetrics._engines.host.batch import HostBatch
+from xpmetrics._engines.host.replay import kernel
 from xpmetrics._typing import Array
 
 # With fewer elements, or narrower rows, NumPy is faster.
@@ -28,7 +28,7 @@ def _suits(a: Array) -> bool:
 @kernel
 def _subtract(a: Array, b: Array) -> Array:
     if not _suits(a) or (b.shape == a.shape and not _suits(b)):
-        return host_kernels.subtract(a, b)
+        return kernels.subtract(a, b)
     other = torch.from_numpy(np.array(b) if b.shape != a.shape else b) if b.ndim else float(b)
     # PyTorch's aligned allocations often miss memory that was just freed, and fault in new pages.
     result = np.empty(a.shape, a.dtype)
@@ -39,7 +39,7 @@ def _subtract(a: Array, b: Array) -> Array:
 @kernel
 def _dot(a: Array, b: Array | None) -> Array:
     if not _suits(a) or not (b is None or b is a):
-        return host_kernels.dot(a, b)
+        return kernels.dot(a, b)
     if b is None or a.ndim == 2:
         # PyTorch sums in a cascade, which is accurate along any axis.
         values = torch.from_numpy(a) if b is None else torch.from_numpy(a).square()

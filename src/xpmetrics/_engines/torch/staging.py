@@ -6,7 +6,7 @@ from operator import attrgetter
 import torch
 
 from xpmetrics._engines.base import Shelf, Stager
-from xpmetrics._engines.torch_cpu import host_views
+from xpmetrics._engines.torch.cpu import host_views
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._engines.replay import kernel
+from xpmetrics._engines.host.replay import kernel
 from xpmetrics._statistics.batch import check_term
 from xpmetrics._typing import Array
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from xpmetrics._engines.jax_ordering import JaxOrdering
-from xpmetrics._engines.jax_sums import sum_over
+from xpmetrics._engines.jax.ordering import JaxOrdering
+from xpmetrics._engines.jax.sums import sum_over
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._typing import Array

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from xpmetrics._engines.host import HostEngine
-from xpmetrics._engines.torch_kernels import ThreadedBatch
+from xpmetrics._engines.host.engine import HostEngine
+from xpmetrics._engines.torch.kernels import ThreadedBatch
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number

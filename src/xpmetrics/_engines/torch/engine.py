@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from xpmetrics._engines import torch_namespace
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine
-from xpmetrics._engines.torch_batch import TorchBatch, TorchSegments
-from xpmetrics._engines.torch_cpu import TENSOR_HOST, host_views
-from xpmetrics._engines.torch_staging import STAGER
+from xpmetrics._engines.torch import namespace
+from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
+from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views
+from xpmetrics._engines.torch.staging import STAGER
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
@@ -98,4 +98,4 @@ def _is_traced() -> bool:
     )
 
 
-TORCH = _TorchEngine(torch_namespace, "torch")
+TORCH = _TorchEngine(namespace, "torch")

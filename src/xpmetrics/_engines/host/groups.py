@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from xpmetrics._engines.host_batch import refine
-from xpmetrics._engines.host_blocks import cut_block, keep_freed_memory
-from xpmetrics._engines.host_floats import is_short_float
-from xpmetrics._engines.host_ordering import HostOrdering
+from xpmetrics._engines.host.batch import refine
+from xpmetrics._engines.host.blocks import cut_block, keep_freed_memory
+from xpmetrics._engines.host.floats import is_short_float
+from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._inputs.names import GROUPS, MASK
 from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch

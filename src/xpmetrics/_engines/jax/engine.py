@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpmetrics._engines import jax_cpu, jax_gradients
 from xpmetrics._engines.base import Engine, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
-from xpmetrics._engines.jax_batch import JaxBatch, barrier, is_split
-from xpmetrics._engines.jax_segments import JaxSegments
+from xpmetrics._engines.jax import cpu, gradients
+from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
+from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Job
 from xpmetrics._multioutput import WEIGHTED
@@ -23,7 +23,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
     segments_type = JaxSegments
-    divide = staticmethod(jax_gradients.divide)
+    divide = staticmethod(gradients.divide)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         # `jit` moves arrays that are free to move, and names both devices of those that are not.
@@ -88,8 +88,8 @@ class _JaxEngine(GenericEngine):
             with jax.sharding.use_abstract_mesh(mesh):
                 automatic = jax.sharding.auto_axes(partial(whole, job), out_sharding=jax.P())
                 return cast("Summary", automatic(arrays))
-        if jax_cpu.applies(job, arrays):
-            return jax_cpu.summarize_large(job, arrays, dtype, whole)
+        if cpu.applies(job, arrays):
+            return cpu.summarize_large(job, arrays, dtype, whole)
         return whole(job, arrays)
 
     def owns(self, value: ArrayLike) -> bool:
@@ -136,4 +136,4 @@ def _any_traced(arrays: Iterable[Array]) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
-JAX = _JaxEngine(jax_gradients.NAMESPACE, "jax", remember=True)
+JAX = _JaxEngine(gradients.NAMESPACE, "jax", remember=True)

@@ -1,0 +1,1 @@
+"""How statistics run on JAX."""
