@@ -23,9 +23,20 @@ from tests.support.catalogue import ALL_METRICS, check_everything, everything, n
 from tests.support.families import ORDERS
 
 backend = fixture_over(
-    backends_named("numpy", "torch-cpu", "torch-meta", "torch-cuda", "jax32", "strict32", "dask")
+    backends_named(
+        "numpy",
+        "numpy-fused-pieces",
+        "torch-cpu",
+        "torch-meta",
+        "torch-cuda",
+        "jax32",
+        "strict32",
+        "dask",
+    )
 )
-streaming = fixture_over(backends_named("numpy", "torch-cpu", "torch-cuda", "jax32"))
+streaming = fixture_over(
+    backends_named("numpy", "numpy-fused-pieces", "torch-cpu", "torch-cuda", "jax32")
+)
 
 # Group 2 is empty, and the others lie far apart.
 CODES = np.array([0, 1, 3, 1, 0, 3, 3, 0, 1, 1, 3, 0, 0, 3, 1, 0])

@@ -8,6 +8,7 @@ from xpmetrics import statistics as statistics
 from xpmetrics._definition import Definition
 from xpmetrics._evaluate import evaluate
 from xpmetrics._formulas import mean_of
+from xpmetrics._fuse import fuse
 from xpmetrics._inference.bootstrap import Comparison, Interval, bootstrap, compare
 from xpmetrics._inference.press import predicted_r2_score
 from xpmetrics._inference.summary import RegressionSummary, regression_summary
@@ -96,6 +97,7 @@ __all__ = [
     "d2_tweedie_score",
     "evaluate",
     "explained_variance_score",
+    "fuse",
     "gaussian_negative_log_likelihood",
     "huber_loss",
     "interval_coverage",

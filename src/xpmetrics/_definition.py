@@ -1,7 +1,8 @@
 """What a metric computes: statistics, and a formula over their values."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from copy import copy
+from typing import Any, Self, TypeAlias
 
 from xpmetrics._inputs.layout import Demands
 from xpmetrics._statistics.summary import Statistic, needs_all_samples
@@ -78,6 +79,13 @@ class Definition:
         is_plain_error = all([statistic.is_plain_error for statistic in own])
         self.demands = Demands(1 if needs_axis else None if is_plain_error else 2, members)
         self.is_built_in = False  # only then does the host engine record its formula
+        self.is_fused = False
+
+    def fused(self) -> Self:
+        """Return the same definition, marked to be compiled if its statistics have a fixed size."""
+        marked = copy(self)
+        marked.is_fused = not self.needs_all_samples
+        return marked
 
     def apply(self, xp: Namespace, tally: "Tally", values: Sequence[Array]) -> Any:
         own = values if self.propagates_nan else values[:-1]

@@ -77,7 +77,13 @@ def evaluate(
     results: dict[str, Score] = {}
     pending = list(requests)
     while pending:
-        keys = [key for key in pending if _are_same(own[key], own[pending[0]])]
+        is_fused = requests[pending[0]].definition.is_fused
+        keys = [
+            key
+            for key in pending
+            if _are_same(own[key], own[pending[0]])
+            and requests[key].definition.is_fused == is_fused
+        ]
         scores = score_together(
             tuple([requests[key].definition for key in keys]),
             [requests[key].multioutput for key in keys],

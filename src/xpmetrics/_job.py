@@ -33,6 +33,10 @@ class Job(NamedTuple):
     nan_policy: NanPolicy
     is_resample: bool = False
 
+    @property
+    def is_fused(self) -> bool:
+        return any([definition.is_fused for definition in self.definitions])
+
 
 def inputs_of(arrays: Arrays) -> Inputs:
     return tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])

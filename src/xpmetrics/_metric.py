@@ -74,7 +74,7 @@ class Recipe:
         self.per_sample = tuple(per_sample)
         self.multioutput = multioutput
         self.defaults = dict(build.__kwdefaults__ or {})
-        self.is_built_in = False
+        self.is_built_in = self.is_fused = False
         self._build = build
         self._keywords = tuple(inspect.signature(build).parameters)
         self.__setstate__({})
@@ -119,7 +119,8 @@ class Recipe:
                 if domain.column not in (known := ("y_true", "y_pred", *self.per_sample)):
                     raise ValueError(f"A Domain names {domain.column!r}. Use one of {known}.")
         definition.is_built_in = self.is_built_in
-        return definition
+        # Inside `torch.compile` it is compiled with the rest.
+        return definition.fused() if self.is_fused and not is_compiling() else definition
 
 
 def metric(
@@ -159,7 +160,7 @@ def metric(
         recipe = Recipe(
             build, [per_sample] if isinstance(per_sample, str) else per_sample, multioutput
         )
-        function: Any = _function_of(recipe)
+        function: Any = function_of(recipe)
         function.__signature__ = _signature(function, build, recipe)
         for attribute in ("__name__", "__qualname__", "__module__"):
             setattr(function, attribute, getattr(build, attribute))
@@ -184,7 +185,7 @@ def recipe_of(function: Any) -> Recipe | None:
     return recipe if recipe is not None and not hasattr(function, "__wrapped__") else None
 
 
-def _function_of(recipe: Recipe) -> Callable[..., Score]:
+def function_of(recipe: Recipe) -> Callable[..., Score]:
     def function(
         y_true: ArrayLike,
         y_pred: ArrayLike,

@@ -34,7 +34,7 @@ def bind(metrics: Metrics) -> Bindings:
     entries = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
     bindings = {}
     for given_key, entry in entries:
-        recipe, keywords = _unwrap(entry)
+        recipe, keywords = unwrap(entry)
         key = recipe.name if given_key is None else given_key
         if key in bindings:
             raise ValueError(f"metrics holds {key!r} twice. Pass a dict to give each its own key.")
@@ -94,7 +94,7 @@ def describe(
     return requests
 
 
-def _unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
+def unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
     """Return the metric behind a function, name or partial, and the keywords bound to it."""
     keywords = {}
     if isinstance(entry, partial):

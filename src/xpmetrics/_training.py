@@ -1,6 +1,7 @@
 """Reduce a training series to the error of its seasonal naive forecast."""
 
 from math import prod
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +21,11 @@ class ScaledDefinition(Definition):
 
     naive_error: Definition
     season_length: int
+
+    def fused(self) -> Self:
+        marked = super().fused()
+        marked.naive_error = self.naive_error.fused()
+        return marked
 
 
 def with_scale(

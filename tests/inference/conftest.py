@@ -9,5 +9,8 @@ class Waiting(TorchCuda):
 
 
 backend = fixture_over(
-    [*backends_named("numpy", "torch-cpu", "jax32", "strict"), Waiting("torch-cuda")]
+    [
+        *backends_named("numpy", "numpy-fused-pieces", "torch-cpu", "jax32", "strict"),
+        Waiting("torch-cuda"),
+    ]
 )

@@ -13,6 +13,10 @@ import torch
 
 from xpmetrics._engines.host import blocks, replay
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.numba import kernels, reader
+from xpmetrics._engines.torch.cpu import TENSOR_HOST
+from xpmetrics._job import Job
+from xpmetrics._statistics.summary import needs_all_samples
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
 
@@ -88,6 +92,41 @@ class NumPyBlocks(NumPy):
                 return function(*arrays, **keywords)
         finally:
             HOST.prepare.cache_clear()
+
+
+@contextmanager
+def all_fused():
+    """Treat every metric as `fuse` would, whichever way a test calls it."""
+    is_fused = property(lambda job: not needs_all_samples(job.statistics))
+    with mock.patch.object(Job, "is_fused", is_fused):
+        forget_plans()
+        yield
+    forget_plans()
+
+
+def forget_plans():
+    for engine in (HOST, TENSOR_HOST):
+        engine.prepare.cache_clear()
+
+
+class NumPyFused(NumPy):
+    def active(self):
+        return all_fused()
+
+
+class NumPyFusedPieces(NumPy):
+    """Takes even small inputs through several blocks, pieces and threads."""
+
+    @contextmanager
+    def active(self):
+        steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP"], 3)
+        with (
+            all_fused(),
+            mock.patch.multiple(kernels, _SAMPLES_PER_CELL=1, **steps),
+            mock.patch.object(reader, "_WORK_PER_THREAD", 16),
+            mock.patch.object(HOST, "count_threads", return_value=3),
+        ):
+            yield
 
 
 class Torch(Backend):
@@ -215,6 +254,8 @@ BACKENDS = [
     NumPy("numpy"),
     NumPyReplayed("numpy-replayed"),
     NumPyBlocks("numpy-blocks"),
+    NumPyFused("numpy-fused"),
+    NumPyFusedPieces("numpy-fused-pieces"),
     Torch("torch-cpu"),
     TorchMeta("torch-meta"),
     TorchCuda("torch-cuda"),

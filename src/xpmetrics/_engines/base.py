@@ -10,10 +10,10 @@ import numpy as np
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT, WEIGHT
+from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._job import Inputs, Job, plan
-from xpmetrics._statistics.pairs import Number, Pair
-from xpmetrics._statistics.screening import Samples
+from xpmetrics._statistics.pairs import Number
+from xpmetrics._statistics.screening import Samples, sort_by_role
 from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
@@ -168,22 +168,7 @@ class Engine(ABC):
 
     def load(self, arrays: Arrays, dtype: DType) -> Samples:
         """Sort aligned arrays by role and convert them to `dtype`."""
-        xp = self.xp
-        columns, weight, mask, missing = {}, None, None, []
-        for key, array in arrays.items():
-            if key == WEIGHT:
-                weight = self.as_factor(array, dtype)
-            elif key == MASK:
-                mask = array if array.dtype == xp.bool else self.as_factor(array, dtype)
-            elif key == GROUPS:
-                continue
-            elif key.endswith(MISSING):
-                missing.append(array)
-            elif key + LOW in arrays:
-                columns[key] = Pair(array, arrays[key + LOW])
-            elif not key.endswith(LOW):
-                columns[key] = self.as_number(array, dtype)
-        return Samples(columns, weight, mask, missing, arrays.get(GROUPS), WEIGHT + LOW in arrays)
+        return sort_by_role(self.xp, arrays, dtype, self.as_number, self.as_factor)
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
         """Convert a weight or mask to `dtype`. Nothing is subtracted from it, so it may round."""

@@ -1,11 +1,11 @@
 """Work out which samples count, and keep the rest out of all arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._statistics.pairs import Number, high, map_parts
-from xpmetrics._typing import Array, Namespace, Shape
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
+from xpmetrics._statistics.pairs import Number, Pair, high, map_parts
+from xpmetrics._typing import Array, Arrays, DType, Namespace, Shape
 
 
 class Samples(NamedTuple):
@@ -24,6 +24,31 @@ class Samples(NamedTuple):
 
     def shape(self) -> Shape:
         return tuple(high(self.columns["y_true"]).shape)[: self.rank]
+
+
+def sort_by_role(
+    xp: Namespace,
+    arrays: Arrays,
+    dtype: DType,
+    as_number: Callable[[Array, DType], Number],
+    as_factor: Callable[[Array, DType], Array],
+) -> Samples:
+    """Convert the columns with `as_number`, and the weight and mask with `as_factor`."""
+    columns, weight, mask, missing = {}, None, None, []
+    for key, array in arrays.items():
+        if key == WEIGHT:
+            weight = as_factor(array, dtype)
+        elif key == MASK:
+            mask = array if array.dtype == xp.bool else as_factor(array, dtype)
+        elif key == GROUPS:
+            continue
+        elif key.endswith(MISSING):
+            missing.append(array)
+        elif key + LOW in arrays:
+            columns[key] = Pair(array, arrays[key + LOW])
+        elif not key.endswith(LOW):
+            columns[key] = as_number(array, dtype)
+    return Samples(columns, weight, mask, missing, arrays.get(GROUPS), WEIGHT + LOW in arrays)
 
 
 def any_member(xp: Namespace, condition: Array, rank: int) -> Array:

@@ -7,9 +7,11 @@ from typing import Any, Self, cast
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch import ranks as torch_ranks
+from xpmetrics._fuse import fuse_each
 from xpmetrics._inputs.labels import join_labels, output_labels
 from xpmetrics._inputs.names import is_own
 from xpmetrics._one_shot import collect
+from xpmetrics._options import flag
 from xpmetrics._requests import Metrics, given
 from xpmetrics._streaming import checkpoint, samples
 from xpmetrics._streaming.checkpoint import Content
@@ -33,6 +35,8 @@ class Accumulator:
         As in `evaluate`.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
+    fuse : bool, default False
+        Compiles the metrics as `xpmetrics.fuse` does, which pays for large batches.
 
     Examples
     --------
@@ -51,7 +55,9 @@ class Accumulator:
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         num_groups: int | None = None,
+        fuse: bool = False,
     ) -> None:
+        metrics = fuse_each(metrics) if flag("fuse", fuse) else metrics
         self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups)
         self.reset()
 
@@ -197,7 +203,9 @@ class Accumulator:
             staging = Staging(engine.stager)
         if staging is not None:
             staging.admit(arguments, job.layout)
-        if staging is None or not staging.add(arguments):
+        # The first batch compiles, so that no samples wait behind a compiler that is missing.
+        must_compile = self._staging is None and any(batch.job.is_fused for batch in batches)
+        if staging is None or must_compile or not staging.add(arguments):
             held = self._with(held, batches)
         self._held = held._replace(narrow=held.narrow and batches[0].is_narrow(), labels=labels)
         self._staging = staging

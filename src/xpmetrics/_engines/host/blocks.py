@@ -1,6 +1,6 @@
 """Walk host arrays in blocks that fit the processor's cache, and merge their summaries."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
 from math import prod
@@ -9,9 +9,10 @@ import numpy as np
 
 from xpmetrics._engines.host.batch import HostBatch, UnscreenedError, is_small
 from xpmetrics._engines.host.floats import is_short_float
-from xpmetrics._engines.host.scalars import SCALARS
+from xpmetrics._engines.host.scalars import SCALARS, namespace_for
+from xpmetrics._engines.host.tables import as_table, by_stride, cut_block, sample_axes
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
+from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
 from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import Number, Pair, high
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections, screen
@@ -50,7 +51,7 @@ class BlockReader:
         self.load = load
         self.batch_type = batch_type
         size, one_output = prod(job.layout.shape), prod(job.layout.outputs) == 1
-        self.xp = SCALARS if one_output else np
+        self.xp = namespace_for(job.layout)
         self.at_once = needs_all_samples(job.statistics)
         size *= job.layout.members or 1
         # Where a quantile falls depends on every digit of the weights.
@@ -64,27 +65,29 @@ class BlockReader:
         self.is_one_block = (
             size <= self.block_size and len(job.layout.outputs) <= 1 and not self.at_once
         )
+        # Sums that pass without screening are in range, though weights may move a mean out.
+        self.is_in_range = WEIGHT not in dtypes
         keep_freed_memory(size)
 
     def summarize_one_block(self, arrays: Arrays) -> Summary:
         """Summarise arrays that fit one block, or raise `UnscreenedError`."""
-        return self._unscreened(_as_table(arrays, self._sample_axes(arrays["y_true"])))
+        return self._unscreened(
+            as_table(arrays, sample_axes(arrays["y_true"], self.job.layout.axes))
+        )
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.job.layout
         y_true = arrays["y_true"]
-        innermost_first = _by_stride(y_true, range(y_true.ndim))
+        innermost_first = by_stride(y_true, range(y_true.ndim))
         block = _block_shape(layout, innermost_first, self._per_member(self.block_size))
-        sample_axes = self._sample_axes(y_true)
+        axes = sample_axes(y_true, layout.axes)
 
         def summarize_tile(tile: dict[int, slice]) -> Summary:
-            parts = (
-                cut_block(arrays, tile | cut) for cut in _cuts(layout.shape, block, sample_axes)
-            )
-            return self._merged(self._block(_as_table(part, sample_axes)) for part in parts)
+            parts = (cut_block(arrays, tile | cut) for cut in _cuts(layout.shape, block, axes))
+            return self._merged(self._block(as_table(part, axes)) for part in parts)
 
         if self.at_once:
-            whole = self._block(_as_table(arrays, sample_axes))
+            whole = self._block(as_table(arrays, axes))
             return whole if self.xp is SCALARS else reshaped(np, whole, layout.outputs)
         if self.xp is SCALARS:
             return summarize_tile({})
@@ -99,10 +102,6 @@ class BlockReader:
 
     def _per_member(self, size: int) -> int:
         return max(size // (self.job.layout.members or 1), 1)
-
-    def _sample_axes(self, y_true: Array) -> tuple[int, ...]:
-        axes = self.job.layout.axes
-        return axes if len(axes) == 1 else tuple(reversed(_by_stride(y_true, axes)))
 
     def _merged(self, summaries: Iterator[Summary]) -> Summary:
         return reduce(partial(merge, self.xp, self.job.statistics), summaries)
@@ -137,11 +136,6 @@ def keep_freed_memory(size: int) -> None:
         np.empty(2**24, np.uint8)
 
 
-def _by_stride(array: Array, axes: Iterable[int]) -> list[int]:
-    strides = array.strides
-    return sorted(axes, key=lambda i: abs(strides[i]))
-
-
 def _block_shape(layout: Layout, innermost_first: Sequence[int], size: int) -> Shape:
     """Return a shape of at most `size` elements that is long where memory is contiguous."""
     samples = prod([layout.shape[i] for i in layout.axes])
@@ -163,40 +157,6 @@ def _cuts(shape: Shape, block: Shape, axes: Sequence[int]) -> Iterator[dict[int,
         for i in axes
     ]
     return map(dict, product(*along))
-
-
-def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
-    return {
-        key: array[
-            tuple(
-                [
-                    slices[i] if n > 1 and i in slices else slice(None)
-                    for i, n in enumerate(array.shape)
-                ]
-            )
-        ]
-        for key, array in arrays.items()
-    }
-
-
-def _as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
-    """Reshape a block to (samples,) or (samples, outputs): a view wherever memory allows."""
-    shape = arrays["y_true"].shape
-    order = (*axes, *[i for i in range(len(shape)) if i not in axes])
-    width = prod([shape[i] for i in order[len(axes) :]])
-    table = {}
-    for key, array in arrays.items():
-        # A metric's own array stays one row if all samples share it.
-        one_row = is_own(key) and not key.endswith(MISSING)
-        one_row = one_row and all([array.shape[i] == 1 for i in axes])
-        members = array.shape[len(shape) :]
-        full = (*[1 if one_row and i in axes else n for i, n in enumerate(shape)], *members)
-        view = array if array.shape == full else np.broadcast_to(array, full)
-        if len(shape) > 1:
-            view = view.transpose((*order, len(shape)) if members else order)
-            view = view.reshape((-1, width, *members) if width > 1 else (-1, *members))
-        table[key] = view
-    return table
 
 
 def _unscreened_weight(samples: Samples, table: Arrays) -> Array | None:

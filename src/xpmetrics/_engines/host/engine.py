@@ -1,7 +1,7 @@
 """The engine for host memory."""
 
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -12,17 +12,29 @@ from xpmetrics._engines.host.floats import exact_floats, is_short_float
 from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.replay import Replay
 from xpmetrics._engines.host.scalars import SCALARS
+from xpmetrics._extras import require
 from xpmetrics._faults import is_suspect, raise_first_fault
-from xpmetrics._inputs.names import WEIGHT
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.summary import Statistic, Summary, merge
-from xpmetrics._typing import Array, Arrays, DType, Score, Shape
+from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
 
 _FLOAT64 = np.dtype(np.float64)
 _LIMITS = np.finfo(np.float64)
 # Streams sum batches up to this size in float64, so that how they were cut leaves no trace.
 _CHEAP_IN_FLOAT64 = 2**19
+
+
+class Reader(Protocol):
+    """Summarises the aligned arrays of one job."""
+
+    job: Job
+    xp: Namespace
+    # Whether it has `summarize_one_block`, and whether no sum from that can have underflowed.
+    is_one_block: bool
+    is_in_range: bool
+
+    def summarize(self, arrays: Arrays) -> Summary: ...
 
 
 def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
@@ -48,8 +60,7 @@ class HostEngine(Engine):
         def score_one_block(*values: Array) -> list[Any]:
             arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
             summary = cast("BlockReader", reader).summarize_one_block(arrays)
-            # Sums that passed without screening are in range, though weights may move a mean out.
-            limits = _LIMITS if WEIGHT in dtypes else None
+            limits = None if reader.is_in_range else _LIMITS
             return finish(reader.xp, job, summary, values[len(dtypes) :], limits)
 
         # Only these formulas are known to use nothing that a recording would miss.
@@ -97,16 +108,19 @@ class HostEngine(Engine):
         )
         return convert_scores(scores, self.deliver, narrow)
 
-    def _reader(
-        self, job: Job, dtypes: dict[str, DType], in_float64: bool = False
-    ) -> BlockReader | GroupReader:
+    def _reader(self, job: Job, dtypes: dict[str, DType], in_float64: bool = False) -> Reader:
+        if job.is_fused:
+            require("numba", "fuse")
+            from xpmetrics._engines.numba.reader import FusedReader
+
+            fused = FusedReader(job, dtypes, self.as_number, self.count_threads)
+            if fused.is_possible:
+                return fused
         if job.layout.groups:
             return GroupReader(job, dtypes, self.load)
         return BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
 
-    def _summarize(
-        self, reader: BlockReader | GroupReader, arrays: Arrays, raises_for_invalid: bool
-    ) -> Summary:
+    def _summarize(self, reader: Reader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
         arrays = self.align(reader.job.layout, arrays)
         summary = reader.summarize(arrays)
         job = reader.job
@@ -114,6 +128,10 @@ class HostEngine(Engine):
             samples = self.load(arrays, _FLOAT64)
             raise_first_fault(np, job.nan_policy, samples, job.statistics, job.layout.groups)
         return summary
+
+    def count_threads(self) -> int:
+        """Return how many threads a fused kernel may use."""
+        return int(require("numba", "fuse").config.NUMBA_NUM_THREADS)
 
     def keep(self, array: Array) -> Array:
         return np.asarray(array)

@@ -7,10 +7,10 @@ from math import prod
 import numpy as np
 
 from xpmetrics._engines.host.batch import refine
-from xpmetrics._engines.host.blocks import cut_block, keep_freed_memory
-from xpmetrics._engines.host.floats import is_short_float
+from xpmetrics._engines.host.blocks import keep_freed_memory
+from xpmetrics._engines.host.floats import is_roomy
 from xpmetrics._engines.host.ordering import HostOrdering
-from xpmetrics._inputs.names import GROUPS, MASK
+from xpmetrics._engines.host.tables import cut_block
 from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number
@@ -82,16 +82,15 @@ class _RoomyGroups(_HostGroups):
 class GroupReader:
     """Takes the place of a `BlockReader` for a job with groups."""
 
-    xp = np
-    is_one_block = False
+    xp: Namespace = np
+    is_one_block = is_in_range = False
 
     def __init__(
         self, job: Job, dtypes: dict[str, DType], load: Callable[[Arrays, DType], Samples]
     ) -> None:
         self.job = job
         self.load = load
-        numbers = [dtype for key, dtype in dtypes.items() if key not in (GROUPS, MASK)]
-        self.roomy = all([is_short_float(dtype) or dtype.kind == "b" for dtype in numbers])
+        self.roomy = is_roomy(dtypes)
         keep_freed_memory(prod(job.layout.shape))
 
     def summarize(self, arrays: Arrays) -> Summary:

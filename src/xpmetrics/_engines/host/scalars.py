@@ -1,11 +1,12 @@
 """A namespace for NumPy scalars, on which NumPy's own functions take a microsecond each."""
 
-from math import inf, nan
+from math import inf, nan, prod
 from typing import Any
 
 import numpy as np
 
-from xpmetrics._typing import Array
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._typing import Array, Namespace
 
 
 class _Scalars:
@@ -28,8 +29,17 @@ class _Scalars:
     def isfinite(x: Array) -> Array:
         return abs(x) < inf
 
+    @staticmethod
+    def any(x: Array, **options: Any) -> Array:
+        return np.any(x, **options) if x.ndim else x
+
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
 
 
 SCALARS = _Scalars()
+
+
+def namespace_for(layout: Layout) -> Namespace:
+    """Return the namespace of a reader's summaries, which hold scalars if there is one cell."""
+    return SCALARS if prod(layout.outputs) == 1 and not layout.groups else np

@@ -57,6 +57,9 @@ class _TensorHostEngine(HostEngine):
     batch_type = ThreadedBatch
     raises_for_invalid = False
 
+    def count_threads(self) -> int:
+        return torch.get_num_threads()
+
     def deliver(self, score: Array, narrow: bool) -> Score:
         return torch.from_numpy(np.array(score, np.float32 if narrow else np.float64))
 

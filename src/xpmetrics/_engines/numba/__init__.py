@@ -1,0 +1,1 @@
+"""How fused statistics run on host memory: traced once, and compiled into loops by Numba."""

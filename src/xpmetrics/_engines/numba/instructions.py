@@ -1,0 +1,152 @@
+"""The LLVM instructions for each operation of a graph.
+
+Only the additions of a sum may be regrouped. Numba's `fastmath` would allow that everywhere, and
+undo the centring.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from xpmetrics._engines.numba.graph import Graph, Node
+
+FLOAT, INTEGER, FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
+C_FUNCTIONS = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+_METHODS = {
+    **{"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv", "neg": "fneg"},
+    **{"and": "and_", "or": "or_", "xor": "xor", "select": "select"},
+}
+_ORDERED = {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_FRACTION_BITS, _BIAS = 52, 1023
+_ALL_BUT_SIGN = 2**63 - 1
+
+
+def compute(
+    builder: Any,
+    graph: Graph,
+    results: Iterable[int],
+    known: dict[int, Any],
+    load: Callable[[Any], Any] | None = None,
+) -> list[Any]:
+    """Emit what some nodes need, and return their values. `load` reads an input."""
+    results, values = list(results), dict(known)
+    for i in graph.needed_for(results, known):
+        node = graph.nodes[i]
+        if load is not None and node.operation == "input":
+            values[i] = load(node.detail)
+        else:
+            values[i] = _emit(builder, node, *[values[j] for j in node.operands])
+    return [values[i] for i in results]
+
+
+def _emit(builder: Any, node: Node, *operands: Any) -> Any:
+    operation = node.operation
+    if operation == "constant":
+        value = float.fromhex(str(node.detail))
+        return FLAG(int(value)) if node.is_flag else FLOAT(value)
+    if operation in _METHODS:
+        return getattr(builder, _METHODS[operation])(*operands)
+    if operation in _ORDERED:
+        return builder.fcmp_ordered(_ORDERED[operation], *operands)
+    if operation == "ne":
+        return builder.fcmp_unordered("!=", *operands)
+    if operation == "to_float":
+        return builder.select(*operands, FLOAT(1), FLOAT(0))
+    if operation == "to_float32":
+        return builder.fpext(builder.fptrunc(*operands, ir.FloatType()), FLOAT)
+    if operation in _ON_BITS:
+        return _ON_BITS[operation](builder, *operands)
+    name = operation if operation in C_FUNCTIONS else f"llvm.{operation}.f64"
+    signature = ir.FunctionType(FLOAT, [FLOAT] * len(operands))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
+def _with_exponent(builder: Any, fraction: Any, exponent: int) -> Any:
+    return builder.bitcast(
+        builder.or_(fraction, INTEGER((_BIAS + exponent) << _FRACTION_BITS)), FLOAT
+    )
+
+
+def _significand(builder: Any, x: Any) -> Any:
+    fraction = builder.and_(builder.bitcast(x, INTEGER), INTEGER(2**_FRACTION_BITS - 1))
+    return _with_exponent(builder, fraction, 0)
+
+
+# Above 2^52 a float's last bits are an integer. AVX2 has no other way to convert a vector of them.
+def _exponent(builder: Any, x: Any) -> Any:
+    biased = builder.lshr(builder.bitcast(x, INTEGER), INTEGER(_FRACTION_BITS))
+    shifted = _with_exponent(builder, biased, _FRACTION_BITS)
+    return builder.fsub(shifted, FLOAT(2**_FRACTION_BITS + _BIAS))
+
+
+def _power_of_two(builder: Any, exponent: Any) -> Any:
+    biased = builder.bitcast(builder.fadd(exponent, FLOAT(2**_FRACTION_BITS + _BIAS)), INTEGER)
+    return builder.bitcast(builder.shl(biased, INTEGER(_FRACTION_BITS)), FLOAT)
+
+
+_ON_BITS = {"significand": _significand, "exponent": _exponent, "power_of_two": _power_of_two}
+
+
+class Reduction(NamedTuple):
+    start: Any
+    step: Callable[..., Any]  # takes the builder, what is held so far, and the operands
+    result: Callable[[Any, Any], Any] = lambda builder, held: held
+
+
+def _add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    product = builder.fmul(a, b, flags=["contract"])
+    return builder.fadd(total, product, flags=["reassoc", "contract"])
+
+
+def _add_exactly(builder: Any, pair: Any, a: Any, b: Any) -> Any:
+    high, low = cgutils.unpack_tuple(builder, pair, 2)
+    term = builder.fmul(a, b)
+    total = builder.fadd(high, term)
+    added = builder.fsub(total, high)
+    lost = builder.fadd(builder.fsub(high, builder.fsub(total, added)), builder.fsub(term, added))
+    return cgutils.pack_array(builder, [total, builder.fadd(low, lost)])
+
+
+def _round_pair(builder: Any, pair: Any) -> Any:
+    high, low = cgutils.unpack_tuple(builder, pair, 2)
+    # An infinite sum leaves NaN as what it lost.
+    return builder.select(builder.fcmp_ordered("ord", low, low), builder.fadd(high, low), high)
+
+
+def _flip_negative(builder: Any, bits: Any) -> Any:
+    """Map a float's bits to an integer of the same order, or back."""
+    return builder.xor(bits, builder.lshr(builder.ashr(bits, INTEGER(63)), INTEGER(1)))
+
+
+def _keep_larger(builder: Any, largest: Any, x: Any) -> Any:
+    # A maximum of integers is vectorised, and can rank NaN above all.
+    key = _flip_negative(builder, builder.bitcast(x, INTEGER))
+    key = builder.select(builder.fcmp_ordered("ord", x, x), key, INTEGER(_ALL_BUT_SIGN))
+    return builder.select(builder.icmp_signed(">", key, largest), key, largest)
+
+
+REDUCTIONS = {
+    "sum": Reduction(FLOAT(0), _add_product),
+    "compensated sum": Reduction(ir.ArrayType(FLOAT, 2)([0, 0]), _add_exactly, _round_pair),
+    "count": Reduction(
+        INTEGER(0),
+        lambda builder, count, _: builder.add(count, INTEGER(1)),
+        lambda builder, count: builder.sitofp(count, FLOAT),
+    ),
+    "largest": Reduction(
+        INTEGER(-_ALL_BUT_SIGN),
+        _keep_larger,
+        lambda builder, key: builder.bitcast(_flip_negative(builder, key), FLOAT),
+    ),
+    "any": Reduction(
+        INTEGER(0),
+        lambda builder, found, flag: builder.or_(found, builder.sext(flag, INTEGER)),
+        lambda builder, found: builder.icmp_signed("!=", found, INTEGER(0)),
+    ),
+    "some": Reduction(FLOAT(0), lambda builder, _, x: x),
+}

@@ -1,0 +1,134 @@
+"""Trace the statistics' own `summarize` and `merge`, so that no formula is written again."""
+
+from typing import Any, NamedTuple
+
+from xpmetrics._engines.numba.graph import Graph, Scope
+from xpmetrics._engines.numba.namespace import NAMESPACE
+from xpmetrics._engines.numba.traced import Traced, apply, lift
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.names import GROUPS
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._statistics.screening import screen, sort_by_role
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    empty_summary,
+    leaves,
+    map_numbers,
+    merge,
+    summarize,
+)
+from xpmetrics._typing import Array, DType
+
+_ONE_SAMPLE = Layout((1,), (0,), (), ())
+
+
+class Input(NamedTuple):
+    """An array of shape (samples, outputs, members)."""
+
+    key: str
+    dtype: DType
+    members: int  # 0 if it has no such axis, which then has length 1
+    is_shared: bool  # whether one row serves all the samples
+
+
+class Form(NamedTuple):
+    """All that a kernel depends on. No length is part of it."""
+
+    statistics: tuple[Statistic, ...]
+    inputs: tuple[Input, ...]
+    omit_nan: bool
+    roomy: bool
+
+    @property
+    def codes(self) -> int | None:
+        """Where the groups' codes stand among the inputs."""
+        return next((i for i, given in enumerate(self.inputs) if given.key == GROUPS), None)
+
+
+class Program(NamedTuple):
+    graph: Graph
+    fields: list[int]  # the nodes that give a summary, as `leaves` orders its pairs
+
+
+class _TracedBatch(Batch):
+    is_grouped = False
+
+    def _heaviest(self, values: Array) -> Array:
+        if self.weight is None and not (self.is_grouped and self.roomy):
+            return self._any_sample(values)
+        # The mean takes one pass where the heaviest sample takes two. On the data's own grid,
+        # a constant column meets it exactly.
+        mean = self._sum(values) / self.divisor
+        return mean.astype(self.xp.float32) if self.roomy else mean
+
+    def _full(self, value: int) -> Array:
+        return _reduced("count", self.xp.ones_like(high(self.columns["y_true"])))
+
+    def _add_up(self, values: Array) -> Array:
+        return self._dot(values, 1.0)
+
+    def _dot(self, a: Array, b: Array) -> Array:
+        return _reduced("sum", a, b)
+
+    def _peak(self, values: Array) -> Array:
+        return _reduced("largest", values)
+
+    def _any(self, condition: Array) -> Array:
+        return _reduced("any", condition, flags=1)
+
+    def _any_sample(self, values: Array) -> Array:
+        return _reduced("some", values)
+
+
+def _reduced(operation: str, *operands: Any, flags: int = 0) -> Array:
+    return apply(operation, *operands, flags=flags)[0]
+
+
+def trace_summarize(form: Form) -> Program:
+    graph, arrays = Graph(), {}
+    for i, (key, dtype, members, _) in enumerate(form.inputs):
+        loads = [
+            graph.leaf("input", (i, member), Scope.SAMPLE, dtype.kind == "b")
+            for member in range(members or 1)
+        ]
+        arrays[key] = Traced(graph, [loads] if members else loads)
+    arrays.pop(GROUPS, None)
+    samples = sort_by_role(NAMESPACE, arrays, float, Traced.astype, Traced.astype)
+    columns, weight = screen(NAMESPACE, samples, form.omit_nan)
+    batch = _TracedBatch(NAMESPACE, columns, weight, _ONE_SAMPLE, form.roomy)
+    batch.is_grouped = form.codes is not None
+    return _program(graph, summarize(form.statistics, batch))
+
+
+def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
+    graph = Graph()
+    sides = [
+        [
+            Traced(graph, graph.leaf("input", (side, i), Scope.CELL))
+            for i in range(width(statistics))
+        ]
+        for side in range(2)
+    ]
+    a, b = [unpack(statistics, fields) for fields in sides]
+    return _program(graph, merge(NAMESPACE, statistics, a, b))
+
+
+def width(statistics: tuple[Statistic, ...]) -> int:
+    """Return how many floats a summary holds for each cell."""
+    return len(leaves(empty_summary(statistics, None)))
+
+
+def unpack(statistics: tuple[Statistic, ...], fields: list[Array]) -> Summary:
+    pairs = map(Pair, fields[::2], fields[1::2])
+    summary: Summary = map_numbers(lambda _: next(pairs), empty_summary(statistics, None))
+    return summary
+
+
+def _program(graph: Graph, summary: Summary) -> Program:
+    def as_pair(number: Number) -> Pair:
+        return number if isinstance(number, Pair) else Pair(number, 0.0)
+
+    fields = leaves(map_numbers(as_pair, summary))
+    return Program(graph, [lift(graph, field).positions.item() for field in fields])

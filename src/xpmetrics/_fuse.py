@@ -1,0 +1,81 @@
+"""Mark metrics to be compiled into one pass over the data."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import cache, partial
+from typing import Any, overload
+
+from xpmetrics._evaluate import evaluate
+from xpmetrics._metric import Metric, Own, Recipe, function_of
+from xpmetrics._requests import Metrics, bind, unwrap
+from xpmetrics._typing import Score
+
+
+@overload
+def fuse(metrics: Metric[Own]) -> Metric[Own]: ...
+@overload
+def fuse(metrics: Callable[..., Any] | str | Metrics) -> Callable[..., Any]: ...
+def fuse(metrics: Any) -> Any:
+    """Return a metric, or several, compiled into one pass over the data.
+
+    The first call with each kind of arguments compiles: with Numba (the extra `fuse`) for NumPy
+    and CPU tensors, and with `torch.compile` for CUDA and for gradients. A new number of samples
+    does not. JAX always compiles. Medians, ranks and others that need all the samples run as ever.
+
+    Parameters
+    ----------
+    metrics : metric, list or dict
+        One function, name or `functools.partial`, or several as in `evaluate`.
+
+    Returns
+    -------
+    callable
+        For one metric, a metric with the same arguments, which `evaluate`, `Accumulator`,
+        `MetricSet` and `bootstrap` take too. For several, `evaluate` with them bound.
+
+    Examples
+    --------
+    >>> fast_r2 = xm.fuse(xm.r2_score)
+    >>> fast_r2([0, 1, 2, 3], [0, 1, 2, 4])
+    0.8
+    >>> xm.fuse(["r2_score", "max_error"])([0, 1, 2, 3], [0, 1, 2, 4])
+    {'r2_score': 0.8, 'max_error': 1.0}
+    """
+    if isinstance(metrics, Iterable) and not isinstance(metrics, str):
+        return partial(evaluate, fuse_each(metrics))
+    if not isinstance(metrics, partial):
+        return _fused(unwrap(metrics)[0])
+    if metrics.func is evaluate and metrics.args:
+        return partial(evaluate, fuse_each(metrics.args[0]), *metrics.args[1:], **metrics.keywords)
+    return partial(fuse(metrics.func), *metrics.args, **metrics.keywords)
+
+
+def fuse_each(metrics: Metrics) -> dict[str, Callable[..., Any]]:
+    return {key: partial(_fused(recipe), **own) for key, (recipe, own) in bind(metrics).items()}
+
+
+# Engines compile once for each definition, so a metric must always give the same fused one.
+@cache
+def _fused(recipe: Recipe) -> Callable[..., Any]:
+    return recipe.function if recipe.is_fused else _FusedMetric(recipe)
+
+
+class _FusedMetric:
+    """Unlike a function, this can be pickled although no module holds it."""
+
+    def __init__(self, plain: Recipe) -> None:
+        self._plain = plain.function
+        self._recipe = copy(plain)
+        self._recipe.is_fused, self._recipe.function = True, self
+        self._function = function_of(self._recipe)
+        for attribute in ("__name__", "__doc__", "__signature__", "direction"):
+            setattr(self, attribute, getattr(plain.function, attribute))
+
+    def __call__(self, /, *arrays: Any, **keywords: Any) -> Score:
+        return self._function(*arrays, **keywords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return fuse, (self._plain,)
+
+    def __repr__(self) -> str:
+        return f"fuse({self._recipe.name})"
