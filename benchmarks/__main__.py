@@ -10,13 +10,13 @@ from benchmarks.cluster import cluster
 from benchmarks.coverage import coverage, false_positives
 from benchmarks.footprint import footprint
 from benchmarks.inference import fits, groups, plots, resampling
-from benchmarks.one_shot import cuda, ranks, shapes, targets
+from benchmarks.one_shot import cuda, fused, ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
 
 TABLES = {
     table.__name__: table
     for table in (
-        *(targets, shapes, ranks, catalogue, growth, streams),
+        *(targets, fused, shapes, ranks, catalogue, growth, streams),
         *(groups, resampling, fits, plots, coverage, false_positives),
         *(cuda, catalogue_cuda, footprint, long_stream, cluster),
     )
@@ -26,6 +26,7 @@ PACKAGES = [
     "scipy",
     "torch",
     "jax",
+    "numba",
     "scores",
     "polars",
     "scikit-learn",

@@ -34,14 +34,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _bound(module: Any, name: str) -> Metric:
-    function = getattr(module, name)
+def _bound(function: Callable[..., Any], name: str) -> Metric:
     if name.endswith("scaled_error"):
-        return lambda y, p: function(y, p, y_train=y)
+        return lambda y, p, **keywords: function(y, p, y_train=y, **keywords)
     return partial(function, **OPTIONS[name]) if name in OPTIONS else function
 
 
-OURS = {name: _bound(xm, name) for name in TEXTBOOK}
+OURS = {name: _bound(getattr(xm, name), name) for name in TEXTBOOK}
+FUSED = {name: _bound(xm.fuse(name), name) for name in TEXTBOOK}
 
 
 def _scores(function: Callable[..., Any], **keywords: Any) -> dict[str, Metric]:
@@ -68,7 +68,9 @@ def _torchmetrics(function: Callable[..., Any], *options: Any) -> dict[str, Metr
     return {"torchmetrics": _swapped(function, *options)}
 
 
-_NUMPY_PEERS = {name: {"scikit-learn": _bound(sk, name)} for name in OURS if hasattr(sk, name)} | {
+_NUMPY_PEERS = {
+    name: {"scikit-learn": _bound(getattr(sk, name), name)} for name in OURS if hasattr(sk, name)
+} | {
     "adjusted_r2_score": {"scikit-learn": lambda y, p: adjust(sk.r2_score(y, p), len(y))},
     "nash_sutcliffe_efficiency": {"scikit-learn": sk.r2_score, **_scores(scores.continuous.nse)},
     "mean_error": _scores(scores.continuous.mean_error),

@@ -5,8 +5,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from benchmarks.contenders import LIBRARIES, OURS
+from benchmarks.contenders import FUSED, LIBRARIES, OURS
 from benchmarks.formulas import reference
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
@@ -18,6 +19,7 @@ class Case(NamedTuple):
     dtype: str = "float32"
     mean: float = 0
     metric: str = "r2_score"
+    fused: bool = False
 
 
 class Timing(NamedTuple):
@@ -48,11 +50,30 @@ TARGETS = [
     Case("JAX eager", (2 * 10**7,), 4),
     Case("JAX jit", (2 * 10**7,), 1 / 1.5),
 ]
+FUSED_TARGETS = [
+    Case("NumPy", (256,)),
+    Case("NumPy", (10**6,), 8),
+    Case("NumPy", (2 * 10**7,), 10),
+    Case("NumPy", (10**6, 4), 20),
+    Case("NumPy", (10**6,), 8, "float64"),
+    Case("torch CPU", (256,)),
+    Case("torch CPU", (10**6,), 2),
+    Case("torch CPU", (2 * 10**7,), 10),
+]
 
 
 def targets() -> None:
     """R² at the sizes that have a target: on centred data, then about a mean of 1000."""
     _print_table([case._replace(mean=mean) for mean in (0, 1000) for case in TARGETS])
+
+
+def fused() -> None:
+    """The same with `fuse`, about a mean of 1000."""
+    _print_table([case._replace(mean=1000, fused=True) for case in FUSED_TARGETS])
+    y, p = data_for(Case("NumPy", (2 * 10**7,), mean=1000))
+    reads = [partial(np.dot, y, p), partial(torch.dot, *map(torch.from_numpy, (y, p)))]
+    ours, *bare = time_in_turn([partial(FUSED["r2_score"], y, p), *reads])
+    print(f"\n20,000,000 samples take {ours / min(bare):.2f} times the faster `dot` (target 1.5).")
 
 
 def ranks() -> None:
@@ -69,15 +90,27 @@ def ranks() -> None:
 
 
 def cuda() -> None:
-    """R² on CUDA."""
-    shapes = [(256,), (10**6,), (10**6, 4), (10**8,)]
+    """R² on CUDA, and the share of the card's copy bandwidth at which `fuse` reads."""
+    if "torch CUDA" not in LIBRARIES:
+        return
+    largest = (10**8,)
     _print_table(
         [
-            Case("torch CUDA", shape, 2 if shape == (10**8,) else None, mean=1000)
-            for shape in shapes
+            Case("torch CUDA", shape, target if shape == largest else None, mean=1000, fused=fused)
+            for fused, target in ((False, 2), (True, 4))
+            for shape in [(256,), (10**6,), (10**6, 4), largest]
         ],
         rounds=11,
     )
+    y, p = (torch.randn(largest, device="cuda") for _ in range(2))
+    # A copy moves as many bytes as the metric reads.
+    spare, awaited = torch.empty_like(y), LIBRARIES["torch CUDA"].awaited
+    calls = [FUSED["r2_score"], lambda y, _: spare.copy_(y)]
+    ours, copy = time_in_turn([partial(awaited(call), y, p) for call in calls])
+    print(
+        f"\n{torch.cuda.get_device_name()} copies {2 * y.nbytes / copy / 1e12:.2f} TB/s.", end=" "
+    )
+    print(f"Fused R² reads at {copy / ours:.0%} of that (target 70%).")
 
 
 def shapes() -> None:
@@ -113,7 +146,8 @@ def measure(case: Case, rounds: int) -> Timing:
     library = LIBRARIES[case.library]
     arrays = library.asarray(y), library.asarray(p)
     peers = library.peers(case.metric)
-    calls = [partial(library.awaited(f), *arrays) for f in (OURS[case.metric], *peers.values())]
+    metric = (FUSED if case.fused else OURS)[case.metric]
+    calls = [partial(library.awaited(f), *arrays) for f in (metric, *peers.values())]
 
     start = perf_counter()
     calls[0]()
@@ -132,7 +166,13 @@ def _cells(case: Case, timing: Timing) -> list[str]:
     data = " x ".join(f"{n:,}" for n in case.shape)
     data += (", float64" if case.dtype == "float64" else "") + f", mean {case.mean}"
     return [
-        *(case.metric, case.library, data, duration(timing.ours), duration(timing.first_call)),
+        *(
+            case.metric + ", fused" * case.fused,
+            case.library,
+            data,
+            duration(timing.ours),
+            duration(timing.first_call),
+        ),
         *(f"{timing.our_error:.0e}", f"{timing.peer} {duration(timing.theirs)}"),
         *(f"{timing.their_error:.0e}", *verdict(timing.ratio, case.target)),
     ]

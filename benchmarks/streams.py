@@ -1,7 +1,7 @@
 """An epoch of small batches, `compute` included, beside each library's streaming peer."""
 
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -96,7 +96,7 @@ def _metric_set() -> Epoch:
     return _fold(empty, jax.jit(metrics.update), lambda state: metrics.compute(state)["r2_score"])
 
 
-def streams() -> None:
+def streams(libraries: Container[str] = LIBRARIES) -> None:
     """Time per update over 1,000 batches of 256 float32 samples about a mean of 1000."""
     r2 = FIVE[:1]
     cases = [
@@ -131,7 +131,7 @@ def streams() -> None:
         header=True,
     )
     for library, label, ours, peer_name, peer, target in cases:
-        if library not in LIBRARIES:
+        if library not in libraries:
             continue
         batches = [tuple(map(LIBRARIES[library].asarray, pair)) for pair in zip(y, p, strict=True)]
         times = time_in_turn([partial(ours, batches), partial(peer, batches)], rounds=15)

@@ -18,6 +18,7 @@ _THOROUGH = re.compile(
     r"|test_families.*(any_split|a_metric_set).*\[jax32-(errors|ratios|positive)"
     r"|running_sum_does_not_stall\[strict\]"
     r"|test_rules.*axis_names_the_samples\[jax32-jit"
+    r"|\[torch-traced"
 )
 
 

@@ -32,6 +32,8 @@ backend = fixture_over(
         "jax32",
         "strict32",
         "dask",
+        "cupy",
+        "torch-traced",
     )
 )
 streaming = fixture_over(

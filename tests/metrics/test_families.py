@@ -12,17 +12,20 @@ from hypothesis import strategies as st
 
 import xpmetrics as xm
 from tests.support import strategies as some
-from tests.support.backends import BACKENDS, backends_named, fixture_over
+from tests.support.backends import BACKENDS, COMPILING_BACKENDS, backends_named, fixture_over
 from tests.support.catalogue import ROWS, noisy
 from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS
 from xpmetrics._metric import METRICS
 
 # Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
 # same code, so only the test of its accuracy takes it.
-unjitted = fixture_over([each for each in BACKENDS if each.name not in ("jax32-jit", "jax64")])
+unjitted = fixture_over(
+    [each for each in (*BACKENDS, *COMPILING_BACKENDS) if each.name not in ("jax32-jit", "jax64")]
+)
 streaming = fixture_over(
     backends_named(
-        "numpy", "numpy-blocks", "torch-cpu", "torch-meta", "torch-cuda", "jax32", "strict"
+        *("numpy", "numpy-blocks", "numpy-fused-pieces", "jax32", "strict", "cupy"),
+        *("torch-cpu", "torch-meta", "torch-cuda", "torch-traced"),
     )
 )
 jax64 = fixture_over(backends_named("jax64"))

@@ -14,7 +14,9 @@ import torch
 from xpmetrics._engines.host import blocks, replay
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.numba import kernels, reader
+from xpmetrics._engines.torch import fusion
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
+from xpmetrics._engines.torch.engine import _EAGER
 from xpmetrics._job import Job
 from xpmetrics._statistics.summary import needs_all_samples
 
@@ -183,6 +185,43 @@ class TorchCuda(Torch):
             torch.cuda.set_sync_debug_mode(0)
 
 
+class TorchCudaFused(TorchCuda):
+    def active(self):
+        super().active()
+        return all_fused()
+
+    def call(self, function, *arrays, **keywords):
+        function(*arrays, **keywords)  # compiling waits for the device
+        return super().call(function, *arrays, **keywords)
+
+
+class TorchTraced(Torch):
+    """Takes CPU tensors the way of fused CUDA ones, but runs the graph without compiling it."""
+
+    @contextmanager
+    def active(self):
+        with (
+            all_fused(),
+            mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None),
+            mock.patch.object(_EAGER, "_fuses", lambda job, _: job.is_fused),
+            mock.patch("torch.compile", partial(torch.compile, backend="eager", fullgraph=True)),
+        ):
+            yield
+        fusion._compiled.cache_clear()
+
+
+class CuPy(Backend):
+    def active(self):
+        self.cupy = pytest.importorskip("cupy", reason="no CuPy")
+        return nullcontext()
+
+    def asarray(self, array):
+        return self.cupy.asarray(array)
+
+    def to_numpy(self, result):
+        return result.get()
+
+
 class Jax(Backend):
     def __init__(self, name, has_float64):
         super().__init__(name)
@@ -259,6 +298,7 @@ BACKENDS = [
     Torch("torch-cpu"),
     TorchMeta("torch-meta"),
     TorchCuda("torch-cuda"),
+    CuPy("cupy"),
     Jax("jax32", has_float64=False),
     Jax("jax64", has_float64=True),
     JaxJitted("jax32-jit", has_float64=False),
@@ -266,11 +306,13 @@ BACKENDS = [
     Strict("strict32", "no_float64"),
     Dask("dask"),
 ]
+# Each kind of call takes these seconds to compile, so only the laws of accuracy use them.
+COMPILING_BACKENDS = [TorchTraced("torch-traced"), TorchCudaFused("torch-cuda-fused")]
 STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("numpy-replayed", "dask")]
 
 
 def backends_named(*names):
-    return [backend for backend in BACKENDS if backend.name in names]
+    return [backend for backend in (*BACKENDS, *COMPILING_BACKENDS) if backend.name in names]
 
 
 def fixture_over(backends):

@@ -69,7 +69,7 @@ class GenericEngine(Engine):
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
         like = summary.size.high
         arrays = self.adopt(arrays, like, like.dtype)
-        summary, suspect = self.fold(job, summary, arrays)
+        summary, suspect = self.fold(job, arrays, summary)
         if job.nan_policy == "raise":
             self._raise_for_faults(job, arrays, like.dtype, suspect)
         return summary
@@ -101,7 +101,7 @@ class GenericEngine(Engine):
         scores = self.finish(job, summary, output_weights, narrow, roomy)
         return scores, self._suspicion(job, summary)
 
-    def fold(self, job: Job, summary: Summary, arrays: Arrays) -> tuple[Summary, Array | None]:
+    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> tuple[Summary, Array | None]:
         dtype = summary.size.high.dtype
         roomy = self._is_roomy(arrays, dtype)
         batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)

@@ -56,8 +56,8 @@ class _JaxEngine(GenericEngine):
         return super().compute(job, barrier(arrays), output_weights, dtype)
 
     @partial(jax.jit, static_argnums=(0, 1))
-    def fold(self, job: Job, summary: Summary, arrays: Arrays) -> tuple[Summary, Array | None]:
-        return super().fold(job, summary, barrier(arrays))
+    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> tuple[Summary, Array | None]:
+        return super().fold(job, barrier(arrays), summary)
 
     @partial(jax.jit, static_argnums=(0, 1))
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:

@@ -1,9 +1,11 @@
-"""Logarithms, exponentials and powers as arithmetic, to within a few units in the last place.
+"""Logarithms, exponentials and powers as arithmetic, right to about the last place.
 
 LLVM would call the C library for one value at a time. In this form it takes a vector of them.
 """
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from math import factorial, inf, nan, sqrt
 from math import log as _log
 from numbers import Real
@@ -16,7 +18,7 @@ from xpmetrics._engines.numba.traced import Traced, apply, is_flag
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ATANH_SERIES = [2 / (2 * k + 1) for k in range(1, 10)]
 _EXP_SERIES = [1 / factorial(k) for k in range(2, 14)]
-_MOST_MULTIPLIED = 8
+_MOST_MULTIPLIED = 8  # higher powers are left to the C library
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
@@ -57,14 +59,12 @@ def power(x: Any, exponent: Any) -> Any:
     if not isinstance(exponent, Real) or not abs(float(exponent)) <= _MOST_MULTIPLIED:
         return apply("pow", x, exponent)
     exponent = float(exponent)
-    if exponent == 0.5:
-        return apply("sqrt", x)
-    if exponent == 0 or not exponent.is_integer():
-        return exp(exponent * log(x)) if exponent else apply("pow", x, exponent)
-    found = factor = x * 1.0 if exponent > 0 else 1 / x
-    for _ in range(int(abs(exponent)) - 1):
-        found = found * factor
-    return found
+    whole, rest = divmod(abs(exponent), 1)
+    if rest not in (0, 0.5):
+        return exp(exponent * log(x))  # off by the size of that product, in last places
+    base = x * 1.0 if exponent >= 0 else 1 / x
+    factors = [base] * int(whole) + [apply("sqrt", base)] * (rest > 0)
+    return reduce(operator.mul, factors) if factors else apply("pow", x, 0.0)
 
 
 def _reduced(x: Any) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ class TorchBatch(Batch):
     def _dot(self, a: Array, b: Array) -> Array:
         # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
         # can spare the digits that its order of summation costs.
-        if self.roomy and a.ndim == 1:
+        if self.roomy and a.ndim == 1 and not torch.compiler.is_compiling():
             return torch.dot(a, b)
         return self._add_up(a * b)
 

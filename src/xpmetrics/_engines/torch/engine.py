@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
-from xpmetrics._engines.base import Engine
+from xpmetrics._engines.base import Engine, OutputWeights
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch import namespace
 from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
 from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views
+from xpmetrics._engines.torch.fusion import compiled
 from xpmetrics._engines.torch.staging import STAGER
 from xpmetrics._inputs.containers import not_real
+from xpmetrics._job import Job
+from xpmetrics._statistics.summary import Summary
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
@@ -22,9 +26,10 @@ class _TorchEngine(GenericEngine):
     stager = STAGER
 
     def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
-        if _is_traced() or (views := host_views(arguments)) is None:
+        if _is_traced() or torch._C._len_torch_dispatch_stack():
             return self, arguments
-        return TENSOR_HOST, views
+        views = host_views(arguments)
+        return (_EAGER, arguments) if views is None else (TENSOR_HOST, views)
 
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, torch.Tensor)
@@ -78,6 +83,29 @@ class _TorchEngine(GenericEngine):
         return not (array.dtype.is_floating_point or array.dtype == torch.bool)
 
 
+class _EagerEngine(_TorchEngine):
+    """Serves where nothing traces the call, so that plans can be kept and kernels compiled."""
+
+    def compute(self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType) -> Any:
+        if not self._fuses(job, arrays):
+            return super().compute(job, arrays, output_weights, dtype)
+        arrays = self.align(job.layout, arrays)
+        return compiled(TORCH.compute, job, arrays)(arrays, output_weights, dtype)
+
+    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> Any:
+        if not self._fuses(job, arrays):
+            return super().fold(job, arrays, summary)
+        arrays = self.align(job.layout, arrays)
+        return compiled(TORCH.fold, job, arrays)(arrays, summary)
+
+    def _fuses(self, job: Job, arrays: Arrays) -> bool:
+        if not job.is_fused or forward_ad._current_level >= 0:
+            return False
+        y_true = arrays["y_true"]
+        # On the CPU the compiler adds float64 one after the other, and long sums lose digits.
+        return bool(y_true.is_cuda or (y_true.is_cpu and self._is_roomy(arrays, torch.float64)))
+
+
 def _widest_float(device: torch.device) -> DType:
     return torch.float32 if device.type == "mps" else torch.float64
 
@@ -99,3 +127,4 @@ def _is_traced() -> bool:
 
 
 TORCH = _TorchEngine(namespace, "torch")
+_EAGER = _EagerEngine(namespace, "torch", remember=True)

@@ -1,0 +1,161 @@
+"""What `fuse` promises its caller. The fused back ends put its values under every law."""
+
+import inspect
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import xpmetrics as xm
+from tests.support.catalogue import ALL_METRICS, check_everything, noisy
+from tests.support.exact import Exact
+from xpmetrics._engines.numba.kernels import Kernel, kernel_for
+
+Y, P = noisy(40, offset=1e4)
+R2 = pytest.approx(float(Exact(Y, P).r2()), abs=1e-7)
+fast_r2 = xm.fuse(xm.r2_score)
+
+
+@pytest.fixture
+def samples_fused(monkeypatch):
+    """Lists how many samples each run of a Numba kernel took."""
+    lengths, add = [], Kernel.add
+
+    def counting(kernel, tables, state):
+        lengths.append(len(tables[0]))
+        add(kernel, tables, state)
+
+    monkeypatch.setattr(Kernel, "add", counting)
+    return lengths
+
+
+def accumulated(metrics, **options):
+    accumulator = xm.Accumulator(metrics, **options)
+    for rows in (np.s_[:9], np.s_[9:30], np.s_[30:]):
+        accumulator.update(Y[rows], P[rows])
+    return accumulator
+
+
+def from_metric_set():
+    metrics = xm.MetricSet([fast_r2])
+    return metrics.compute(metrics.update(metrics.init(Y), Y, P))["r2_score"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: fast_r2(Y, P),
+        lambda: fast_r2(torch.tensor(Y), torch.tensor(P)).item(),
+        lambda: xm.fuse("r2_score")(Y, P),
+        lambda: xm.fuse(fast_r2)(Y, P),
+        lambda: xm.fuse(partial(xm.adjusted_r2_score, n_predictors=0, axis=0))(Y, P),
+        lambda: xm.fuse({"a": "r2_score", "b": xm.median_absolute_error})(Y, P)["a"],
+        lambda: xm.fuse(xm.fuse(["r2_score"]))(Y, P)["r2_score"],
+        lambda: xm.fuse([xm.r2_score])(Y, P, groups=["a"] * 40)["r2_score"].item(),
+        lambda: xm.evaluate([xm.max_error, fast_r2], Y, P)["r2_score"],
+        lambda: accumulated([xm.r2_score], fuse=True).compute()["r2_score"],
+        lambda: accumulated([fast_r2, xm.kendall_tau]).compute()["r2_score"],
+        lambda: pickle.loads(pickle.dumps(fast_r2))(Y, P),
+        lambda: pickle.loads(pickle.dumps(xm.fuse([xm.r2_score])))(Y, P)["r2_score"],
+        from_metric_set,
+    ],
+)
+def test_each_form_reads_each_sample_once_in_a_kernel(call, samples_fused):
+    assert call() == R2
+    assert sum(samples_fused) == len(Y)
+
+
+def test_nothing_is_fused_unasked(samples_fused):
+    fast_r2(Y, P)
+    assert xm.r2_score(Y, P) == accumulated([xm.r2_score]).compute()["r2_score"] == R2
+    assert samples_fused == [len(Y)]
+
+
+def test_a_fused_metric_looks_like_the_plain_one():
+    assert inspect.signature(fast_r2) == inspect.signature(xm.r2_score)
+    assert (fast_r2.__name__, fast_r2.direction) == ("r2_score", "higher")
+    with pytest.raises(TypeError, match="unexpected keyword argument 'weights'"):
+        fast_r2(Y, P, weights=Y)
+    with pytest.raises(TypeError, match="not a metric of xpmetrics"):
+        xm.fuse(np.mean)
+
+
+def test_fused_and_plain_accumulators_share_checkpoints():
+    fused, plain = accumulated(["r2_score"], fuse=True), accumulated(["r2_score"])
+    plain.load_state_dict(pickle.loads(pickle.dumps(fused)).state_dict())
+    assert fused.merge(plain).compute()["r2_score"] == R2
+
+
+def test_new_lengths_outputs_and_orders_compile_nothing():
+    fast_r2(Y, P)
+    compiled = kernel_for.cache_info().currsize
+    for shape in (2, 7777, (5, 3), (70, 300)):
+        y_true, y_pred = noisy(shape)
+        for order in (np.s_[:], np.s_[::-1]):
+            found = fast_r2(np.asfortranarray(y_true)[order], y_pred[order])
+            assert found == pytest.approx(xm.r2_score(y_true, y_pred), rel=1e-5)
+    assert kernel_for.cache_info().currsize == compiled
+
+
+def test_a_missing_numba_names_the_command_and_loses_nothing():
+    program = """
+import sys; sys.modules["numba"] = None
+import xpmetrics as xm, numpy as np
+accumulator = xm.Accumulator(["r2_score"], fuse=True)
+for call in (xm.fuse(xm.r2_score), accumulator.update):
+    try: call(np.ones(3), np.ones(3))
+    except ModuleNotFoundError as error: print(error)
+print(accumulator.compute())
+"""
+    *errors, score = subprocess.check_output(
+        [sys.executable, "-c", program], text=True
+    ).splitlines()
+    assert ["python -m pip install numba" in error for error in errors] == [True, True]
+    assert score == "{'r2_score': nan}"
+
+
+def score_a_million(_=None):
+    return fast_r2(np.tile(Y, 25_000), np.tile(P, 25_000))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_and_forked_processes_may_call_it():
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(score_a_million, range(8))) == [R2] * 8
+    if "fork" in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(score_a_million).get(60) == R2
+
+
+def test_bfloat16_tensors():
+    y_true, y_pred, weight = (torch.tensor(a).bfloat16() for a in (*noisy(40, offset=9), Y))
+    found = xm.fuse(ALL_METRICS)(y_true, y_pred, sample_weight=weight)
+    check_everything(found, *[t.float().numpy() for t in (y_true, y_pred, weight)])
+
+
+def test_inside_other_compilers():
+    assert jax.jit(fast_r2)(jax.numpy.asarray(Y), P).item() == R2
+    compiled = torch.compile(fast_r2, fullgraph=True, backend="eager")
+    assert compiled(torch.tensor(Y), torch.tensor(P)).item() == R2
+
+
+def test_gradients_compile_once_for_all_lengths_and_views(device):
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    for length, step in ((300, 1), (2, 1), (70_001, 2)):
+        y_true, y_pred = (torch.tensor(a, device=device) for a in noisy(length * step, offset=1e4))
+        y_pred.requires_grad_()
+        data = y_true[::step], y_pred[::step, None]
+        scores = [function(*data) for function in (fast_r2, xm.r2_score)]
+        assert_close(*scores)
+        assert_close(*[torch.autograd.grad(score, y_pred) for score in scores], rtol=1e-5, atol=0)
+    assert graphs["unique_graphs"] == before + 1
+    assert vars(y_true) == vars(y_pred) == {}
