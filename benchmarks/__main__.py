@@ -12,11 +12,12 @@ from benchmarks.footprint import footprint
 from benchmarks.inference import fits, groups, plots, resampling
 from benchmarks.one_shot import cuda, fused, ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
+from benchmarks.sweep import sweep
 
 TABLES = {
     table.__name__: table
     for table in (
-        *(targets, fused, shapes, ranks, catalogue, growth, streams),
+        *(targets, fused, shapes, ranks, catalogue, sweep, growth, streams),
         *(groups, resampling, fits, plots, coverage, false_positives),
         *(cuda, catalogue_cuda, footprint, long_stream, cluster),
     )

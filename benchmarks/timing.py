@@ -7,12 +7,16 @@ from timeit import timeit
 
 SECONDS_PER_TURN = 0.01
 WARM_UP_CALLS = 50
-WARM_UP_SECONDS = 0.2
 
 
-def time_in_turn(functions: Sequence[Callable[[], object]], rounds: int = 41) -> list[float]:
+def time_in_turn(
+    functions: Sequence[Callable[[], object]], rounds: int = 41, warm_up_seconds: float = 0.2
+) -> list[float]:
     """Return the median seconds per call of each function."""
-    calls = [max(1, round(SECONDS_PER_TURN / _warm_up(function))) for function in functions]
+    calls = [
+        max(1, round(SECONDS_PER_TURN / _warm_up(function, warm_up_seconds)))
+        for function in functions
+    ]
     turns = [
         [timeit(function, number=n) / n for function, n in zip(functions, calls, strict=True)]
         for _ in range(rounds)
@@ -20,8 +24,8 @@ def time_in_turn(functions: Sequence[Callable[[], object]], rounds: int = 41) ->
     return [median(times) for times in zip(*turns, strict=True)]
 
 
-def _warm_up(function: Callable[[], object]) -> float:
-    deadline = perf_counter() + WARM_UP_SECONDS
+def _warm_up(function: Callable[[], object], most_seconds: float) -> float:
+    deadline = perf_counter() + most_seconds
     for _ in range(WARM_UP_CALLS):
         seconds = timeit(function, number=1)
         if perf_counter() > deadline:

@@ -200,10 +200,14 @@ class Batch:
         magnitudes = xp.abs(values())
         if self.weight is not None:
             magnitudes = xp.where(self.weight != 0, magnitudes, 0.0)
-        peak = self._peak(magnitudes)
+        peak = self._peak_behind(total, magnitudes)
         smallest = float(xp.finfo(total.dtype).smallest_normal)
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
+
+    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+        """Return the maximum, which matters only where the total is 0 or infinite."""
+        return self._peak(magnitudes)
 
     def _any(self, condition: Array) -> Array:
         return self.xp.any(condition, axis=self.layout.axes)

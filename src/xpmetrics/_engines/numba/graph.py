@@ -4,7 +4,9 @@ from collections.abc import Container, Hashable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-REDUCTIONS = ("sum", "count", "largest", "any", "some")
+# Its first operand says whether a cell needs it. If none does, its pass is skipped.
+OPTIONAL = "largest if"
+REDUCTIONS = ("sum", "count", "largest", "any", "some", OPTIONAL)
 
 
 class Scope(IntEnum):
@@ -48,15 +50,15 @@ class Graph:
     def passes(self, results: Iterable[int]) -> list[list[int]]:
         """Sort the reductions into passes over the samples: each as late as it can be."""
         later_passes = dict.fromkeys(self.needed_for(results), 0)
-        passes: dict[int, list[int]] = {}
+        passes: dict[tuple[int, bool], list[int]] = {}
         for i in reversed(later_passes):
             node, later = self.nodes[i], later_passes[i]
             if node.operation in REDUCTIONS:
-                passes.setdefault(later, []).append(i)
+                passes.setdefault((later, node.operation == OPTIONAL), []).append(i)
                 later += 1
             for operand in node.operands:
                 later_passes[operand] = max(later_passes[operand], later)
-        return [passes[later] for later in sorted(passes, reverse=True)]
+        return [passes[key] for key in sorted(passes, reverse=True)]
 
     def _add(self, node: Node) -> int:
         if node not in self._positions:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-from xpmetrics._engines.numba.graph import Graph, Node
+from xpmetrics._engines.numba.graph import OPTIONAL, Graph, Node
 
 FLOAT, INTEGER, FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
 C_FUNCTIONS = (
@@ -150,3 +150,6 @@ REDUCTIONS = {
     ),
     "some": Reduction(FLOAT(0), lambda builder, _, x: x),
 }
+REDUCTIONS[OPTIONAL] = REDUCTIONS["largest"]._replace(
+    step=lambda builder, largest, _, x: _keep_larger(builder, largest, x)
+)

@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from xpmetrics._engines.numba.graph import Scope
+from xpmetrics._engines.numba.graph import OPTIONAL, Scope
 from xpmetrics._engines.numba.instructions import FLAG, FLOAT, INTEGER, REDUCTIONS, compute
 from xpmetrics._engines.numba.programs import Form, Program
 
@@ -71,7 +71,11 @@ class Plan:
         self.loads: list[Any] = list(
             dict.fromkeys(n.detail for n in nodes if n.operation == "input")
         )
-        self.operations = len(nodes) + len(self.reductions)
+        self.operations = sum(
+            len(each) + len(nodes)
+            for each, nodes in zip(self.passes, self.per_sample, strict=True)
+            if graph.nodes[each[0]].operation != OPTIONAL
+        )
 
     def scratch_size(self, step: int, cells: int) -> int:
         """Return how many floats the kernel needs to work in."""
@@ -131,12 +135,7 @@ class Loops:
         builder, plan = self.builder, self.plan
         done: list[int] = []
         for reductions, carried in zip(plan.passes, plan.carried, strict=True):
-            with self._each_cell() as cell:
-                for i, value in zip(carried, self._of_cell(cell, carried, done), strict=True):
-                    builder.store(value, self._slot(cell, "carried", i))
-                for i in reductions:
-                    builder.store(plan.reductions[i].start, self._slot(cell, "held", i))
-            self._pass(reductions, carried)
+            self._pass(reductions, carried, self._begin(reductions, carried, done))
             done += reductions
 
         summary = cgutils.alloca_once(builder, FLOAT, len(plan.fields))
@@ -147,10 +146,26 @@ class Loops:
             pointers = [builder.bitcast(side, _BYTE.as_pointer()) for side in sides]
             builder.call(self.merge, [*pointers, INTEGER(1)])
 
-    def _pass(self, reductions: list[int], carried: list[int]) -> None:
+    def _begin(self, reductions: list[int], carried: list[int], done: list[int]) -> Any:
+        """Ready each cell for a pass, and return how many samples that has to read."""
+        builder, plan = self.builder, self.plan
+        nodes = [plan.graph.nodes[i] for i in reductions]
+        conditions = [node.operands[0] for node in nodes if node.operation == OPTIONAL]
+        is_needed = cgutils.alloca_once_value(builder, FLAG(int(not conditions)))
+        with self._each_cell() as cell:
+            for i, value in zip(carried, self._of_cell(cell, carried, done), strict=True):
+                builder.store(value, self._slot(cell, "carried", i))
+                if i in conditions:
+                    builder.store(builder.or_(builder.load(is_needed), value), is_needed)
+            for i in reductions:
+                builder.store(plan.reductions[i].start, self._slot(cell, "held", i))
+        if not plan.is_grouped and all(node.operation == "some" for node in nodes):
+            return INTEGER(1)
+        return builder.select(builder.load(is_needed), self.length, _ZERO)
+
+    def _pass(self, reductions: list[int], carried: list[int], length: Any) -> None:
         builder, plan, nodes = self.builder, self.plan, self.plan.graph.nodes
-        needs_one = not plan.is_grouped and all(nodes[i].operation == "some" for i in reductions)
-        with cgutils.for_range(builder, INTEGER(1) if needs_one else self.length) as loop:
+        with cgutils.for_range(builder, length) as loop:
             cell = self._cell_of(loop.index)
             known = {i: builder.load(self._slot(cell, "carried", i)) for i in carried}
             needed = [j for i in reductions for j in nodes[i].operands]

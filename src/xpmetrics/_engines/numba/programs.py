@@ -75,6 +75,9 @@ class _TracedBatch(Batch):
     def _peak(self, values: Array) -> Array:
         return _reduced("largest", values)
 
+    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+        return _reduced("largest if", (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
+
     def _any(self, condition: Array) -> Array:
         return _reduced("any", condition, flags=1)
 

@@ -1,9 +1,7 @@
 """Hand host arrays to a compiled kernel, in pieces and on several threads where that pays."""
 
-import os
-from collections.abc import Callable, Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Container
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -15,6 +13,7 @@ from xpmetrics._engines.host.scalars import namespace_for
 from xpmetrics._engines.host.tables import as_table, cut_block, sample_axes
 from xpmetrics._engines.numba.kernels import Kernel, kernel_for, merge_states, plan_for
 from xpmetrics._engines.numba.programs import Form, Input, unpack, width
+from xpmetrics._engines.numba.threads import run_together
 from xpmetrics._faults import is_suspect
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, WEIGHT, is_own
 from xpmetrics._job import Job
@@ -29,7 +28,7 @@ _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
 # A kernel spells out the arithmetic of each member.
 _MOST_MEMBERS = 64
 # Waking a thread takes about as long as this many operations on samples.
-_WORK_PER_THREAD = 2**21
+_WORK_PER_THREAD = 3 * 2**20
 # How many elements all threads together may convert or copy at a time.
 _COPIED_AT_ONCE = 2**19
 
@@ -98,32 +97,27 @@ class FusedReader:
 
     def _add_in_pieces(self, arrays: Arrays, state: Array, threads: int) -> None:
         layout = self.job.layout
-        pieces = threads
+        rounds = 1
         if not (self.is_native and self._gives_views(arrays)):
-            pieces *= -(-self.size // _COPIED_AT_ONCE)
-        axis = self._axis_to_cut(arrays["y_true"], pieces)
-        length = layout.shape[axis]
-        step = -(-length // pieces)
-        starts = range(0, length, step)
-        threads = min(threads, len(starts))
-        splits_samples = axis in layout.axes
-        states = [
-            state,
-            *[np.zeros_like(state) if splits_samples else state for _ in range(threads - 1)],
-        ]
+            rounds = -(-self.size // _COPIED_AT_ONCE)
+        axis = self._axis_to_cut(arrays["y_true"], rounds * threads)
+        length, splits_samples = layout.shape[axis], axis in layout.axes
+        # This thread starts while the others wake, so its first piece is longer.
+        head = length // self._useful_threads if threads > 1 and rounds == 1 else 0
+        step = -(-(length - head) // (rounds * threads))
+        pieces = list(pairwise([0, *range(head + step, length, step), length]))
+        states = [state]
+        for _ in pieces[1:threads]:
+            states.append(np.zeros_like(state) if splits_samples else state)
         inner = state.shape[1] // length
 
         @np.errstate(all="ignore")
         def work(thread: int) -> None:
-            for start in starts[thread::threads]:
-                cells = (
-                    slice(None) if splits_samples else slice(start * inner, (start + step) * inner)
-                )
-                self._add(
-                    cut_block(arrays, {axis: slice(start, start + step)}), states[thread][:, cells]
-                )
+            for start, stop in pieces[thread::threads]:
+                outputs = slice(None) if splits_samples else slice(start * inner, stop * inner)
+                self._add(cut_block(arrays, {axis: slice(start, stop)}), states[thread][:, outputs])
 
-        _run_together(work, range(threads))
+        run_together(work, len(states))
         for other in states[1:] if splits_samples else ():
             merge_states(self.job.statistics, state, other)
 
@@ -189,17 +183,3 @@ def _is_native(key: str, dtype: DType) -> bool:
     if key == GROUPS and dtype.kind == "f":
         return False
     return dtype in (_NATIVE_FACTORS if key in (WEIGHT, MASK, GROUPS) else _NATIVE)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork, so each process has its own."""
-    return ThreadPoolExecutor(thread_name_prefix="xpmetrics")
-
-
-def _run_together(work: Callable[[int], None], items: Sequence[int]) -> None:
-    futures = [_pool(os.getpid()).submit(work, item) for item in items[1:]]
-    work(items[0])
-    for item, future in zip(items[1:], futures, strict=True):
-        # On a busy machine, doing it here beats waiting for a thread to start.
-        work(item) if future.cancel() else future.result()
