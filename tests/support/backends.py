@@ -70,7 +70,7 @@ class NumPyReplayed(NumPy):
     """Gives the result of a recording, wherever one can be made."""
 
     def call(self, function, *arrays, **keywords):
-        HOST.prepare.cache_clear()
+        forget_plans()
         with mock.patch.object(replay, "_CALLS_PER_RECORDING", 1):
             function(*arrays, **keywords)
         return function(*arrays, **keywords)
@@ -88,12 +88,12 @@ class NumPyBlocks(NumPy):
             "_SCREENED_BLOCK": 3,
             "_TILE_WIDTH": 2,
         }
-        HOST.prepare.cache_clear()
+        forget_plans()
         try:
             with mock.patch.multiple(blocks, is_small=lambda *_: False, **sizes):
                 return function(*arrays, **keywords)
         finally:
-            HOST.prepare.cache_clear()
+            forget_plans()
 
 
 @contextmanager
@@ -109,6 +109,7 @@ def all_fused():
 def forget_plans():
     for engine in (HOST, TENSOR_HOST):
         engine.prepare.cache_clear()
+        engine.prepare_batch.cache_clear()
 
 
 class NumPyFused(NumPy):
@@ -308,7 +309,7 @@ BACKENDS = [
 ]
 # Each kind of call takes these seconds to compile, so only the laws of accuracy use them.
 COMPILING_BACKENDS = [TorchTraced("torch-traced"), TorchCudaFused("torch-cuda-fused")]
-STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("numpy-replayed", "dask")]
+STREAMING_BACKENDS = [b for b in BACKENDS if b.name != "dask"]
 
 
 def backends_named(*names):

@@ -14,7 +14,7 @@ from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
-from xpmetrics._statistics.summary import Statistic, Summary, merge, shaped_like
+from xpmetrics._statistics.summary import Statistic, Summary, assemble, merge, shaped_like
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a job, the weights of its outputs if it has any.
@@ -85,6 +85,14 @@ class Engine(ABC):
         kept = len(summary.states)
         batch = Summary(batch.size, batch.weight, batch.states[:kept])
         return self.merge(job.statistics[:kept], summary, shaped_like(self.xp, batch, summary))
+
+    def can_remember(self) -> bool:
+        """Tell whether shapes may be used as keys of a cache just now."""
+        return True
+
+    def summary_from(self, names: Summary, arrays: Arrays) -> Summary:
+        """Put the named arrays of a caller's state in their places."""
+        return assemble(names, arrays)
 
     def keep(self, array: Array) -> Array:
         """Turn an array of a summary from this engine into one for the caller's state."""

@@ -107,9 +107,10 @@ def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
 
 
 def leaves(summary: Any) -> list[Array]:
-    if not isinstance(summary, tuple):
-        return [summary]
-    return [leaf for field in summary for leaf in leaves(field)]
+    found = []
+    for field in summary:
+        found += leaves(field) if isinstance(field, tuple) else [field]
+    return found
 
 
 def assemble(names: Summary, arrays: Mapping[str, Array]) -> Summary:

@@ -10,6 +10,7 @@ from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
     field_names,
+    leaves,
 )
 from xpmetrics._typing import ArrayLike
 
@@ -33,6 +34,7 @@ class Part(NamedTuple):
     arrays: dict[str, ArrayLike]  # of the metrics' own keywords
     summarized: Group
     names: Summary
+    fields: list[str]  # the same in a row
     keeping: Group  # those that need all the samples
 
 
@@ -53,4 +55,5 @@ def part_of(prefix: str, requests: dict[str, Request]) -> Part:
         for needs in (False, True)
     )
     arrays = next(iter(requests.values())).arrays
-    return Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)
+    names = field_names(summarized.statistics, prefix)
+    return Part(prefix, arrays, summarized, names, leaves(names), keeping)

@@ -1,5 +1,6 @@
 """The pure operations on the state of some metrics: a flat dict of arrays of one shape."""
 
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -28,6 +29,7 @@ from xpmetrics._training import with_scale
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
+_remembered_plan = lru_cache(maxsize=1024)(plan)
 
 
 class CheckedBatch(NamedTuple):
@@ -71,7 +73,7 @@ class Stream:
             arrays = with_scale(request.arrays, request.definition, {}, axis, nan_policy)
             by_prefix.setdefault(prefix_of(key, arrays), {})[key] = request._replace(arrays=arrays)
         self.parts = [part_of(prefix, requests) for prefix, requests in by_prefix.items()]
-        self.fields = [name for part in self.parts for name in leaves(part.names)]
+        self.fields = [name for part in self.parts for name in part.fields]
         self.keeping = [key for part in self.parts for key in part.keeping.keys]
         self.weight_shapes = [
             tuple(_read_weights(request.multioutput).shape)
@@ -126,7 +128,8 @@ class Stream:
                 return []
             settings = (self.axis, self.nan_policy, self.demands)
             group = part.summarized
-            job = plan(inputs_of(arrays), group.definitions, group.averagings, *settings)
+            planner = _remembered_plan if engine.can_remember() else plan
+            job = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
             if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
                 checked = tuple([s for s in part.keeping.statistics if s.domains])
                 job = job._replace(statistics=job.statistics + checked)
@@ -149,11 +152,11 @@ class Stream:
         updated = dict(state)
         for part, (owner, arrays, job) in zip(self.parts, batches, strict=False):
             engine, views = owner.delegate(
-                {**arrays, **{name: state[name] for name in self.fields}}
+                {**arrays, **{name: state[name] for name in part.fields}}
             )
-            batch = {key: views[key] for key in arrays}
-            summary = engine.absorb(job, assemble(part.names, views), batch)
-            updated.update(_named(engine, part.names, summary))
+            batch = {key: views.pop(key) for key in arrays}
+            summary = engine.absorb(job, engine.summary_from(part.names, views), batch)
+            updated.update(_named(engine, part.fields, summary))
         return updated
 
     def merge(self, a: State, b: State) -> State:
@@ -166,7 +169,7 @@ class Stream:
             ours = assemble(part.names, a)
             theirs = shaped_like(engine.xp, assemble(part.names, b), ours)
             summary = engine.merge(part.summarized.statistics, ours, theirs)
-            merged.update(_named(engine, part.names, summary))
+            merged.update(_named(engine, part.fields, summary))
         return merged
 
     def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
@@ -174,7 +177,7 @@ class Stream:
         results: dict[str, Score] = {}
         for i, part in enumerate(self.parts):
             if part.summarized.keys:
-                fields = {name: state[name] for name in leaves(part.names)}
+                fields = {name: state[name] for name in part.fields}
                 results.update(self._scores(part.summarized, fields, outputs, narrow, part.names))
             if part.keeping.keys:
                 members = (self.demands.members or (0,))[0]
@@ -202,7 +205,10 @@ class Stream:
         layout = Layout((), (), outputs, ()) if names is not None else samples.layout_of(arrays)
         layout = layout._replace(groups=self.groups)
         job = Job(group.definitions, group.averagings, group.statistics, layout, "propagate")
-        summary = engine.summarize_kept(job, arrays) if names is None else assemble(names, arrays)
+        if names is None:
+            summary = engine.summarize_kept(job, arrays)
+        else:
+            summary = engine.summary_from(names, arrays)
         return dict(zip(group.keys, engine.scores(job, summary, weights, narrow), strict=True))
 
     def keep(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> Kept:
@@ -239,5 +245,5 @@ def _read_weights(weights: ArrayLike) -> Array:
     return take_weights(engine_for(arguments).read(arguments), MULTIOUTPUT, True)
 
 
-def _named(engine: Engine, names: Summary, summary: Summary) -> State:
-    return dict(zip(leaves(names), map(engine.keep, leaves(summary)), strict=True))
+def _named(engine: Engine, fields: list[str], summary: Summary) -> State:
+    return dict(zip(fields, map(engine.keep, leaves(summary)), strict=True))

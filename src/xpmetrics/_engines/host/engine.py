@@ -1,5 +1,8 @@
 """The engine for host memory."""
 
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
 from operator import attrgetter
 from typing import Any, Protocol, cast
 
@@ -16,7 +19,7 @@ from xpmetrics._extras import require
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._job import Job, convert_scores, finish
 from xpmetrics._statistics.pairs import Number
-from xpmetrics._statistics.summary import Statistic, Summary, merge
+from xpmetrics._statistics.summary import Statistic, Summary, assemble, merge
 from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
 
 _FLOAT64 = np.dtype(np.float64)
@@ -53,42 +56,64 @@ class HostEngine(Engine):
     # Host data is refused for invalid values, where other libraries' arrays get NaN.
     raises_for_invalid = True
 
+    def __init__(self, library: str) -> None:
+        super().__init__(np, library, remember=True)
+        self.prepare_batch = lru_cache(maxsize=1024)(self._prepare_batch)
+
     def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
         narrow = is_short_float(dtypes["y_true"]) and is_short_float(dtypes["y_pred"])
         reader = self._reader(job, dtypes)
 
-        def score_one_block(*values: Array) -> list[Any]:
-            arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
-            summary = cast("BlockReader", reader).summarize_one_block(arrays)
-            limits = None if reader.is_in_range else _LIMITS
-            return finish(reader.xp, job, summary, values[len(dtypes) :], limits)
+        def score(summary: Summary, in_range: bool, output_weights: OutputWeights) -> list[Any]:
+            return finish(reader.xp, job, summary, output_weights, None if in_range else _LIMITS)
 
-        # Only these formulas are known to use nothing that a recording would miss.
-        is_recordable = all([definition.is_built_in for definition in job.definitions])
-        at_once = Replay(score_one_block) if is_recordable else score_one_block
-
-        def score(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-            if reader.is_one_block:
-                try:
-                    return at_once(*arrays.values(), *output_weights)
-                except UnscreenedError:
-                    pass
-            summary = self._summarize(reader, arrays, self.raises_for_invalid)
-            return finish(reader.xp, job, summary, output_weights, _LIMITS)
+        read = self._reading(reader, dtypes, score, self.raises_for_invalid)
 
         @np.errstate(all="ignore")
         def run(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-            return convert_scores(score(arrays, output_weights), self.deliver, narrow)
+            return convert_scores(read(arrays, output_weights), self.deliver, narrow)
 
         return run
 
     @np.errstate(all="ignore")
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
-        dtypes = {key: array.dtype for key, array in arrays.items()}
-        in_float64 = arrays["y_true"].size <= _CHEAP_IN_FLOAT64
-        reader = self._reader(job, dtypes, in_float64)
-        batch = self._summarize(reader, arrays, raises_for_invalid=False)
-        return self.merge_batch(job, summary, batch)
+        read = self.prepare_batch(job, *[(key, array.dtype) for key, array in arrays.items()])
+        return self.merge_batch(job, summary, *read(arrays, ()))
+
+    def _prepare_batch(self, job: Job, *dtypes: tuple[str, DType]) -> Runner:
+        reader = self._reader(job, dict(dtypes), prod(job.layout.shape) <= _CHEAP_IN_FLOAT64)
+        return self._reading(reader, dict(dtypes), lambda summary, *_: [summary], False)
+
+    def _reading(
+        self,
+        reader: Reader,
+        dtypes: dict[str, DType],
+        ending: Callable[[Summary, bool, OutputWeights], list[Any]],
+        raises_for_invalid: bool,
+    ) -> Runner:
+        """Return a function that summarises and then ends, as one recording where it can."""
+        job = reader.job
+
+        def read_one_block(*values: Array) -> list[Any]:
+            arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
+            summary = cast("BlockReader", reader).summarize_one_block(arrays)
+            return ending(summary, reader.is_in_range, values[len(dtypes) :])
+
+        # Only these formulas are known to use nothing that a recording would miss.
+        is_recordable = all([definition.is_built_in for definition in job.definitions])
+        at_once = Replay(read_one_block) if is_recordable else read_one_block
+
+        def read(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+            if reader.is_one_block:
+                try:
+                    return at_once(*arrays.values(), *output_weights)
+                except UnscreenedError:
+                    pass
+            return ending(
+                self._summarize(reader, arrays, raises_for_invalid), False, output_weights
+            )
+
+        return read
 
     @np.errstate(all="ignore")
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
@@ -98,6 +123,10 @@ class HostEngine(Engine):
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(np if a.size.high.ndim else SCALARS, statistics, a, b)
+
+    def summary_from(self, names: Summary, arrays: Arrays) -> Summary:
+        # Arithmetic on a scalar is ten times as fast as on an array without axes.
+        return assemble(names, {name: array[()] for name, array in arrays.items()})
 
     @np.errstate(all="ignore")
     def scores(
@@ -150,4 +179,4 @@ class HostEngine(Engine):
         return array.astype(dtype, copy=False)
 
 
-HOST = HostEngine(np, "numpy", remember=True)
+HOST = HostEngine("numpy")

@@ -19,7 +19,7 @@ _VIEWABLE = {
 
 def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
     """Return the tensors as NumPy arrays, or None if PyTorch has to see the arithmetic."""
-    if forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack():
+    if forward_ad._current_level >= 0:
         return None
     views = dict(arguments)
     for name, value in arguments.items():
@@ -79,4 +79,4 @@ def _widened(array: Array) -> Array:
     return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
-TENSOR_HOST = _TensorHostEngine(np, "torch", remember=True)
+TENSOR_HOST = _TensorHostEngine("torch")

@@ -26,10 +26,13 @@ class _TorchEngine(GenericEngine):
     stager = STAGER
 
     def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
-        if _is_traced() or torch._C._len_torch_dispatch_stack():
+        if not self.can_remember():
             return self, arguments
         views = host_views(arguments)
         return (_EAGER, arguments) if views is None else (TENSOR_HOST, views)
+
+    def can_remember(self) -> bool:
+        return not (_is_traced() or torch._C._len_torch_dispatch_stack())
 
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, torch.Tensor)

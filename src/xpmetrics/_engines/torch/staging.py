@@ -14,7 +14,7 @@ def _shelf_for(tensors: Arrays) -> Shelf:
     # Bytes cost less than tensors to make, join and free.
     detached = {name: tensor.detach() for name, tensor in tensors.items()}
     has_bfloat16 = any(tensor.dtype is torch.bfloat16 for tensor in tensors.values())
-    if has_bfloat16 or host_views(detached) is None:
+    if has_bfloat16 or torch._C._len_torch_dispatch_stack() or host_views(detached) is None:
         return Shelf(_clone, _concatenate)
     return Shelf(_to_bytes, _join_bytes)
 
