@@ -123,6 +123,20 @@ def test_long_sums_keep_their_digits(backend, dtype, groups):
         )
 
 
+@pytest.mark.parametrize("sizes", [[900, 700, 1, 800], [2000, *[3] * 50]], ids=["even", "skewed"])
+def test_ranks_within_long_groups_with_ties_and_infinities(sizes):
+    codes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    y_true, y_pred = (a.round(1) for a in noisy(len(codes), np.float64))
+    y_pred[:3] = np.inf
+    found = xm.evaluate(
+        ["median_absolute_error", "spearman_correlation"], y_true, y_pred, groups=codes
+    )
+    frames = pd.DataFrame({"y": y_true, "p": y_pred, "e": abs(y_true - y_pred)}).groupby(codes)
+    assert_allclose(found["median_absolute_error"], frames.e.median(), rtol=1e-12)
+    expected = frames.rank().groupby(codes).corr().xs("y", level=1).p
+    assert_allclose(found["spearman_correlation"], expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("asarray", [np.asarray, torch.tensor, jnp.asarray])
 def test_agrees_with_pandas_and_goes_into_a_frame(asarray):
     y_true, y_pred = (a.round(1) for a in noisy(3000))

@@ -3,10 +3,8 @@
 from math import prod
 from typing import Self
 
-import numpy as np
-
 from xpmetrics._definition import Definition
-from xpmetrics._engines import engine_for, is_compiling
+from xpmetrics._engines import are_narrow, engine_for, is_compiling
 from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import LOW, MISSING, TRAINING
@@ -47,14 +45,8 @@ def with_scale(
     # With one sample axis the series is laid out like the data. Otherwise time comes first.
     time = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else 0
     # A float32 series needs a wider scale, unless the data is known to be as narrow.
-    widen = not (data and _is_short_float(data["y_true"]) and _is_short_float(data["y_pred"]))
+    widen = not (data and are_narrow(data["y_true"], data["y_pred"]))
     return {TRAINING: _scale(definition, arrays[TRAINING], time, axis is None, nan_policy, widen)}
-
-
-def _is_short_float(values: ArrayLike) -> bool:
-    engine = engine_for({"values": values})
-    is_array = engine.owns(values) or (not is_compiling() and type(values) is np.ndarray)
-    return is_array and engine.is_short_float(values)
 
 
 def _scale(

@@ -9,7 +9,7 @@ from xpmetrics._engines.generic import GenericEngine, namespace_of
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["engine_for", "is_compiling"]
+__all__ = ["are_narrow", "engine_for", "is_compiling"]
 
 
 def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
@@ -29,6 +29,16 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
             )
         engine, owner = found, name
     return engine
+
+
+def are_narrow(*values: ArrayLike) -> bool:
+    """Tell whether these are all arrays of at most float32, as their scores then are."""
+    for value in values:
+        engine = engine_for({"value": value})
+        is_array = engine.owns(value) or (not is_compiling() and type(value) is np.ndarray)
+        if not (is_array and engine.is_short_float(value)):
+            return False
+    return True
 
 
 def is_compiling() -> bool:

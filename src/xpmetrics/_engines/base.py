@@ -77,6 +77,10 @@ class Engine(ABC):
     def is_short_float(self, array: Array) -> bool:
         """Tell float32 and half precision from float64, integers and booleans."""
 
+    def is_narrow(self, arrays: Arrays) -> bool:
+        """Tell whether the data is at most float32, as its scores then are."""
+        return self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
+
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(self.xp, statistics, a, b)
 

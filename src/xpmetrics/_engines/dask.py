@@ -59,7 +59,7 @@ class _DaskEngine(GenericEngine):
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
             )
         table = _summary_table(job, self.align(layout, arrays))
-        narrow = all(HOST.is_short_float(arrays[name]) for name in ("y_true", "y_pred"))
+        narrow = HOST.is_narrow(arrays)
         weights = [
             w if w is None else da.asarray(w).rechunk(-1).to_delayed().item()
             for w in output_weights

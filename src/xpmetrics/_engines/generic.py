@@ -97,8 +97,7 @@ class GenericEngine(Engine):
                 MULTIOUTPUT + MISSING: self.xp.reshape(unused, job.layout.per_output),
             }
         summary = self.summarize(job, arrays, dtype, roomy)
-        narrow = self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
-        scores = self.finish(job, summary, output_weights, narrow, roomy)
+        scores = self.finish(job, summary, output_weights, self.is_narrow(arrays), roomy)
         return scores, self._suspicion(job, summary)
 
     def fold(self, job: Job, arrays: Arrays, summary: Summary) -> tuple[Summary, Array | None]:

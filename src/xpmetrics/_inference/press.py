@@ -4,7 +4,7 @@ from math import log2, sqrt
 
 import numpy as np
 
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import are_narrow, engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._faults import cannot_read, check_nan_policy, raise_first_fault
@@ -69,10 +69,7 @@ def predicted_r2_score(
         raise TypeError("A least-squares fit needs all of X at once. Compute the arrays first.")
     arrays = _in_rows(owner, owner.read(arguments))
     like = next(filter(owner.owns, arrays.values()), None)
-    short = [
-        (owner if owner.owns(arrays[k]) else HOST).is_short_float(arrays[k])
-        for k in list(arguments)[:2]
-    ]
+    narrow = are_narrow(*[arrays[key] for key in list(arguments)[:2]])
     if owner is not HOST and owner.widest_float(like) == owner.xp.float32:
         owner.check_readable(list(filter(owner.owns, arrays.values())), _needs_float64)
         engine = HOST
@@ -96,7 +93,7 @@ def predicted_r2_score(
     score = r2_score(y, left_out, axis=0, **keywords)
     if engine is not owner:
         return Delivery(owner.zeros((), owner.xp.float32, like))(score)
-    return xp.astype(score, xp.float32) if all(short) and hasattr(score, "dtype") else score
+    return xp.astype(score, xp.float32) if narrow and hasattr(score, "dtype") else score
 
 
 def _roundings(source: ArrayLike, table: Array) -> Array:

@@ -132,8 +132,7 @@ class _WithinCells(Ordering):
         self.cells = segments.cells[None, :]
 
     def argsort(self, values: Array) -> Array:
-        order = self.base.argsort(values)
-        return self.take(order, self.base.argsort(self.take(self.cells, order)))
+        return self.base.argsort_within(values, self.cells)
 
     def true_first(self, flags: Array) -> Array:
         return self.base.true_first(flags)
@@ -154,11 +153,11 @@ class _WithinCells(Ordering):
         xp, cells = self.xp, self.segments.cells
         wanted = xp.astype(self.positions(self.segments.size)[0, :], cells.dtype)
         start, stop = [xp.searchsorted(cells, wanted, side=side) for side in ("left", "right")]
-        order, filled = self.argsort(values), stop > start
+        ordered, filled = self.base.sort_within(values, self.cells), stop > start
 
         def at(places: Array) -> Array:
             places = xp.where(filled, start + places, 0)[None, :]
-            return xp.where(filled, self.take(values, self.take(order, places))[0, :], 0.0)
+            return xp.where(filled, self.take(ordered, places)[0, :], 0.0)
 
         return at((stop - start - 1) // 2), at((stop - start) // 2)
 

@@ -41,6 +41,14 @@ class Ordering:
         """Return the order that sorts each row and keeps ties as they stand."""
         return self.xp.argsort(values, axis=-1, stable=True)
 
+    def argsort_within(self, values: Array, cells: Array) -> Array:
+        """Return the order that sorts each cell's part of one row, which stands sorted by cell."""
+        order = self.argsort(values)
+        return self.take(order, self.argsort(self.take(cells, order)))
+
+    def sort_within(self, values: Array, cells: Array) -> Array:
+        return self.take(values, self.argsort_within(values, cells))
+
     def true_first(self, flags: Array) -> Array:
         """Return the positions of the true flags, then those of the rest."""
         return self.argsort(self.xp.astype(self.xp.logical_not(flags), self.xp.uint8))

@@ -4,7 +4,7 @@ import operator
 from functools import cached_property
 from typing import Any, Self, cast
 
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import are_narrow, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._fuse import fuse_each
@@ -207,7 +207,8 @@ class Accumulator:
         must_compile = self._staging is None and any(batch.job.is_fused for batch in batches)
         if staging is None or must_compile or not staging.add(arguments):
             held = self._with(held, batches)
-        self._held = held._replace(narrow=held.narrow and batches[0].is_narrow(), labels=labels)
+        narrow = held.narrow and are_narrow(arrays["y_true"], arrays["y_pred"])
+        self._held = held._replace(narrow=narrow, labels=labels)
         self._staging = staging
         if staging is not None and staging.is_full:
             self._flush()

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeAlias
 from xpmetrics._definition import demands_of
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
-from xpmetrics._engines.host.engine import HOST
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._groups import with_labels
 from xpmetrics._inputs.labels import check_label_order, is_labelled
@@ -36,13 +35,6 @@ class CheckedBatch(NamedTuple):
     engine: Engine
     arrays: Arrays
     job: Job
-
-    def is_narrow(self) -> bool:
-        """Tell whether the data is at most float32, as its scores then are."""
-        columns = [self.arrays["y_true"], self.arrays["y_pred"]]
-        return all(
-            [(self.engine if self.engine.owns(c) else HOST).is_short_float(c) for c in columns]
-        )
 
 
 class Stream:

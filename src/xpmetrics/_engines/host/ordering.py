@@ -7,6 +7,7 @@ from xpmetrics._typing import Array
 
 # Shorter rows gain nothing from the SIMD sort, which is not stable.
 _SHORT = 512
+_MOST_PADDING = 3
 
 
 class HostOrdering(Ordering):
@@ -17,6 +18,8 @@ class HostOrdering(Ordering):
         if not _SHORT < length < 2**31:
             return values.argsort(kind="stable")
         if values.dtype.kind == "i":  # only cells are
+            if values.max() < 2**16:  # which NumPy sorts by radix
+                return values.astype(np.uint16).argsort(kind="stable")
             return _sorted_by(values, np.arange(length))
         if values.dtype == np.float32:
             bits = (values + np.float32(0)).view(np.int32)  # adding turns -0 into 0
@@ -25,6 +28,20 @@ class HostOrdering(Ordering):
         ordered = self.take(values, order)
         rises = ordered[:, 1:] != ordered[:, :-1]
         return order if rises.all() else _sorted_by(self.pad(rises, 1, 0).cumsum(axis=1), order)
+
+    def argsort_within(self, values: Array, cells: Array) -> Array:
+        if (padded := _row_for_each_cell(values, cells)) is None:
+            return super().argsort_within(values, cells)
+        table, _, edges = padded
+        order = self.argsort(table) + edges[:-1, None]
+        return order[order < edges[1:, None]][None]
+
+    def sort_within(self, values: Array, cells: Array) -> Array:
+        if (padded := _row_for_each_cell(values, cells)) is None:
+            return super().sort_within(values, cells)
+        table, is_filled, _ = padded
+        table.sort()
+        return table[is_filled][None]
 
     def true_first(self, flags: Array) -> Array:
         if len(flags) > 1 or flags.size <= _SHORT:
@@ -50,6 +67,23 @@ class HostOrdering(Ordering):
 
     def add_up(self, values: Array, places: Array | None = None) -> Array:
         return np.ascontiguousarray(values).sum(axis=1)
+
+
+def _row_for_each_cell(values: Array, cells: Array) -> tuple[Array, Array, Array] | None:
+    """Return a padded table, where it is filled, and the cells' edges, unless it is mostly padding.
+
+    Short rows sort within the cache, several times as fast as one long one.
+    """
+    if values.dtype.kind != "f":
+        return None
+    edges = cells[0].searchsorted(np.arange(cells[0, -1] + 2))
+    lengths = np.diff(edges)
+    if lengths.max() * len(lengths) > _MOST_PADDING * values.size:
+        return None
+    is_filled = np.arange(lengths.max()) < lengths[:, None]
+    table = np.full(is_filled.shape, np.inf, values.dtype)
+    table[is_filled] = values[0]
+    return table, is_filled, edges
 
 
 def _sorted_by(keys: Array, positions: Array) -> Array:

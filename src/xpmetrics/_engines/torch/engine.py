@@ -105,8 +105,8 @@ class _EagerEngine(_TorchEngine):
         if not job.is_fused or forward_ad._current_level >= 0:
             return False
         y_true = arrays["y_true"]
-        # On the CPU the compiler adds float64 one after the other, and long sums lose digits.
-        return bool(y_true.is_cuda or (y_true.is_cpu and self._is_roomy(arrays, torch.float64)))
+        # On the CPU the compiler adds float64 one after the other, which is short of its digits.
+        return bool(y_true.is_cuda or (y_true.is_cpu and self.is_narrow(arrays)))
 
 
 def _widest_float(device: torch.device) -> DType:
