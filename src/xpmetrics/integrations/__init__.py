@@ -1,0 +1,10 @@
+"""Adapters for training frameworks. Import the module of yours: this package loads none.
+
+| Module | Adapter |
+|---|---|
+| `lightning` | `LightningMetric`, a `torchmetrics.Metric` |
+| `keras` | `KerasMetric` |
+| `flax` | `FlaxMetric`, for NNX |
+| `transformers` | `ComputeMetrics`, for the Trainer |
+| `sklearn` | `scorer` |
+"""

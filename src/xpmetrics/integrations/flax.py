@@ -1,0 +1,113 @@
+"""A metric for Flax NNX."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Never
+
+import jax.numpy as jnp
+from flax import nnx
+
+from xpmetrics._requests import Metric
+from xpmetrics._streaming.metric_set import MetricSet
+from xpmetrics._streaming.stream import State
+from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics.integrations._chosen import Chosen
+
+__all__ = ["FlaxMetric"]
+
+
+class FlaxMetric(nnx.metrics.Metric):
+    """Any metric of fixed size as an NNX metric, alone or in a `MultiMetric`, jitted or not.
+
+    `update` reads the keywords `y_true` and `y_pred`, and any of `sample_weight`, `mask` and the
+    metric's own arrays. It ignores others, which a `MultiMetric` sends for its other members.
+
+    Parameters
+    ----------
+    metric : function, name or functools.partial
+    y_batch : array, optional
+        An example batch of y_true, which is not counted. It is needed for several outputs, and for
+        float64 results.
+    argnames : dict, optional
+        The keyword of `update` that holds each array, such as `{"y_true": "labels"}`. Name a
+        `baseline` here if the batches will bring one.
+    axis, multioutput, nan_policy
+        As in `evaluate`.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        *,
+        y_batch: ArrayLike | None = None,
+        argnames: Mapping[str, str] | None = None,
+        axis: Axis = "auto",
+        multioutput: Multioutput = None,
+        nan_policy: NanPolicy = "propagate",
+    ) -> None:
+        chosen = Chosen(metric)
+        chosen.check_fixed_size("Flax")
+        arrays = {"y_true": True, "y_pred": True, "sample_weight": False, "mask": False}
+        arrays |= chosen.arrays
+        argnames = argnames or {}
+        if unknown := [name for name in argnames if name not in arrays]:
+            raise ValueError(f"argnames has the keys {unknown}. Use some of {list(arrays)}.")
+        self._name = chosen.name
+        # For each array: its name, its keyword in `update`, and whether it must be given.
+        self._arguments = tuple(
+            (name, argnames.get(name, name), needed or name in argnames)
+            for name, needed in arrays.items()
+        )
+        self._metric_set = MetricSet(
+            [metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy
+        )
+        if y_batch is None:
+            y_batch = jnp.zeros([1] * (len(axis) if isinstance(axis, tuple) else 1), jnp.float32)
+        example = jnp.asarray(y_batch)
+        own = {name: example for name in chosen.arrays if name in argnames}
+        with _advice():
+            empty = self._metric_set.init(example, **own)
+        self.fields = nnx.data({key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()})
+
+    def update(self, *positional: Never, **given: Any) -> None:
+        """Add a batch."""
+        if positional:
+            raise TypeError("Pass the batch by keyword, as `y_true=..., y_pred=...`.")
+        batch = {}
+        for name, keyword, needed in self._arguments:
+            if given.get(keyword) is not None:
+                batch[name] = given[keyword]
+            elif needed:
+                raise TypeError(
+                    f"update needs the keyword {keyword!r}, but got {list(given)}. Pass it, "
+                    f"or name another with `argnames={{{name!r}: ...}}`."
+                )
+        with _advice():
+            self._store(self._metric_set.update(self._state(), **batch))
+
+    def compute(self) -> Score:
+        """Return the score of the batches since the last `reset`: NaN if there are none."""
+        return self._metric_set.compute(self._state())[self._name]
+
+    def reset(self) -> None:
+        self._store({key: jnp.zeros_like(array) for key, array in self._state().items()})
+
+    def _state(self) -> State:
+        return {key: variable[...] for key, variable in self.fields.items()}
+
+    def _store(self, state: State) -> None:
+        for key, array in state.items():
+            self.fields[key].set_value(array)
+
+
+@contextmanager
+def _advice() -> Iterator[None]:
+    """Explain errors that stem from the example batch, which the caller may never have given."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.add_note(
+            "A FlaxMetric has one output unless it is built with an example `y_batch`, and takes a "
+            "baseline with each batch only if `argnames` names one."
+        )
+        raise

@@ -1,0 +1,156 @@
+"""A metric for Keras 3 on its JAX and PyTorch back ends."""
+
+from functools import partial, reduce
+from typing import Any, Self
+
+import keras
+import numpy as np
+from keras.src.backend.common.masking import get_keras_mask
+
+from xpmetrics._engines import engine_for
+from xpmetrics._metric import METRICS
+from xpmetrics._requests import Metric
+from xpmetrics._streaming.metric_set import MetricSet
+from xpmetrics._streaming.stream import State
+from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics.integrations._chosen import Chosen, check_no_array_needed
+from xpmetrics.integrations._logs import log_entries
+
+__all__ = ["KerasMetric"]
+
+
+@keras.saving.register_keras_serializable(package="xpmetrics")
+class KerasMetric(keras.metrics.Metric):
+    """Any metric of fixed size as a Keras metric, for `metrics` and `weighted_metrics`.
+
+    The first batch gives the outputs. The mask of a prediction, as from `keras.layers.Masking`,
+    is obeyed. Import this module before loading a model that was saved with one.
+
+    Parameters
+    ----------
+    metric : function, name or functools.partial
+    name : str, optional
+        The key in the logs. By default, the metric's name.
+    axis, multioutput, nan_policy
+        As in `evaluate`.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        *,
+        name: str | None = None,
+        axis: Axis = "auto",
+        multioutput: Multioutput = None,
+        nan_policy: NanPolicy = "propagate",
+    ) -> None:
+        if (backend := keras.config.backend()) not in ("jax", "torch"):
+            raise RuntimeError(
+                f"Keras is on its {backend} back end. Set KERAS_BACKEND to 'jax' or 'torch'."
+            )
+        chosen = Chosen(metric)
+        chosen.check_fixed_size("Keras")
+        check_no_array_needed(chosen.arrays, "Keras")
+        super().__init__(name=name or chosen.name)
+        self._chosen = chosen
+        self._metric_set = MetricSet(
+            [metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy
+        )
+        self._options = _plain({"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy})
+        self._fields: dict[str, keras.Variable] = {}
+        if chosen.direction is not None:
+            self._direction = {"higher": "up", "lower": "down"}[chosen.direction]  # for callbacks
+
+    def build(self, y_batch: ArrayLike) -> None:
+        """Make the variables from an example batch of y_true, as a stateless loop needs first."""
+        if self._fields:
+            return
+        # Keras adds up the variables of torch.distributed ranks, which would spoil means. So each
+        # rank fills one row and leaves the others zero, and `result` merges the rows.
+        self._rank, self._ranks = _rank_and_count()
+        for field, zeros in self._metric_set.init(keras.ops.convert_to_tensor(y_batch)).items():
+            self._fields[field] = keras.Variable(
+                "zeros",
+                shape=(self._ranks, *zeros.shape),
+                dtype=keras.backend.standardize_dtype(zeros.dtype),
+                trainable=False,
+                autocast=False,
+                aggregation="sum",
+            )
+
+    def update_state(
+        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> None:
+        self.build(y_true)
+        state = self._metric_set.update(
+            self._row(self._rank),
+            y_true,
+            y_pred,
+            sample_weight=sample_weight,
+            mask=get_keras_mask(y_pred),
+        )
+        xp = engine_for(state).xp
+        for field, variable in self._fields.items():
+            rows = list(variable.value)
+            rows[self._rank] = state[field]
+            variable.assign(xp.stack(rows))
+
+    def result(self) -> Score:
+        """Return the score, or a dict of named numbers if it is more than one number."""
+        if not self._fields:
+            return keras.ops.convert_to_tensor(np.nan, "float32")
+        state = reduce(self._metric_set.merge, [self._row(rank) for rank in range(self._ranks)])
+        entries = log_entries(self.name, self._metric_set.compute(state)[self._chosen.name])
+        return entries.get(self.name, entries)
+
+    def get_config(self) -> dict[str, Any]:
+        chosen = self._chosen
+        return {
+            "metric": chosen.name
+            if chosen.is_built_in
+            else keras.saving.get_registered_name(chosen.function),
+            "built_in": chosen.is_built_in,
+            "keywords": _plain(chosen.keywords),
+            "name": self.name,
+            **self._options,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        options = _with_tuples(config)
+        name, keywords = options.pop("metric"), options.pop("keywords")
+        known = METRICS.get if options.pop("built_in") else keras.saving.get_registered_object
+        if (function := known(name)) is None:
+            raise ValueError(
+                f"The metric {name!r} is not known. If it is your own, pass it in `custom_objects` "
+                "or decorate it with `keras.saving.register_keras_serializable()`."
+            )
+        return cls(partial(function, **keywords), **options)
+
+    def _row(self, rank: int) -> State:
+        return {field: variable.value[rank] for field, variable in self._fields.items()}
+
+
+def _rank_and_count() -> tuple[int, int]:
+    if keras.config.backend() == "torch":
+        from torch import distributed
+
+        if distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def _plain(value: Any) -> Any:
+    """Return options and arrays as JSON can hold them."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
+
+
+def _with_tuples(value: Any) -> Any:
+    """Undo `_plain`. A metric's options must be tuples, and its arrays may be."""
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,64 @@
+"""Scorers for scikit-learn's model selection."""
+
+from typing import Any
+
+from sklearn.metrics import make_scorer
+
+from xpmetrics._inputs.names import MULTIOUTPUT
+from xpmetrics._requests import Metric
+from xpmetrics._streaming.accumulator import Accumulator
+from xpmetrics._typing import Axis, Multioutput, NanPolicy
+from xpmetrics.integrations._chosen import Chosen
+
+__all__ = ["scorer"]
+
+
+def scorer(
+    metric: Metric,
+    *,
+    greater_is_better: bool | None = None,
+    axis: Axis = "auto",
+    multioutput: Multioutput = None,
+    nan_policy: NanPolicy = "propagate",
+) -> Any:
+    """Return a scorer for `scoring=`. It negates a metric for which lower is better.
+
+    Parameters
+    ----------
+    metric : function, name or functools.partial
+    greater_is_better : bool, optional
+        Needed only for a metric that has no `direction`.
+    axis, multioutput, nan_policy
+        As in `evaluate`.
+    """
+    chosen = Chosen(metric)
+    # This checks the options now. In a fold, scikit-learn would turn the error into a NaN.
+    Accumulator([metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy)
+    keywords = {"axis": axis, "nan_policy": nan_policy, **chosen.keywords}
+    if multioutput is not None:
+        keywords.setdefault(MULTIOUTPUT, multioutput)
+    averaging = keywords.get(MULTIOUTPUT, chosen.multioutput)
+    if isinstance(averaging, str) and averaging == "raw_values":
+        raise ValueError(
+            f"A scorer must give one number, but {chosen.name} with multioutput='raw_values' gives "
+            "several. Choose a `multioutput` that averages."
+        )
+    return make_scorer(
+        chosen.function, greater_is_better=_is_greater_better(chosen, greater_is_better), **keywords
+    )
+
+
+def _is_greater_better(chosen: Chosen, given: bool | None) -> bool:
+    if chosen.direction is None:
+        if given is None:
+            raise ValueError(
+                f"{chosen.name} is not better for being higher or lower, so it cannot rank models. "
+                "Pass greater_is_better=True to report it as it is, or False to negate it."
+            )
+        return given
+    if given not in (None, chosen.direction == "higher"):
+        raise ValueError(
+            f"greater_is_better={given}, but {chosen.name} is better when {chosen.direction}. "
+            "Leave it out."
+        )
+    return chosen.direction == "higher"
