@@ -67,7 +67,9 @@ class FlaxMetric(nnx.metrics.Metric):
         own = {name: example for name in chosen.arrays if name in argnames}
         with _advice():
             empty = self._metric_set.init(example, **own)
-        self.fields = nnx.data({key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()})
+        self.fields = nnx.data(
+            {key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()}
+        )
 
     def update(self, *positional: Never, **given: Any) -> None:
         """Add a batch."""

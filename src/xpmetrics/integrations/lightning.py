@@ -54,7 +54,7 @@ class LightningMetric(torchmetrics.Metric):
         self._name = chosen.name
         self._batch_keywords = {"preds", "target", "sample_weight", "mask", *chosen.arrays}
         # torchmetrics refuses to set this on an instance, and one class serves both directions.
-        vars(self)["higher_is_better"] = chosen.direction and chosen.direction == "higher"
+        self.__dict__["higher_is_better"] = chosen.direction and chosen.direction == "higher"
         # Not declared with `add_state`, whose tensors are cast with the module and are shared
         # between the members of a collection that agree on its first batch.
         self._accumulator = Accumulator(
@@ -125,7 +125,7 @@ class LightningMetric(torchmetrics.Metric):
         self._accumulator = own._over_ranks(process_group or self.process_group)
         self._cache = cast("Any", {"_accumulator": own})  # the attributes that `unsync` restores
 
-    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> Self:  # type: ignore[override]
+    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> Self:
         device = self.device
         super()._apply(fn, exclude_state)
         if self.device != device:
