@@ -14,17 +14,17 @@ class Regressor(lightning.LightningModule):
         self.linear = torch.nn.Linear(3, 1)
         self.r2 = LightningMetric(xm.r2_score)
 
+    def validation_step(self, batch):
+        x, y = batch
+        self.r2.update(preds=self(x), target=y)
+        self.log("val_r2", self.r2)
+
     def forward(self, x):
         return 10_000 + self.linear(x)[:, 0]
 
     def training_step(self, batch):
         x, y = batch
         return xm.mean_squared_error(y, self(x))
-
-    def validation_step(self, batch):
-        x, y = batch
-        self.r2.update(preds=self(x), target=y)
-        self.log("val_r2", self.r2)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
