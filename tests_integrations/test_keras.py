@@ -1,0 +1,184 @@
+import subprocess
+import sys
+from functools import partial
+
+import keras
+import numpy as np
+import pytest
+
+import xpmetrics as xm
+from tests_integrations.keras_model import make_model
+from tests_integrations.support import (
+    OFFSET,
+    make_data,
+    mean_powered_error,
+    one_shot,
+    run_example,
+    run_two_ranks,
+    uneven,
+)
+from xpmetrics.integrations.keras import KerasMetric
+
+# Keras causes this itself whenever it turns a PyTorch tensor into a NumPy array.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation doesn't accept a copy")
+
+QUIET = {"batch_size": 32, "verbose": 0}
+
+
+def only_on(backend):
+    return pytest.mark.skipif(keras.config.backend() != backend, reason=f"needs Keras on {backend}")
+
+
+@pytest.fixture
+def policy(request):
+    keras.config.set_dtype_policy(request.param)
+    yield request.param
+    keras.config.set_dtype_policy("float32")
+
+
+# Near 10,000, half precision would hold no more than a constant.
+@pytest.mark.parametrize(
+    ("policy", "offset"),
+    [("float32", OFFSET), ("mixed_bfloat16", 100), ("mixed_float16", 100)],
+    indirect=["policy"],
+)
+def test_each_epoch_logs_the_score_of_all_its_samples(policy, offset):
+    x, y, weights = make_data(offset=offset)
+    own = partial(mean_powered_error, power=1.5)
+    model = make_model(
+        offset=offset,
+        metrics=[KerasMetric("r2_score"), KerasMetric(own, name="own")],
+        weighted_metrics=[KerasMetric(xm.r2_score, name="weighted")],
+    )
+    data = (x, y, weights)
+    logs = model.fit(x, y, sample_weight=weights, validation_data=data, epochs=2, **QUIET).history
+    y_pred = model(x)
+    assert keras.backend.standardize_dtype(y_pred.dtype) == policy.removeprefix("mixed_")
+    assert logs["val_r2_score"][-1] == one_shot(xm.r2_score, y, y_pred)
+    assert logs["val_own"][-1] == one_shot(own, y, y_pred)
+    assert logs["val_weighted"][-1] == one_shot(xm.r2_score, y, y_pred, sample_weight=weights)
+
+
+def test_the_training_score_covers_the_epoch():
+    x, y, _ = make_data(outputs=(2,))
+    model = make_model(2, metrics=[KerasMetric(xm.r2_score, multioutput="variance_weighted")])
+    model.optimizer.learning_rate = 0.0  # so that the predictions can be made again
+    logs = model.fit(x, y, epochs=2, shuffle=False, batch_size=32).history
+    expected = one_shot(xm.r2_score, y, model(x), multioutput="variance_weighted")
+    assert logs["r2_score"] == [expected] * 2
+
+
+def test_early_stopping_knows_which_way_is_better():
+    x, y, _ = make_data()
+    names = ["r2_score", "mean_absolute_error", "mean_error"]
+    model = make_model(metrics=[KerasMetric(name) for name in names])
+
+    def epochs_until_stopped(name, validation):
+        stop = keras.callbacks.EarlyStopping(f"val_{name}", mode="auto")
+        model.set_weights([np.zeros((3, 1)), np.array([OFFSET])])
+        return len(
+            model.fit(x, y, validation_data=validation, epochs=4, callbacks=[stop], **QUIET).epoch
+        )
+
+    for name in names[:2]:
+        assert epochs_until_stopped(name, (x, y)) == 4
+        assert epochs_until_stopped(name, (-x, y)) == 2
+    with pytest.raises(ValueError, match="isn't able to automatically determine"):
+        epochs_until_stopped("mean_error", (x, y))
+
+
+def test_a_saved_model_scores_the_same_in_a_fresh_process(tmp_path):
+    x, y, _ = make_data(outputs=(2,))
+    skill = partial(xm.r2_score, baseline=y[:20].mean(0))
+    options = {"axis": (0,), "multioutput": np.array([1, 3]), "nan_policy": "omit"}
+    model = make_model(2, metrics=[KerasMetric(skill, name="skill", **options)])
+    model.fit(x, y, **QUIET)
+    model.save(tmp_path / "model.keras")
+    y[5, 0] = np.nan
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    program = (
+        "import keras, numpy, xpmetrics.integrations.keras;"
+        "model = keras.saving.load_model('model.keras');"
+        "print(model.evaluate(**numpy.load('data.npz'), verbose=0, return_dict=True)['skill'])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, timeout=120)
+    assert float(printed) == one_shot(skill, y, model(x), **options)
+
+
+def test_a_metric_of_ones_own_is_loaded_from_custom_objects(tmp_path):
+    x, y, _ = make_data()
+    own, path = partial(mean_powered_error, power=1.5), tmp_path / "model.keras"
+    make_model(metrics=[KerasMetric(own)]).save(path)
+    with pytest.raises(ValueError, match=r"'mean_powered_error' is not known.*custom_objects"):
+        keras.saving.load_model(path)
+    model = keras.saving.load_model(path, {"mean_powered_error": mean_powered_error})
+    assert model.evaluate(x, y, **QUIET)[1] == one_shot(own, y, model(x))
+
+
+def test_masked_steps_of_sequences_are_left_out():
+    x, y, _ = make_data(rows=4 * 51, outputs=(2,))
+    valid = np.arange(4) <= np.arange(51)[:, None] % 4
+    x, y = x.reshape(51, 4, 3) * valid[..., None], y.reshape(51, 4, 2) * valid[..., None]
+    dense = keras.layers.Dense(2, bias_initializer=keras.initializers.Constant(OFFSET))
+    model = keras.Sequential([keras.Input((4, 3)), keras.layers.Masking(), dense])
+    model.compile("sgd", "mse", metrics=[KerasMetric(xm.r2_score, axis=(0, 1))])
+    logs = model.fit(x, y, validation_data=(x, y), **QUIET).history
+    assert logs["val_r2_score"] == [one_shot(xm.r2_score, y, model(x), mask=valid, axis=(0, 1))]
+
+
+def test_scores_of_several_numbers_are_logged_one_by_one():
+    x, y, _ = make_data(outputs=(2,))
+    each = KerasMetric(xm.r2_score, name="r2", multioutput="raw_values")
+    model = make_model(2, metrics=[each, KerasMetric(xm.sum_of_squares, name="ss")])
+    logs = model.fit(x, y, validation_data=(x, y), batch_size=32).history
+    for i in range(2):
+        assert logs[f"val_r2_{i}"] == [one_shot(xm.r2_score, y[:, i], model(x)[:, i])]
+        total = one_shot(lambda *data: xm.sum_of_squares(*data).total, y[:, i], model(x)[:, i])
+        assert logs[f"val_ss_total_{i}"] == [total]
+
+
+def test_use_outside_a_model_with_and_without_state():
+    _, y, noise = make_data()
+    metric = KerasMetric(xm.r2_score)
+    assert np.isnan(float(metric.result()))
+    metric.build(y[:1])
+    variables = metric.stateless_reset_state()
+    for y_true, y_pred in uneven(y, y + noise):
+        metric.update_state(y_true, y_pred)
+        variables = metric.stateless_update_state(variables, y_true, y_pred)
+    assert float(metric.result()) == one_shot(xm.r2_score, y, y + noise)
+    metric.reset_state()
+    assert np.isnan(float(metric.result()))
+    assert float(metric.stateless_result(variables)) == one_shot(xm.r2_score, y, y + noise)
+
+
+@only_on("torch")
+def test_two_ranks_whose_variables_keras_adds_up(tmp_path):
+    run_two_ranks("keras_ranks", tmp_path)
+
+
+@only_on("jax")
+def test_batches_split_over_devices():
+    x, y, _ = make_data(rows=104)
+    assert len(keras.distribution.list_devices("cpu")) == 4
+    with keras.distribution.DataParallel(devices=keras.distribution.list_devices("cpu")).scope():
+        model = make_model(metrics=[KerasMetric(xm.r2_score)])
+        logs = model.fit(x, y, validation_data=(x, y), **QUIET).history
+        assert logs["val_r2_score"] == [one_shot(xm.r2_score, y, model.predict(x, **QUIET))]
+
+
+def test_what_keras_cannot_do_is_refused_at_once(monkeypatch):
+    with pytest.raises(ValueError, match="median_absolute_error needs all the samples"):
+        KerasMetric(xm.median_absolute_error)
+    with pytest.raises(TypeError, match="std is needed, but Keras has no way"):
+        KerasMetric(xm.crps_gaussian)
+    monkeypatch.setattr(keras.config, "backend", lambda: "tensorflow")
+    with pytest.raises(RuntimeError, match="Set KERAS_BACKEND to 'jax' or 'torch'"):
+        KerasMetric(xm.r2_score)
+
+
+def test_the_example():
+    example = run_example("keras_fit")
+    x, y = example["x"][400:], example["y"][400:]
+    assert example["score"] == one_shot(xm.r2_score, y, example["model"](x))
+    assert 2 < len(example["history"]["loss"]) < 50
