@@ -1,4 +1,8 @@
-"""Development tasks, each in its own environment: `nox -s tests lint demo benchmarks`."""
+"""Development tasks, each in its own environment: `python dev.py` lists them."""
+
+import doctest
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nox
 
@@ -6,18 +10,72 @@ nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
 
 
-def install(session: nox.Session, group: str) -> None:
-    requirements = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
-    session.install("--editable", ".", *requirements)
+PROJECT = nox.project.load_toml("pyproject.toml")
+PYTEST = ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+
+
+def install(session: nox.Session, group: str, *pins: str) -> None:
+    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, group), *pins)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     install(session, "test")
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def oldest(session: nox.Session) -> None:
+    """Run the tests on the oldest versions that pyproject.toml allows."""
+    groups = [
+        PROJECT["project"]["dependencies"],
+        *PROJECT["project"]["optional-dependencies"].values(),
+        PROJECT["dependency-groups"]["frameworks"],
+    ]
+    install(session, "test", *[each.replace(">=", "==") for group in groups for each in group])
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def integrations(session: nox.Session) -> None:
+    """Train a small model with each framework's adapter."""
+    install(session, "integrations")
+    session.run("pytest", "tests_integrations")
+    session.run("pytest", "tests_integrations/test_keras.py", env={"KERAS_BACKEND": "torch"})
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into docs/_build, with warnings as errors."""
+    install(session, "docs")
     session.run(
-        "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal", *session.posargs
+        "sphinx-build", "--fail-on-warning", "--fresh-env", "--quiet", "docs", "docs/_build"
     )
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install the wheel, the sdist and the last commit, and run the README's first example."""
+    session.install("build")
+    blocks = Path("README.md").read_text("utf-8").split("```")
+    assert doctest.DocTestParser().get_examples(blocks[1])
+    repository = f"git+{Path.cwd().as_uri()}"
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        session.run("python", "-m", "build", "--outdir", folder / "dist", silent=True)
+        (folder / "example.txt").write_text(blocks[1], "utf-8")
+        with session.chdir(folder):
+            for i, source in enumerate([*sorted(folder.glob("dist/*")), repository]):
+                session.run("python", "-m", "venv", "--without-pip", f"empty{i}")
+                python = next(folder.glob(f"empty{i}/*/python*"))
+                pip = ["python", "-m", "pip", "--python", python]
+                session.run(*pip, "install", "--quiet", source)
+                listed = session.run(*pip, "list", "--format=freeze", silent=True, stderr=None)
+                names = {line.partition("==")[0].replace("_", "-") for line in listed.split()}
+                if names != {"array-api-compat", "numpy", "xpmetrics"}:
+                    session.error(f"{source} installs {sorted(names)}")
+                session.run(python, "-I", "-m", "doctest", "example.txt", external=True)
 
 
 @nox.session
@@ -41,3 +99,10 @@ def benchmarks(session: nox.Session) -> None:
     """Time the metrics beside their peers. Name a table after `--` to get only that one."""
     install(session, "benchmarks")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session
+def cuda(session: nox.Session) -> None:
+    """Run the tests and timings that need a CUDA card. Arguments after `--` go to pytest."""
+    install(session, "cuda")
+    session.run("python", "-m", "benchmarks.card", *session.posargs)

@@ -6,6 +6,7 @@ import platform
 from importlib.metadata import version
 
 from benchmarks.catalogue import catalogue, catalogue_cuda, growth
+from benchmarks.chart import chart
 from benchmarks.cluster import cluster
 from benchmarks.coverage import coverage, false_positives
 from benchmarks.footprint import footprint
@@ -17,7 +18,7 @@ from benchmarks.sweep import sweep
 TABLES = {
     table.__name__: table
     for table in (
-        *(targets, fused, shapes, ranks, catalogue, sweep, growth, streams),
+        *(targets, fused, chart, shapes, ranks, catalogue, sweep, growth, streams),
         *(groups, resampling, fits, plots, coverage, false_positives),
         *(cuda, catalogue_cuda, footprint, long_stream, cluster),
     )

@@ -61,4 +61,4 @@ def test_the_pictures_are_drawn(tmp_path, monkeypatch):
     runpy.run_path(str(EXAMPLES / "plots.py"))
     mpl.pyplot.close("all")
     in_docs = (EXAMPLES.parent / "docs" / "images").iterdir()
-    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in in_docs}
+    assert {path.name for path in tmp_path.iterdir()} | {"speed.png"} == {p.name for p in in_docs}

@@ -19,7 +19,6 @@ from xpmetrics.integrations._logs import log_entries
 __all__ = ["KerasMetric"]
 
 
-@keras.saving.register_keras_serializable(package="xpmetrics")
 class KerasMetric(keras.metrics.Metric):
     """Any metric of fixed size as a Keras metric, for `metrics` and `weighted_metrics`.
 
@@ -129,6 +128,9 @@ class KerasMetric(keras.metrics.Metric):
 
     def _row(self, rank: int) -> State:
         return {field: variable.value[rank] for field, variable in self._fields.items()}
+
+
+keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
 
 
 def _rank_and_count() -> tuple[int, int]:

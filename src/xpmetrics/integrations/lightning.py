@@ -97,7 +97,7 @@ class LightningMetric(torchmetrics.Metric):
         self._accumulator.reset()
         self._last_batch.reset()
 
-    def merge_state(self, incoming_state: dict[str, Any] | torchmetrics.Metric) -> None:
+    def merge_state(self, incoming_state: "dict[str, Any] | torchmetrics.Metric") -> None:
         """Add the samples of another adapter of the same metric."""
         if not isinstance(incoming_state, LightningMetric):
             raise TypeError(
