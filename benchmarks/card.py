@@ -41,7 +41,7 @@ def run_tests(options: list[str]) -> int:
             "-rf",
             f"--junitxml={report}",
         ]
-        command += ["-n", "auto", "--dist=worksteal", "-k", " or ".join(SUITES), *options]
+        command += ["-n", "auto", "--dist=worksteal", "-m", "", "-k", " or ".join(SUITES), *options]
         # Each worker has a core, so none needs threads or processes to compile with.
         alone = {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
         status = subprocess.run(command, env=os.environ | alone).returncode

@@ -15,24 +15,25 @@ _MARKS = {"formula": "*", "SciPy on the host": "†"}
 
 def catalogue(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
     """Ratios at 300 / 1,000,000 float32 samples. * is against the bare formula, † against SciPy."""
-    print_row(
-        "Metric",
-        *libraries,
-        f"Ours, {libraries[0]}",
-        "Our worst error",
-        "Peers' worst error",
-        header=True,
-    )
+    columns = [
+        (library, fused)
+        for library in libraries
+        for fused in ([False] if "JAX" in library else [False, True])
+    ]
+    titles = ["Fused" if fused else library for library, fused in columns]
+    print_row("Metric", *titles, "Our worst error", "Peers' worst error", header=True)
     for metric in OURS:
         cells = [
-            [measure(Case(library, (n,), mean=10, metric=metric), rounds=7) for n in (SMALL, LARGE)]
-            for library in libraries
+            [
+                measure(Case(library, (n,), mean=10, metric=metric, fused=fused), rounds=7)
+                for n in (SMALL, LARGE)
+            ]
+            for library, fused in columns
         ]
         found = [timing for cell in cells for timing in cell]
         print_row(
             f"`{metric}`",
             *[" / ".join(f"{t.ratio:.1f}{_MARKS.get(t.peer, '')}" for t in cell) for cell in cells],
-            " / ".join(duration(timing.ours) for timing in cells[0]),
             f"{max(timing.our_error for timing in found):.0e}",
             f"{max(timing.their_error for timing in found):.0e}",
         )

@@ -10,22 +10,27 @@ from tests.support.families import FAMILIES
 backend = fixture_over(BACKENDS)
 
 # Slow cases whose code a like case runs too. `-m thorough` runs them.
-_THOROUGH = re.compile(
+_THOROUGH = [
     r"(streaming/|inputs/|test_(rules|properties|particulars|definitions|outside_answers)\.py)"
-    r"(?!.*(dtypes_promote|host_data|exact_arithmetic|nist|merging_any_split)).*\[.*jax64"
-    r"|long_repeating_pattern.*\[jax32-(errors|ratios|positive)-\(3,\)"
-    r"|every_metric_in_each_group\[jax32-(errors|ratios|positive|members)-False"
-    r"|test_families.*(any_split|a_metric_set).*\[jax32-(errors|ratios|positive)"
-    r"|running_sum_does_not_stall\[strict\]"
-    r"|test_rules.*axis_names_the_samples\[jax32-jit"
-    r"|\[torch-traced"
-)
+    r"(?!.*(dtypes_promote|host_data|exact_arithmetic|nist|merging_any_split)).*\[.*jax64",
+    r"test_large_inputs.*jax64",
+    r"test_rules.*\[jax32-jit",
+    r"test_families.*(any_split|a_metric_set|axis_names)\w*\[jax32-(errors|ratios|positive)",
+    r"long_repeating_pattern.*\[jax32-(errors|positive|members|ratios-\(3,\))",
+    r"every_metric_in_each_group\[(jax32|numpy-fused-pieces)-(errors|ratios|positive|members)-False",
+    r"test_families.*\[numpy-fused-pieces-(errors|positive|members)",
+    r"running_sum_does_not_stall\[strict\]",
+    r"(torch_compiles_to_one_graph|under_32_mb_in_jax)\[(errors|positive)",
+    r"test_jax.*under_32_mb\[function[12]",
+    r"test_torch.*compiles_to_one_graph\[cpu-False",
+    r"\[torch-traced(?!-ratios\]$)|any_split.*\[torch-traced",
+]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if _THOROUGH.search(item.nodeid):
+        if any(re.search(pattern, item.nodeid) for pattern in _THOROUGH):
             item.add_marker("thorough")
 
 

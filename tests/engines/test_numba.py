@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 
 import xpmetrics as xm
 from tests.support.catalogue import noisy
@@ -131,3 +132,13 @@ def test_pieces_that_need_converting_cover_each_sample_once(monkeypatch, shape, 
     with np.errstate(invalid="ignore"):
         expected = squares.sum(axis) / np.broadcast_to(mask, shape).sum(axis)
     np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_a_piece_of_one_row_does_not_share_its_std_with_the_rest(monkeypatch):
+    y_true, y_pred = noisy((9, 10, 2), np.float64)
+    std = rng.uniform(1, 9, (9, 1, 2))
+    expected = -scipy.stats.norm.logpdf(y_true, y_pred, std).mean()
+    fused = xm.fuse(xm.gaussian_negative_log_likelihood)
+    for size in (20, 1000):
+        monkeypatch.setattr(reader, "_COPIED_AT_ONCE", size)
+        assert fused(y_true, y_pred, std=std, axis=(0, 1)) == pytest.approx(expected, rel=1e-12)

@@ -216,3 +216,20 @@ def test_misuse_is_refused():
         METRICS.all_reduce(state)
     with pytest.raises(TypeError, match="takes axis_name"):
         METRICS.all_reduce(METRICS.init(jnp.ones(2)))
+
+
+@pytest.mark.parametrize("prepare", [lambda metric: metric, xm.fuse], ids=["plain", "fused"])
+def test_batches_of_one_shape_whose_other_arrays_broadcast_differently(prepare):
+    y_true, y_pred = noisy((6, 2), np.float64)
+    metrics = xm.MetricSet([prepare(xm.r2_score)], axis=0)
+    for rows, columns in ((1, 1), (6, 2)):
+        arrays = {"baseline": y_pred[:rows] / 2, "sample_weight": abs(y_true[:, :columns])}
+        state = metrics.init(y_true, baseline=y_true)
+        for _ in range(40):  # enough to be recorded
+            state = metrics.update(state, y_true, y_pred, **arrays)
+        residual, total = (
+            np.sum(arrays["sample_weight"] * (y_true - other) ** 2, axis=0)
+            for other in (y_pred, arrays["baseline"])
+        )
+        expected = np.mean(1 - residual / total)
+        assert metrics.compute(state)["r2_score"] == pytest.approx(expected, rel=1e-12)

@@ -44,6 +44,7 @@ class Engine(ABC):
     def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
         self.xp = xp
         self.library = library
+        self._remembers = remember
         self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
@@ -91,8 +92,8 @@ class Engine(ABC):
         return self.merge(job.statistics[:kept], summary, shaped_like(self.xp, batch, summary))
 
     def can_remember(self) -> bool:
-        """Tell whether shapes may be used as keys of a cache just now."""
-        return True
+        """Tell whether dtypes and shapes may be keys of a cache just now."""
+        return self._remembers
 
     def summary_from(self, names: Summary, arrays: Arrays) -> Summary:
         """Put the named arrays of a caller's state in their places."""

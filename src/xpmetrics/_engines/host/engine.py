@@ -17,7 +17,7 @@ from xpmetrics._engines.host.replay import Replay
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._extras import require
 from xpmetrics._faults import is_suspect, raise_first_fault
-from xpmetrics._job import Job, convert_scores, finish
+from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.summary import Statistic, Summary, assemble, merge
 from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
@@ -77,12 +77,13 @@ class HostEngine(Engine):
 
     @np.errstate(all="ignore")
     def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
-        read = self.prepare_batch(job, *[(key, array.dtype) for key, array in arrays.items()])
+        read = self.prepare_batch(job, inputs_of(arrays))
         return self.merge_batch(job, summary, *read(arrays, ()))
 
-    def _prepare_batch(self, job: Job, *dtypes: tuple[str, DType]) -> Runner:
-        reader = self._reader(job, dict(dtypes), prod(job.layout.shape) <= _CHEAP_IN_FLOAT64)
-        return self._reading(reader, dict(dtypes), lambda summary, *_: [summary], False)
+    def _prepare_batch(self, job: Job, inputs: Inputs) -> Runner:
+        dtypes = {key: dtype for key, dtype, _ in inputs}
+        reader = self._reader(job, dtypes, prod(job.layout.shape) <= _CHEAP_IN_FLOAT64)
+        return self._reading(reader, dtypes, lambda summary, *_: [summary], False)
 
     def _reading(
         self,

@@ -1,6 +1,6 @@
 """Hand host arrays to a compiled kernel, in pieces and on several threads where that pays."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from itertools import pairwise
 from math import prod
 
@@ -34,7 +34,7 @@ _COPIED_AT_ONCE = 2**19
 
 
 class FusedReader:
-    """Takes the place of a `BlockReader` or `GroupReader`."""
+    """Takes the place of a `BlockReader` or `GroupReader`, for arrays of one set of shapes."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class FusedReader:
         self.job = job
         self.as_number = as_number
         self.count_threads = count_threads
-        self.keys = tuple(dtypes)
+        self.keys = ("y_true", *[key for key in dtypes if key != "y_true"])
         self.roomy = self.is_in_range = is_roomy(dtypes)
         self.is_native = all([_is_native(key, dtype) for key, dtype in dtypes.items()])
         layout = job.layout
@@ -55,6 +55,7 @@ class FusedReader:
         self._state_shape = (layout.groups + 1, prod(layout.outputs), width(job.statistics))
         self._state_of = recorded_whole(self._read)
         self._native_kernel: Kernel | None = None
+        self._shared: list[str] | None = None
         self.xp = namespace_for(layout)
         self._can_be_faulty = job.nan_policy == "raise" or any(
             [WEIGHT in dtypes, MASK in dtypes, *[s.domains for s in job.statistics]]
@@ -64,7 +65,7 @@ class FusedReader:
         has_odd_codes = GROUPS in dtypes and not _is_native(GROUPS, dtypes[GROUPS])
         if layout.members <= _MOST_MEMBERS and not has_odd_codes:
             read_as = {k: d if _is_native(k, d) else _FLOAT64 for k, d in dtypes.items()}
-            plan = plan_for(self._form(read_as, shared=()))
+            plan = plan_for(self._form(read_as))
         self.is_possible = plan is not None
         self._useful_threads = self.size * (plan.operations if plan else 0) // _WORK_PER_THREAD
 
@@ -81,6 +82,10 @@ class FusedReader:
     def _read(self, *values: Array) -> Array:
         """Return the fields of the summary, stacked."""
         arrays, state = dict(zip(self.keys, values, strict=True)), np.zeros(self._state_shape)
+        if self._shared is None:
+            axes = self.job.layout.axes
+            own = filter(is_own, self.keys)
+            self._shared = [key for key in own if all([arrays[key].shape[i] == 1 for i in axes])]
         threads = min(self._useful_threads, self.count_threads()) if self._useful_threads > 1 else 1
         if threads == 1 and self.size <= _COPIED_AT_ONCE:
             self._add(arrays, state)
@@ -142,11 +147,8 @@ class FusedReader:
         tables = self._tables(arrays)
         kernel = self._native_kernel
         if kernel is None:
-            shared = [key for key, table in tables.items() if is_own(key) and len(table) == 1]
-            kernel = kernel_for(self._form({k: t.dtype for k, t in tables.items()}, shared))
-            # Whether a long integer needs two floats depends on its value, and a piece of one
-            # row looks shared.
-            if self.is_native and len(tables["y_true"]) > 1:
+            kernel = kernel_for(self._form({key: table.dtype for key, table in tables.items()}))
+            if self.is_native:  # else it depends on the values whether integers need two floats
                 self._native_kernel = kernel
         kernel.add(tuple(tables.values()), state)
 
@@ -170,8 +172,8 @@ class FusedReader:
                 tables[key] = number.high if isinstance(number, Pair) else number
         return tables
 
-    def _form(self, dtypes: dict[str, DType], shared: Container[str]) -> Form:
-        members = self.job.layout.members
+    def _form(self, dtypes: dict[str, DType]) -> Form:
+        members, shared = self.job.layout.members, self._shared or ()
         inputs = [
             Input(key, dtype, members if key.startswith("y_pred") else 0, key in shared)
             for key, dtype in dtypes.items()
