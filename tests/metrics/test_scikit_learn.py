@@ -18,7 +18,11 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import xpmetrics as xm
 
-NAMES = _regression.__ALL__
+NAMES = [
+    name
+    for name in sklearn.metrics.__all__
+    if getattr(getattr(sklearn.metrics, name), "__module__", "") == _regression.__name__
+]
 ONE_OUTPUT = [
     n for n in NAMES if "multioutput" not in inspect.signature(getattr(_regression, n)).parameters
 ]
