@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
+import numba
 import numpy as np
 import pytest
 import torch
@@ -65,6 +66,7 @@ def from_metric_set():
         lambda: accumulated([fast_r2, xm.kendall_tau]).compute()["r2_score"],
         lambda: pickle.loads(pickle.dumps(fast_r2))(Y, P),
         lambda: pickle.loads(pickle.dumps(xm.fuse([xm.r2_score])))(Y, P)["r2_score"],
+        lambda: accumulated(xm.fuse(["r2_score"])).compute()["r2_score"],
         from_metric_set,
     ],
 )
@@ -86,6 +88,8 @@ def test_a_fused_metric_looks_like_the_plain_one():
         fast_r2(Y, P, weights=Y)
     with pytest.raises(TypeError, match="not a metric of xpmetrics"):
         xm.fuse(np.mean)
+    with pytest.raises(TypeError, match=r"Pass `xpmetrics\.fuse"):
+        xm.evaluate([xm.r2_score], Y, P, fuse=True)
 
 
 def test_fused_and_plain_accumulators_share_checkpoints():
@@ -143,8 +147,18 @@ def test_bfloat16_tensors():
 
 def test_inside_other_compilers():
     assert jax.jit(fast_r2)(jax.numpy.asarray(Y), P).item() == R2
-    compiled = torch.compile(fast_r2, fullgraph=True, backend="eager")
-    assert compiled(torch.tensor(Y), torch.tensor(P)).item() == R2
+    several = xm.fuse(["r2_score"])
+    assert jax.jit(several)(Y, P)["r2_score"].item() == R2
+    compiled = torch.compile(
+        lambda *data: [fast_r2(*data), several(*data)["r2_score"]], fullgraph=True, backend="eager"
+    )
+    assert [score.item() for score in compiled(torch.tensor(Y), torch.tensor(P))] == [R2, R2]
+
+
+def test_with_numba_switched_off_it_runs_unfused(monkeypatch, samples_fused):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    assert fast_r2(np.tile(Y, 3), np.tile(P, 3)) == R2
+    assert samples_fused == []
 
 
 def test_gradients_compile_once_for_all_lengths_and_views(device):

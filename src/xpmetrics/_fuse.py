@@ -8,7 +8,7 @@ from typing import Any, overload
 from xpmetrics._evaluate import evaluate
 from xpmetrics._metric import Metric, Own, Recipe, function_of
 from xpmetrics._requests import Metrics, bind, unwrap
-from xpmetrics._typing import Score
+from xpmetrics._typing import ArrayLike, Score
 
 
 @overload
@@ -31,7 +31,8 @@ def fuse(metrics: Any) -> Any:
     -------
     callable
         For one metric, a metric with the same arguments, which `evaluate`, `Accumulator`,
-        `MetricSet` and `bootstrap` take too. For several, `evaluate` with them bound.
+        `MetricSet` and `bootstrap` take too. For several, a dict of such metrics, which can
+        also be called with the other arguments of `evaluate`.
 
     Examples
     --------
@@ -42,16 +43,25 @@ def fuse(metrics: Any) -> Any:
     {'r2_score': 0.8, 'max_error': 1.0}
     """
     if isinstance(metrics, Iterable) and not isinstance(metrics, str):
-        return partial(evaluate, fuse_each(metrics))
+        return fuse_each(metrics)
     if not isinstance(metrics, partial):
         return _fused(unwrap(metrics)[0])
-    if metrics.func is evaluate and metrics.args:
-        return partial(evaluate, fuse_each(metrics.args[0]), *metrics.args[1:], **metrics.keywords)
     return partial(fuse(metrics.func), *metrics.args, **metrics.keywords)
 
 
-def fuse_each(metrics: Metrics) -> dict[str, Callable[..., Any]]:
-    return {key: partial(_fused(recipe), **own) for key, (recipe, own) in bind(metrics).items()}
+def fuse_each(metrics: Metrics) -> "_FusedMetrics":
+    return _FusedMetrics(
+        {key: partial(_fused(recipe), **own) for key, (recipe, own) in bind(metrics).items()}
+    )
+
+
+class _FusedMetrics(dict[str, Any]):
+    """Metrics by key, which can be called as `evaluate` can."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]  # for `jax.jit`
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, **keywords: Any) -> dict[str, Score]:
+        return evaluate(self, y_true, y_pred, **keywords)
 
 
 # Engines compile once for each definition, so a metric must always give the same fused one.

@@ -65,6 +65,8 @@ def unbound(bindings: Bindings) -> dict[str, bool]:
 
 
 def unused(name: str) -> TypeError:
+    if name == "fuse":
+        return TypeError("fuse is no keyword here. Pass `xpmetrics.fuse(metrics)` as the metrics.")
     return TypeError(
         f"{name} is given, but none of the metrics would use it as an array. Leave it out, or "
         "bind it to its metric with `functools.partial`."

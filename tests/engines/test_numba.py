@@ -1,5 +1,6 @@
 """The traced namespace and the compiled loops, against NumPy."""
 
+import array_api_compat.numpy
 import numpy as np
 import pytest
 import scipy.special
@@ -89,14 +90,14 @@ def test_the_sorting_network_sorts_every_length():
 
 def test_functions_of_members():
     def term(xp, y, p, e):
-        spread = xp.max(p, axis=-1) - xp.min(p, axis=-1) + xp.sort(p, axis=-1)[..., 1]
+        spread = xp.max(p, axis=-1) - xp.min(p, axis=-1) + xp.sort(p, descending=True)[..., 1]
         centred = p - xp.mean(p, axis=-1, keepdims=True)
         return spread * xp.any(e > 1, axis=-1) + xp.sum(centred**2, axis=-1) * xp.all(
             e > -1, axis=1
         )
 
     y, p = rng.normal(size=30), rng.normal(size=(30, 5))
-    expected = term(np, y[:, None], p, y[:, None] - p)
+    expected = term(array_api_compat.numpy, y[:, None], p, y[:, None] - p)
     np.testing.assert_allclose(each_value(term, y, p, members=(5, 5)), expected, rtol=1e-14)
 
 

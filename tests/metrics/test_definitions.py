@@ -242,3 +242,12 @@ def test_a_metric_of_a_notebook_reaches_other_processes():
         return xm.mean_of(lambda xp, y, p, e: e * factor)
 
     assert pickle.loads(cloudpickle.dumps(local))([3], [1], factor=3) == 6
+
+
+def test_a_term_may_sort_as_the_standard_does(backend):
+    @xm.metric(direction="lower")
+    def highest_member():
+        total = xm.statistics.sum_of(lambda xp, y, p, e: xp.sort(p, descending=True)[..., 0])
+        return xm.Definition(lambda xp, tally, total: total, [total], members=(1, None))
+
+    assert backend(highest_member, [0.0, 0.0], [[1.0, 5, 2], [3, 1, 2]]) == 8

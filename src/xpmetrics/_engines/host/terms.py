@@ -1,6 +1,7 @@
 """Evaluate per-sample terms in pieces small enough that their temporaries stay in the cache."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ class _Namespace:
         return x.clip(-np.inf if min is None else min, np.inf if max is None else max)
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := getattr(np, name))
+        # NumPy's own sorts lack the standard's `descending`.
+        source = import_module("array_api_compat.numpy") if name.endswith("sort") else np
+        setattr(self, name, found := getattr(source, name))
         return found
 
 

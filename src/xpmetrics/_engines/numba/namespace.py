@@ -59,12 +59,13 @@ def _over_members(combine: Callable[[Any, Any], Any], dtype: DType) -> Callable[
 _sum = _over_members(operator.add, float)
 
 
-def _sort(x: Traced, axis: int = -1, stable: bool = True) -> Traced:
+def _sort(x: Traced, axis: int = -1, descending: bool = False, stable: bool = True) -> Traced:
     members: list[Any] = _members(x, axis)
     for i, j in _exchanges(len(members)):
         a, b = members[i], members[j]
         swap = (b < a) | (a != a)  # NaN goes last
         members[i], members[j] = where(swap, b, a), where(swap, a, b)
+    members = members[::-1] if descending else members
     return Traced(x.graph, np.stack([member.positions for member in members], axis=-1))
 
 

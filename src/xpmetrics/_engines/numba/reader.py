@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from math import prod
 
+import numba
 import numpy as np
 
 from xpmetrics._engines.host.batch import UnscreenedError
@@ -63,7 +64,7 @@ class FusedReader:
 
         plan = None
         has_odd_codes = GROUPS in dtypes and not _is_native(GROUPS, dtypes[GROUPS])
-        if layout.members <= _MOST_MEMBERS and not has_odd_codes:
+        if layout.members <= _MOST_MEMBERS and not (has_odd_codes or numba.config.DISABLE_JIT):
             read_as = {k: d if _is_native(k, d) else _FLOAT64 for k, d in dtypes.items()}
             plan = plan_for(self._form(read_as))
         self.is_possible = plan is not None

@@ -43,9 +43,11 @@ class Traced:
         raise TypeError("a fused term cannot branch on a value, but can use `xp.where`")
 
     def __array__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise TypeError("a fused term can call the functions of `xp`, but not NumPy's or SciPy's")
+        raise TypeError("it calls a function that is not elementwise, or not of `xp`")
 
     def __neg__(self) -> Any:
+        if self.is_flag:
+            raise TypeError("booleans cannot be negated")
         return apply("neg", self)
 
     def __abs__(self) -> Any:
@@ -93,8 +95,10 @@ def define_operator(name: str, function: Callable[[Any, Any], Any]) -> None:
 
 def _recorder(operation: str) -> Callable[[Any, Any], Any]:
     def record(a: Any, b: Any) -> Any:
-        # NumPy adds two booleans by "or".
+        # As in NumPy, two booleans add up by "or" and have no difference.
         both_flags = is_flag(a) and is_flag(b)
+        if both_flags and operation == "sub":
+            raise TypeError("booleans cannot be subtracted")
         return apply("or" if operation == "add" and both_flags else operation, a, b)
 
     return record
