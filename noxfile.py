@@ -33,7 +33,8 @@ def oldest(session: nox.Session) -> None:
         *PROJECT["project"]["optional-dependencies"].values(),
         PROJECT["dependency-groups"]["frameworks"],
     ]
-    install(session, "test", *[each.replace(">=", "==") for group in groups for each in group])
+    pins = [each.replace(">=", "==") for group in groups for each in group]
+    install(session, "test", *pins, "pyparsing<3.3")  # a later one warns about old Matplotlib
     session.run(*PYTEST, *session.posargs)
 
 

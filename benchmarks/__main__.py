@@ -12,6 +12,7 @@ from benchmarks.coverage import coverage, false_positives
 from benchmarks.footprint import footprint
 from benchmarks.inference import fits, groups, plots, resampling
 from benchmarks.one_shot import cuda, fused, ranks, shapes, targets
+from benchmarks.passes import passes
 from benchmarks.streams import long_stream, streams
 from benchmarks.sweep import sweep
 
@@ -20,7 +21,7 @@ TABLES = {
     for table in (
         *(targets, fused, chart, shapes, ranks, catalogue, sweep, growth, streams),
         *(groups, resampling, fits, plots, coverage, false_positives),
-        *(cuda, catalogue_cuda, footprint, long_stream, cluster),
+        *(cuda, passes, catalogue_cuda, footprint, long_stream, cluster),
     )
 }
 PACKAGES = [

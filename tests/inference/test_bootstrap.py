@@ -1,3 +1,4 @@
+import inspect
 import tracemalloc
 from functools import partial
 
@@ -44,8 +45,15 @@ def test_agrees_with_scipy_on_the_same_resamples(backend, method, compared):
         return r2(y_true, y_pred, weight, axis) - compared * r2(y_true, other, weight, axis)
 
     options = {"n_resamples": 3000, "method": method, "confidence_level": 0.9}
+    keyword = (
+        "rng" if "rng" in inspect.signature(scipy.stats.bootstrap).parameters else "random_state"
+    )
     theirs = scipy.stats.bootstrap(
-        (Y, P, OTHER, weight), statistic, paired=True, rng=generator_of_resamples(5), **options
+        (Y, P, OTHER, weight),
+        statistic,
+        paired=True,
+        **{keyword: generator_of_resamples(5)},
+        **options,
     )
 
     def ours(y_true, y_pred, other, sample_weight):
