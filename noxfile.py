@@ -69,7 +69,7 @@ def package(session: nox.Session) -> None:
         with session.chdir(folder):
             for i, source in enumerate([*sorted(folder.glob("dist/*")), repository]):
                 session.run("python", "-m", "venv", "--without-pip", f"empty{i}")
-                python = next(folder.glob(f"empty{i}/*/python*"))
+                python = folder / f"empty{i}" / Path(session.bin).name / "python"
                 pip = ["python", "-m", "pip", "--python", python]
                 session.run(*pip, "install", "--quiet", source)
                 listed = session.run(*pip, "list", "--format=freeze", silent=True, stderr=None)
