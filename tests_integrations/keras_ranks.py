@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import xpmetrics as xm
 from tests_integrations.keras_model import make_model
-from tests_integrations.support import join_ranks, make_data, one_shot
+from tests_integrations.support import join_ranks, leave_ranks, make_data, one_shot
 from xpmetrics.integrations.keras import KerasMetric
 
 
@@ -20,7 +20,7 @@ def main():
         batches, validation_data=batches, epochs=2, shuffle=False, verbose=0
     ).history
     assert history["val_r2_score"][-1] == one_shot(xm.r2_score, y, model(x))
-    torch.distributed.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import torch
 
 import xpmetrics as xm
 from tests_integrations.lightning_model import Regressor, loader, make_trainer, tensors
-from tests_integrations.support import join_ranks, one_shot
+from tests_integrations.support import join_ranks, leave_ranks, one_shot
 from xpmetrics.integrations.lightning import LightningMetric
 
 
@@ -48,7 +48,7 @@ def main():
     if rank == 0:
         shared.update(preds=y_pred, target=y)
     assert shared.compute().item() == one_shot(xm.r2_score, y, y_pred)
-    torch.distributed.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":

@@ -72,3 +72,11 @@ def join_ranks():
     os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
     distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     return rank, folder
+
+
+def leave_ranks():
+    """End the process at once: freeing a DDP model can deadlock with gloo's thread on the GIL."""
+    from torch import distributed
+
+    distributed.barrier()
+    os._exit(0)

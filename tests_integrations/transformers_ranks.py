@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 import xpmetrics as xm
-from tests_integrations.support import join_ranks, make_data, one_shot
+from tests_integrations.support import join_ranks, leave_ranks, make_data, one_shot
 from tests_integrations.transformers_model import Stepwise, make_trainer
 from xpmetrics.integrations.transformers import ComputeMetrics
 
@@ -22,7 +22,7 @@ def main():
         assert trainer.args.world_size == 2
         trainer.train()
         assert trainer.evaluate()["eval_r2"] == one_shot(adjusted, y, model(x, y)["logits"])
-    torch.distributed.destroy_process_group()
+    leave_ranks()
 
 
 if __name__ == "__main__":
