@@ -31,7 +31,7 @@ class Result(NamedTuple):
         return self.theirs / min(self.plain, self.fused)
 
 
-def sweep(libraries: Iterable[str] = ("NumPy", "torch CPU", "JAX eager"), seed: int = 0) -> None:
+def sweep(libraries: Iterable[str] = ("NumPy", "torch CPU", "JAX eager"), seed: int = 1) -> None:
     """Median ratios to the fastest peer that is right, plain and fused, and the worst cells."""
     results = list(map(measure, draw_cells(list(libraries), seed)))
     contested = [result for result in results if result.peer]

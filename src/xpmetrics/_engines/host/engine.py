@@ -159,9 +159,9 @@ class HostEngine(Engine):
             raise_first_fault(np, job.nan_policy, samples, job.statistics, job.layout.groups)
         return summary
 
-    def count_threads(self) -> int:
-        """Return how many threads a fused kernel may use."""
-        return int(require("numba", "fuse").config.NUMBA_NUM_THREADS)
+    def count_threads(self, useful: int) -> int:
+        """Return how many threads a fused kernel gets, if it has work for so many."""
+        return min(useful, int(require("numba", "fuse").config.NUMBA_NUM_THREADS))
 
     def keep(self, array: Array) -> Array:
         return np.asarray(array)

@@ -42,7 +42,7 @@ class FusedReader:
         job: Job,
         dtypes: dict[str, DType],
         as_number: Callable[[Array, DType], Number],
-        count_threads: Callable[[], int],
+        count_threads: Callable[[int], int],
     ) -> None:
         self.job = job
         self.as_number = as_number
@@ -87,7 +87,7 @@ class FusedReader:
             axes = self.job.layout.axes
             own = filter(is_own, self.keys)
             self._shared = [key for key in own if all([arrays[key].shape[i] == 1 for i in axes])]
-        threads = min(self._useful_threads, self.count_threads()) if self._useful_threads > 1 else 1
+        threads = self.count_threads(self._useful_threads) if self._useful_threads > 1 else 1
         if threads == 1 and self.size <= _COPIED_AT_ONCE:
             self._add(arrays, state)
         else:

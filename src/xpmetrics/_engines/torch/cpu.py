@@ -11,6 +11,7 @@ from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, ArrayLike, DType, Score
 
+_WORTH_CONTENDING = 8
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
@@ -57,8 +58,9 @@ class _TensorHostEngine(HostEngine):
     batch_type = ThreadedBatch
     raises_for_invalid = False
 
-    def count_threads(self) -> int:
-        return torch.get_num_threads()
+    def count_threads(self, useful: int) -> int:
+        # PyTorch's own threads spin for a while after its last operation, and hold the cores.
+        return min(useful, torch.get_num_threads()) if useful >= _WORTH_CONTENDING else 1
 
     def deliver(self, score: Array, narrow: bool) -> Score:
         return torch.from_numpy(np.array(score, np.float32 if narrow else np.float64))
