@@ -30,9 +30,9 @@ def samples_fused(monkeypatch):
     """Lists how many samples each run of a Numba kernel took."""
     lengths, add = [], Kernel.add
 
-    def counting(kernel, tables, state):
+    def counting(kernel, tables, *others):
         lengths.append(len(tables[0]))
-        add(kernel, tables, state)
+        add(kernel, tables, *others)
 
     monkeypatch.setattr(Kernel, "add", counting)
     return lengths
@@ -98,13 +98,13 @@ def test_fused_and_plain_accumulators_share_checkpoints():
     assert fused.merge(plain).compute()["r2_score"] == R2
 
 
-def test_new_lengths_outputs_and_orders_compile_nothing():
-    fast_r2(Y, P)
+def test_new_lengths_and_numbers_of_outputs_compile_nothing():
+    fast_r2(Y, P), fast_r2(Y.reshape(-1, 2), P.reshape(-1, 2))
     compiled = kernel_for.cache_info().currsize
     for shape in (2, 7777, (5, 3), (70, 300)):
         y_true, y_pred = noisy(shape)
-        for order in (np.s_[:], np.s_[::-1]):
-            found = fast_r2(np.asfortranarray(y_true)[order], y_pred[order])
+        for layout, order in (("F", np.s_[:]), ("F", np.s_[::-1]), ("C", np.s_[::-1])):
+            found = fast_r2(np.asarray(y_true, order=layout)[order], y_pred[order])
             assert found == pytest.approx(xm.r2_score(y_true, y_pred), rel=1e-5)
     assert kernel_for.cache_info().currsize == compiled
 

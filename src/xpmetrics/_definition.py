@@ -78,6 +78,7 @@ class Definition:
         self.can_pool = all([statistic.can_pool for statistic in own])
         is_plain_error = all([statistic.is_plain_error for statistic in own])
         self.demands = Demands(1 if needs_axis else None if is_plain_error else 2, members)
+        self.name = "A metric"
         self.is_built_in = False  # only then does the host engine record its formula
         self.is_fused = False
 

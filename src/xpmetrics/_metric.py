@@ -118,7 +118,7 @@ class Recipe:
             for domain in statistic.domains:
                 if domain.column not in (known := ("y_true", "y_pred", *self.per_sample)):
                     raise ValueError(f"A Domain names {domain.column!r}. Use one of {known}.")
-        definition.is_built_in = self.is_built_in
+        definition.name, definition.is_built_in = self.name, self.is_built_in
         # Inside `torch.compile` it is compiled with the rest.
         return definition.fused() if self.is_fused and not is_compiling() else definition
 

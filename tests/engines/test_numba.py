@@ -8,7 +8,7 @@ import scipy.stats
 
 import xpmetrics as xm
 from tests.support.catalogue import noisy
-from xpmetrics._engines.numba import namespace, reader
+from xpmetrics._engines.numba import kernels, namespace, reader
 from xpmetrics.statistics import maximum_of
 
 rng = np.random.default_rng(0)
@@ -112,7 +112,7 @@ def test_functions_of_members():
 )
 def test_a_term_that_cannot_be_traced_runs_unfused_and_says_so(term):
     y, p = noisy(20, np.float64)
-    with pytest.warns(UserWarning, match="runs unfused"):
+    with pytest.warns(UserWarning, match="custom runs unfused"):
         found = each_value(term, y, p)
     np.testing.assert_array_equal(found, term(np, y, p, y - p))
 
@@ -124,7 +124,8 @@ def test_a_term_that_cannot_be_traced_runs_unfused_and_says_so(term):
 @pytest.mark.parametrize("dtype", ["f2", ">f8", "i8"])
 def test_pieces_that_need_converting_cover_each_sample_once(monkeypatch, shape, axis, dtype):
     monkeypatch.setattr(reader, "_COPIED_AT_ONCE", 70)
-    monkeypatch.setattr(reader, "_WORK_PER_THREAD", 70)
+    monkeypatch.setattr(kernels, "_WORK_PER_THREAD", 70)
+    monkeypatch.setattr(kernels, "_WORK_PER_OPENMP_THREAD", 70)
     y_true, y_pred = (np.asfortranarray((a * 9).astype(dtype)) for a in noisy(shape))
     mask = rng.random((shape[0], *[1] * (len(shape) - 1))) > 0.2
     options = {"axis": axis, "mask": mask.astype(np.int64), "multioutput": "raw_values"}

@@ -13,7 +13,8 @@ import torch
 
 from xpmetrics._engines.host import blocks, replay
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.numba import kernels, reader
+from xpmetrics._engines.host.threads import Team
+from xpmetrics._engines.numba import kernels, walks
 from xpmetrics._engines.torch import fusion
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
 from xpmetrics._engines.torch.engine import _EAGER
@@ -122,12 +123,12 @@ class NumPyFusedPieces(NumPy):
 
     @contextmanager
     def active(self):
-        steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP"], 3)
+        steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP", "_RUNS"], 3)
         with (
             all_fused(),
-            mock.patch.multiple(kernels, _SAMPLES_PER_CELL=1, **steps),
-            mock.patch.object(reader, "_WORK_PER_THREAD", 16),
-            mock.patch.object(HOST, "count_threads", return_value=3),
+            mock.patch.multiple(walks, SAMPLES_PER_CELL=1, **steps),
+            mock.patch.multiple(kernels, _WORK_PER_THREAD=16, _WORK_PER_OPENMP_THREAD=16),
+            mock.patch.object(HOST, "team", return_value=Team(3)),
         ):
             yield
 

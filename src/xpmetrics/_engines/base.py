@@ -14,11 +14,13 @@ from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
-from xpmetrics._statistics.summary import Statistic, Summary, assemble, merge, shaped_like
+from xpmetrics._statistics.summary import Statistic, Summary, merge, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a job, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
+# The arrays of a summary in a row, as a stream's state holds them.
+Fields: TypeAlias = list[Array]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
@@ -49,11 +51,11 @@ class Engine(ABC):
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. The arguments are those of `plan`."""
-        dtypes = {key: dtype for key, dtype, _ in inputs if not key.startswith(MULTIOUTPUT)}
-        return self.runner(plan(inputs, *settings), dtypes)
+        data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
+        return self.runner(plan(inputs, *settings), data)
 
     @abstractmethod
-    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
+    def runner(self, job: Job, inputs: Inputs) -> Runner:
         """Return a function that gives the score of each of the job's definitions."""
 
     @abstractmethod
@@ -61,8 +63,13 @@ class Engine(ABC):
         """Convert a column to `dtype` without losing a digit."""
 
     @abstractmethod
-    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
-        """Merge a batch into a summary, whose arrays keep their shape and dtype."""
+    def absorb(
+        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+    ) -> Fields:
+        """Merge a batch into fields, which keep their library, shape and dtype.
+
+        They are those of the job's first statistics. Any others only check the batch.
+        """
 
     @abstractmethod
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
@@ -85,19 +92,14 @@ class Engine(ABC):
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(self.xp, statistics, a, b)
 
-    def merge_batch(self, job: Job, summary: Summary, batch: Summary) -> Summary:
-        """Merge in a batch's summary, less the statistics that only nan_policy="raise" adds."""
-        kept = len(summary.states)
-        batch = Summary(batch.size, batch.weight, batch.states[:kept])
-        return self.merge(job.statistics[:kept], summary, shaped_like(self.xp, batch, summary))
+    def score_fields(
+        self, job: Job, fields: Fields, output_weights: OutputWeights, narrow: bool
+    ) -> list[Any]:
+        return self.scores(job, unpack(job.statistics, fields), output_weights, narrow)
 
     def can_remember(self) -> bool:
         """Tell whether dtypes and shapes may be keys of a cache just now."""
         return self._remembers
-
-    def summary_from(self, names: Summary, arrays: Arrays) -> Summary:
-        """Put the named arrays of a caller's state in their places."""
-        return assemble(names, arrays)
 
     def keep(self, array: Array) -> Array:
         """Turn an array of a summary from this engine into one for the caller's state."""

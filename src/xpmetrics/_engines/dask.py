@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial, reduce
 from math import isnan
-from typing import Any
+from typing import Any, NoReturn
 from uuid import uuid4
 
 import array_api_compat.dask.array as xp
@@ -12,18 +12,17 @@ import numpy as np
 from dask.delayed import delayed
 
 from xpmetrics._definition import demands_of
-from xpmetrics._engines.base import OutputWeights, Runner
+from xpmetrics._engines.base import Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (
     Summary,
-    assemble,
-    empty_summary,
     field_names,
     leaves,
     needs_all_samples,
+    unpack,
 )
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
@@ -95,7 +94,7 @@ class _DaskEngine(GenericEngine):
     def to_host(self, array: Array) -> Array:
         return np.asarray(array)
 
-    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
+    def absorb(self, *batch: Any) -> NoReturn:
         raise _not_streamed()
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
@@ -128,7 +127,7 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
         partial(_summarize_chunk, job, {key: array.shape for key, array in arrays.items()}),
         (*index, rank),
         *operands,
-        new_axes={rank: len(leaves(field_names(statistics))) * (job.layout.groups or 1)},
+        new_axes={rank: len(field_names(statistics)) * (job.layout.groups or 1)},
         adjust_chunks=dict.fromkeys(axes, 1),
         name=f"summarize-{uuid4().hex}",
         concatenate=True,
@@ -152,12 +151,13 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
             )
     groups = job.layout.groups
     outputs = [groups] * bool(groups) + [size for i, size in enumerate(shape) if i not in axes]
-    summary = empty_summary(statistics_of(job.definitions), np.zeros(outputs))
+    statistics = statistics_of(job.definitions)
+    fields = [np.zeros(outputs)] * len(field_names(statistics))
     if arrays["y_true"].size:
         settings = (job.definitions, job.averagings, axes, job.nan_policy)
         job = plan(inputs_of(arrays), *settings, demands_of(job.definitions, groups))
-        summary = HOST.absorb(job, summary, arrays)
-    return np.expand_dims(_packed(job, summary), axes)
+        fields = HOST.absorb(job, statistics, fields, arrays)
+    return np.expand_dims(_packed(job, fields), axes)
 
 
 def _unchanged(table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
@@ -168,7 +168,7 @@ def _merge_chunks(job: Job, table: Array, axis: tuple[int, ...], keepdims: bool)
     statistics = statistics_of(job.definitions)
     table = np.moveaxis(table, axis, range(len(axis)))
     parts = (_unpacked(job, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
-    merged = _packed(job, reduce(partial(HOST.merge, statistics), parts))
+    merged = _packed(job, leaves(reduce(partial(HOST.merge, statistics), parts)))
     return np.expand_dims(merged, axis) if keepdims else merged
 
 
@@ -179,15 +179,14 @@ def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights)
     return convert_scores(scores, np.asarray, np.float32 if narrow else np.float64)
 
 
-def _packed(job: Job, summary: Summary) -> Array:
-    arrays = leaves(summary)
-    return np.moveaxis(np.concatenate(arrays) if job.layout.groups else np.stack(arrays), 0, -1)
+def _packed(job: Job, fields: Fields) -> Array:
+    return np.moveaxis(np.concatenate(fields) if job.layout.groups else np.stack(fields), 0, -1)
 
 
 def _unpacked(job: Job, table: Array) -> Summary:
-    names, table = field_names(statistics_of(job.definitions)), np.moveaxis(table, -1, 0)
-    arrays = np.split(table, len(leaves(names))) if job.layout.groups else table
-    return assemble(names, dict(zip(leaves(names), arrays, strict=True)))
+    statistics, table = statistics_of(job.definitions), np.moveaxis(table, -1, 0)
+    fields = np.split(table, len(field_names(statistics))) if job.layout.groups else list(table)
+    return unpack(statistics, fields)
 
 
 DASK = _DaskEngine(xp, "dask")

@@ -8,19 +8,19 @@ import array_api_compat
 import numpy as np
 
 from xpmetrics._definition import Divide
-from xpmetrics._engines.base import Engine, OutputWeights, Runner
+from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.floats import portable
 from xpmetrics._faults import cannot_read, is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
-from xpmetrics._job import Job, convert_scores, finish
+from xpmetrics._job import Inputs, Job, convert_scores, finish
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number, high, split_integers
 from xpmetrics._statistics.screening import screen
 from xpmetrics._statistics.segments import Segments
-from xpmetrics._statistics.summary import Summary, summarize
+from xpmetrics._statistics.summary import Statistic, Summary, merge_batch, summarize
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 
@@ -50,7 +50,7 @@ class GenericEngine(Engine):
                 )
         return super().read(arguments, axis)
 
-    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
+    def runner(self, job: Job, inputs: Inputs) -> Runner:
         return partial(self.run, job)
 
     def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
@@ -66,13 +66,15 @@ class GenericEngine(Engine):
                     check_weights(self.xp, self.xp.astype(weights, dtype))
         return scores
 
-    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
-        like = summary.size.high
+    def absorb(
+        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+    ) -> Fields:
+        like = fields[0]
         arrays = self.adopt(arrays, like, like.dtype)
-        summary, suspect = self.fold(job, arrays, summary)
+        fields, suspect = self.fold(job, arrays, fields, statistics)
         if job.nan_policy == "raise":
             self._raise_for_faults(job, arrays, like.dtype, suspect)
-        return summary
+        return fields
 
     def scores(
         self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
@@ -100,11 +102,13 @@ class GenericEngine(Engine):
         scores = self.finish(job, summary, output_weights, self.is_narrow(arrays), roomy)
         return scores, self._suspicion(job, summary)
 
-    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> tuple[Summary, Array | None]:
-        dtype = summary.size.high.dtype
+    def fold(
+        self, job: Job, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
+    ) -> tuple[Fields, Array | None]:
+        dtype = fields[0].dtype
         roomy = self._is_roomy(arrays, dtype)
         batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
-        return self.merge_batch(job, summary, batch), self._suspicion(job, batch)
+        return merge_batch(self.xp, statistics, fields, batch), self._suspicion(job, batch)
 
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
         dtype = self.widest_float(arrays["y_true"])

@@ -1,7 +1,7 @@
 """What a statistic is, and the state of several taken over the same samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, cast
 
 from xpmetrics._statistics.batch import Batch
@@ -90,8 +90,8 @@ def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     )
 
 
-def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
-    """Return a summary that holds, in place of each array, its name."""
+def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> list[str]:
+    """Return a name for each array of a summary."""
 
     def pair(name: str) -> Pair:
         return Pair(f"{prefix}{name}.high", f"{prefix}{name}.low")
@@ -103,7 +103,7 @@ def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> Summary:
         if not isinstance(form, Pair):
             form = type(form)(*[pair(f"{name}.{field}") for field in form._fields])
         states.append(form)
-    return Summary(pair("count"), pair("weight"), tuple(states))
+    return leaves(Summary(pair("count"), pair("weight"), tuple(states)))
 
 
 def leaves(summary: Any) -> list[Array]:
@@ -113,9 +113,15 @@ def leaves(summary: Any) -> list[Array]:
     return found
 
 
-def assemble(names: Summary, arrays: Mapping[str, Array]) -> Summary:
-    """Put named arrays in the places that `field_names` gives."""
-    summary: Summary = map_numbers(lambda name: Pair(arrays[name.high], arrays[name.low]), names)
+def pack(summary: Summary, zero: Array) -> list[Array]:
+    """Return the fields of a summary, with `zero` as the low part of each plain number."""
+    return leaves(map_numbers(lambda x: x if isinstance(x, Pair) else Pair(x, zero), summary))
+
+
+def unpack(statistics: tuple[Statistic, ...], fields: Sequence[Array]) -> Summary:
+    """Put fields, in the order of their names, back in their places."""
+    pairs = [Pair(fields[i], fields[i + 1]) for i in range(0, len(fields), 2)]
+    summary: Summary = map_numbers(lambda _: pairs.pop(0), empty_summary(statistics, None))
     return summary
 
 
@@ -133,6 +139,15 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
         )
     ]
     return Summary(add(xp, a.size, b.size), add(xp, a.weight, b.weight), tuple(states))
+
+
+def merge_batch(
+    xp: Namespace, statistics: tuple[Statistic, ...], fields: Sequence[Array], batch: Summary
+) -> list[Array]:
+    """Merge a batch's summary into fields, less the statistics that only check it."""
+    summary = unpack(statistics, fields)
+    batch = Summary(batch.size, batch.weight, batch.states[: len(statistics)])
+    return leaves(merge(xp, statistics, summary, shaped_like(xp, batch, summary)))
 
 
 def shaped_like(xp: Namespace, batch: Summary, summary: Summary) -> Summary:

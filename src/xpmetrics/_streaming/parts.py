@@ -6,12 +6,7 @@ from xpmetrics._definition import Definition
 from xpmetrics._job import statistics_of
 from xpmetrics._multioutput import averaging_of
 from xpmetrics._requests import Request
-from xpmetrics._statistics.summary import (
-    Statistic,
-    Summary,
-    field_names,
-    leaves,
-)
+from xpmetrics._statistics.summary import Statistic, field_names
 from xpmetrics._typing import ArrayLike
 
 # Stands in a request for an array that comes with each batch.
@@ -33,8 +28,7 @@ class Part(NamedTuple):
     prefix: str
     arrays: dict[str, ArrayLike]  # of the metrics' own keywords
     summarized: Group
-    names: Summary
-    fields: list[str]  # the same in a row
+    fields: list[str]  # the names of their summary's arrays
     keeping: Group  # those that need all the samples
 
 
@@ -55,5 +49,4 @@ def part_of(prefix: str, requests: dict[str, Request]) -> Part:
         for needs in (False, True)
     )
     arrays = next(iter(requests.values())).arrays
-    names = field_names(summarized.statistics, prefix)
-    return Part(prefix, arrays, summarized, names, leaves(names), keeping)
+    return Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from xpmetrics._definition import demands_of
 from xpmetrics._engines import engine_for
-from xpmetrics._engines.base import Engine
+from xpmetrics._engines.base import Engine, Fields
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._groups import with_labels
 from xpmetrics._inputs.labels import check_label_order, is_labelled
@@ -15,12 +15,7 @@ from xpmetrics._inputs.names import GROUPS, MULTIOUTPUT, TRAINING, is_own
 from xpmetrics._job import Job, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
 from xpmetrics._requests import Bindings, Request, describe
-from xpmetrics._statistics.summary import (
-    Summary,
-    assemble,
-    leaves,
-    shaped_like,
-)
+from xpmetrics._statistics.summary import leaves, shaped_like, unpack
 from xpmetrics._streaming import samples
 from xpmetrics._streaming.parts import PER_BATCH, Group, part_of, prefix_of
 from xpmetrics._streaming.samples import Kept
@@ -28,6 +23,7 @@ from xpmetrics._training import with_scale
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
+_STATE = "the state"
 _remembered_plan = lru_cache(maxsize=1024)(plan)
 
 
@@ -112,10 +108,10 @@ class Stream:
             for name, value in part.arrays.items():
                 own[name] = arguments[name] if value is PER_BATCH else value
             if state is not None:
-                own["the state"] = self.first(state)
+                own[_STATE] = self.first(state)
             engine = engine_for(own)
             arrays = engine.read({name: engine.detach(v) for name, v in own.items()}, self.axis)
-            arrays.pop("the state", None)
+            arrays.pop(_STATE, None)
             if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
                 return []
             settings = (self.axis, self.nan_policy, self.demands)
@@ -143,12 +139,11 @@ class Stream:
     def absorb(self, state: State, batches: list[CheckedBatch]) -> State:
         updated = dict(state)
         for part, (owner, arrays, job) in zip(self.parts, batches, strict=False):
-            engine, views = owner.delegate(
-                {**arrays, **{name: state[name] for name in part.fields}}
-            )
-            batch = {key: views.pop(key) for key in arrays}
-            summary = engine.absorb(job, engine.summary_from(part.names, views), batch)
-            updated.update(_named(engine, part.fields, summary))
+            fields = [state[name] for name in part.fields]
+            engine, views = owner.delegate({**arrays, _STATE: fields[0]})
+            del views[_STATE]
+            fields = engine.absorb(job, part.summarized.statistics, fields, views)
+            updated.update(zip(part.fields, fields, strict=True))
         return updated
 
     def merge(self, a: State, b: State) -> State:
@@ -156,12 +151,12 @@ class Stream:
         pair = {"the first state": self.first(a), "the second state": self.first(b)}
         engine = engine_for(pair)
         engine.read(pair)
-        merged = {}
+        merged: State = {}
         for part in self.parts:
-            ours = assemble(part.names, a)
-            theirs = shaped_like(engine.xp, assemble(part.names, b), ours)
-            summary = engine.merge(part.summarized.statistics, ours, theirs)
-            merged.update(_named(engine, part.fields, summary))
+            statistics = part.summarized.statistics
+            ours, theirs = [unpack(statistics, [s[name] for name in part.fields]) for s in (a, b)]
+            summary = engine.merge(statistics, ours, shaped_like(engine.xp, theirs, ours))
+            merged.update(zip(part.fields, map(engine.keep, leaves(summary)), strict=True))
         return merged
 
     def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
@@ -169,8 +164,8 @@ class Stream:
         results: dict[str, Score] = {}
         for i, part in enumerate(self.parts):
             if part.summarized.keys:
-                fields = {name: state[name] for name in part.fields}
-                results.update(self._scores(part.summarized, fields, outputs, narrow, part.names))
+                fields, like = [state[name] for name in part.fields], {_STATE: self.first(state)}
+                results.update(self._scores(part.summarized, like, outputs, narrow, fields))
             if part.keeping.keys:
                 members = (self.demands.members or (0,))[0]
                 own = [*part.arrays, *[GROUPS] * bool(self.groups)]
@@ -181,9 +176,9 @@ class Stream:
         return with_labels({key: results[key] for key in self.requests}, self.groups)
 
     def _scores(
-        self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, names: Summary | None
+        self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, fields: Fields | None
     ) -> dict[str, Score]:
-        """Score the fields of a summary with these names, or else a table of samples."""
+        """Score the fields of a summary, which `arrays` shows, or else a table of samples."""
         weighted = [k for k, a in zip(group.keys, group.averagings, strict=True) if a == WEIGHTED]
         arguments = dict(arrays)
         for key in weighted:
@@ -194,14 +189,14 @@ class Stream:
             take_weights(arrays, f"{MULTIOUTPUT} of {key}", False) if key in weighted else None
             for key in group.keys
         ]
-        layout = Layout((), (), outputs, ()) if names is not None else samples.layout_of(arrays)
+        layout = Layout((), (), outputs, ()) if fields else samples.layout_of(arrays)
         layout = layout._replace(groups=self.groups)
         job = Job(group.definitions, group.averagings, group.statistics, layout, "propagate")
-        if names is None:
-            summary = engine.summarize_kept(job, arrays)
+        if fields:
+            scores = engine.score_fields(job, fields, weights, narrow)
         else:
-            summary = engine.summary_from(names, arrays)
-        return dict(zip(group.keys, engine.scores(job, summary, weights, narrow), strict=True))
+            scores = engine.scores(job, engine.summarize_kept(job, arrays), weights, narrow)
+        return dict(zip(group.keys, scores, strict=True))
 
     def keep(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> Kept:
         """Add a copy of a batch to the samples of each part that needs them all."""
@@ -235,7 +230,3 @@ def _check_bound(name: str, shape: Shape, layout: Layout) -> None:
 def _read_weights(weights: ArrayLike) -> Array:
     arguments = {MULTIOUTPUT: weights}
     return take_weights(engine_for(arguments).read(arguments), MULTIOUTPUT, True)
-
-
-def _named(engine: Engine, fields: list[str], summary: Summary) -> State:
-    return dict(zip(fields, map(engine.keep, leaves(summary)), strict=True))

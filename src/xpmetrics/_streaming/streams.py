@@ -64,7 +64,7 @@ class Streams:
 
     def of(self, state: State) -> Stream:
         for stream in self._streams[:-1]:
-            if all([part.names.size.high in state for part in stream.parts]):
+            if all([part.fields[0] in state for part in stream.parts]):
                 return stream
         return self.plainest
 

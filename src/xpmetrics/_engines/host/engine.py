@@ -8,18 +8,20 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from xpmetrics._engines.base import Engine, OutputWeights, Runner, Shelf, Stager
+from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Shelf, Stager
 from xpmetrics._engines.host.batch import HostBatch, UnscreenedError
 from xpmetrics._engines.host.blocks import BlockReader
 from xpmetrics._engines.host.floats import exact_floats, is_short_float
 from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.replay import Replay
 from xpmetrics._engines.host.scalars import SCALARS
+from xpmetrics._engines.host.states import merger_for
+from xpmetrics._engines.host.threads import Team
 from xpmetrics._extras import require
 from xpmetrics._faults import is_suspect, raise_first_fault
 from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of
-from xpmetrics._statistics.pairs import Number
-from xpmetrics._statistics.summary import Statistic, Summary, assemble, merge
+from xpmetrics._statistics.pairs import Number, high
+from xpmetrics._statistics.summary import Statistic, Summary, merge, pack
 from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
 
 _FLOAT64 = np.dtype(np.float64)
@@ -60,14 +62,14 @@ class HostEngine(Engine):
         super().__init__(np, library, remember=True)
         self.prepare_batch = lru_cache(maxsize=1024)(self._prepare_batch)
 
-    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
-        narrow = is_short_float(dtypes["y_true"]) and is_short_float(dtypes["y_pred"])
-        reader = self._reader(job, dtypes)
+    def runner(self, job: Job, inputs: Inputs) -> Runner:
+        narrow = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
+        reader = self._reader(job, inputs)
 
         def score(summary: Summary, in_range: bool, output_weights: OutputWeights) -> list[Any]:
             return finish(reader.xp, job, summary, output_weights, None if in_range else _LIMITS)
 
-        read = self._reading(reader, dtypes, score, self.raises_for_invalid)
+        read = self._reading(reader, inputs, score, self.raises_for_invalid)
 
         @np.errstate(all="ignore")
         def run(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
@@ -76,29 +78,49 @@ class HostEngine(Engine):
         return run
 
     @np.errstate(all="ignore")
-    def absorb(self, job: Job, summary: Summary, arrays: Arrays) -> Summary:
-        read = self.prepare_batch(job, inputs_of(arrays))
-        return self.merge_batch(job, summary, *read(arrays, ()))
+    def absorb(
+        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+    ) -> Fields:
+        absorb = self.prepare_batch(job, statistics, inputs_of(arrays))
+        return self.unstack(absorb(self.stack(fields), arrays))
 
-    def _prepare_batch(self, job: Job, inputs: Inputs) -> Runner:
-        dtypes = {key: dtype for key, dtype, _ in inputs}
-        reader = self._reader(job, dtypes, prod(job.layout.shape) <= _CHEAP_IN_FLOAT64)
-        return self._reading(reader, dtypes, lambda summary, *_: [summary], False)
+    def _prepare_batch(
+        self, job: Job, statistics: tuple[Statistic, ...], inputs: Inputs
+    ) -> Callable[[Array, Arrays], Array]:
+        """Return a function that merges arrays like these into stacked fields."""
+        layout = job.layout
+        reader = self._reader(job, inputs, prod(layout.shape) <= _CHEAP_IN_FLOAT64)
+        # A kernel merges by itself, but names no fault and marks no invalid code.
+        if hasattr(reader, "absorb") and job.nan_policy != "raise" and not layout.groups:
+            return lambda fields, arrays: reader.absorb(fields, self.align(layout, arrays))
+
+        def as_fields(summary: Summary, *_: object) -> Fields:
+            summary = summary._replace(states=summary.states[: len(statistics)])
+            return pack(summary, np.zeros(high(summary.size).shape)[()])
+
+        read = self._reading(reader, inputs, as_fields, False)
+
+        def absorb(fields: Array, arrays: Arrays) -> Array:
+            batch = read(arrays, ())
+            merge = merger_for(statistics, fields.shape[1:], batch[0].shape)
+            return np.array(merge(*fields, *batch))
+
+        return absorb
 
     def _reading(
         self,
         reader: Reader,
-        dtypes: dict[str, DType],
+        inputs: Inputs,
         ending: Callable[[Summary, bool, OutputWeights], list[Any]],
         raises_for_invalid: bool,
     ) -> Runner:
         """Return a function that summarises and then ends, as one recording where it can."""
-        job = reader.job
+        job, keys = reader.job, [key for key, _, _ in inputs]
 
         def read_one_block(*values: Array) -> list[Any]:
-            arrays = self.align(job.layout, dict(zip(dtypes, values, strict=False)))
+            arrays = self.align(job.layout, dict(zip(keys, values, strict=False)))
             summary = cast("BlockReader", reader).summarize_one_block(arrays)
-            return ending(summary, reader.is_in_range, values[len(dtypes) :])
+            return ending(summary, reader.is_in_range, values[len(keys) :])
 
         # Only these formulas are known to use nothing that a recording would miss.
         is_recordable = all([definition.is_built_in for definition in job.definitions])
@@ -118,16 +140,23 @@ class HostEngine(Engine):
 
     @np.errstate(all="ignore")
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
-        dtypes = {key: array.dtype for key, array in arrays.items()}
-        return self._reader(job, dtypes).summarize(arrays)
+        return self._reader(job, inputs_of(arrays)).summarize(arrays)
 
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(np if a.size.high.ndim else SCALARS, statistics, a, b)
 
-    def summary_from(self, names: Summary, arrays: Arrays) -> Summary:
-        # Arithmetic on a scalar is ten times as fast as on an array without axes.
-        return assemble(names, {name: array[()] for name, array in arrays.items()})
+    def score_fields(
+        self, job: Job, fields: Fields, output_weights: OutputWeights, narrow: bool
+    ) -> list[Any]:
+        return super().score_fields(job, list(self.stack(fields)), output_weights, narrow)
+
+    def stack(self, fields: Fields) -> Array:
+        """Return the fields of a caller's state as one NumPy array."""
+        return np.array(fields, np.float64)
+
+    def unstack(self, fields: Array) -> Fields:
+        return [fields[i, ...] for i in range(len(fields))]
 
     @np.errstate(all="ignore")
     def scores(
@@ -138,14 +167,15 @@ class HostEngine(Engine):
         )
         return convert_scores(scores, self.deliver, narrow)
 
-    def _reader(self, job: Job, dtypes: dict[str, DType], in_float64: bool = False) -> Reader:
+    def _reader(self, job: Job, inputs: Inputs, in_float64: bool = False) -> Reader:
         if job.is_fused:
             require("numba", "fuse")
             from xpmetrics._engines.numba.reader import FusedReader
 
-            fused = FusedReader(job, dtypes, self.as_number, self.count_threads)
+            fused = FusedReader(job, inputs, self.as_number, self.team)
             if fused.is_possible:
                 return fused
+        dtypes = {key: dtype for key, dtype, _ in inputs}
         if job.layout.groups:
             return GroupReader(job, dtypes, self.load)
         return BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
@@ -159,9 +189,8 @@ class HostEngine(Engine):
             raise_first_fault(np, job.nan_policy, samples, job.statistics, job.layout.groups)
         return summary
 
-    def count_threads(self, useful: int) -> int:
-        """Return how many threads a fused kernel gets, if it has work for so many."""
-        return min(useful, int(require("numba", "fuse").config.NUMBA_NUM_THREADS))
+    def team(self) -> Team:
+        return Team(require("numba", "fuse").config.NUMBA_NUM_THREADS)
 
     def keep(self, array: Array) -> Array:
         return np.asarray(array)

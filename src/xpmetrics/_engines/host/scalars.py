@@ -1,4 +1,4 @@
-"""A namespace for NumPy scalars, on which NumPy's own functions take a microsecond each."""
+"""Namespaces for summaries, on which NumPy's own functions take a microsecond each."""
 
 from math import inf, nan, prod
 from typing import Any
@@ -37,7 +37,23 @@ class _Scalars:
         return getattr(np, name)
 
 
-SCALARS = _Scalars()
+class _Unanimous:
+    """For arrays whose conditions are mostly all true or all false."""
+
+    @staticmethod
+    def where(condition: Array, a: Array, b: Array) -> Array:
+        # Counting is several times as fast as choosing.
+        trues = np.count_nonzero(condition)
+        chosen = a if trues == condition.size else b if trues == 0 else None
+        if getattr(chosen, "shape", None) == condition.shape:
+            return chosen
+        return np.where(condition, a, b)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+SCALARS, UNANIMOUS = _Scalars(), _Unanimous()
 
 
 def namespace_for(layout: Layout) -> Namespace:

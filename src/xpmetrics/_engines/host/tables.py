@@ -1,12 +1,14 @@
 """Cut blocks from aligned arrays, and lay their samples out in rows."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
 from math import prod
 
 import numpy as np
 
 from xpmetrics._inputs.names import MISSING, is_own
-from xpmetrics._typing import Array, Arrays
+from xpmetrics._typing import Array, Arrays, Shape
 
 
 def by_stride(array: Array, axes: Iterable[int]) -> list[int]:
@@ -33,21 +35,49 @@ def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
     }
 
 
+def is_shared(key: str, shape: Shape, axes: tuple[int, ...]) -> bool:
+    """Tell a metric's own array that has one row for all the samples."""
+    return is_own(key) and not key.endswith(MISSING) and all([shape[i] == 1 for i in axes])
+
+
 def as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
     """Reshape a block to (samples,) or (samples, outputs): a view wherever memory allows."""
-    shape = arrays["y_true"].shape
-    order = (*axes, *[i for i in range(len(shape)) if i not in axes])
-    width = prod([shape[i] for i in order[len(axes) :]])
-    table = {}
+    shape, table = arrays["y_true"].shape, {}
     for key, array in arrays.items():
-        # A metric's own array stays one row if all samples share it.
-        one_row = is_own(key) and not key.endswith(MISSING)
-        one_row = one_row and all([array.shape[i] == 1 for i in axes])
-        members = array.shape[len(shape) :]
-        full = (*[1 if one_row and i in axes else n for i, n in enumerate(shape)], *members)
-        view = array if array.shape == full else np.broadcast_to(array, full)
-        if len(shape) > 1:
-            view = view.transpose((*order, len(shape)) if members else order)
-            view = view.reshape((-1, width, *members) if width > 1 else (-1, *members))
-        table[key] = view
+        full, order, rows = _steps_to_table(key, array.shape, shape, axes)
+        view = np.broadcast_to(array, full) if full else array
+        view = view.transpose(order) if order else view
+        table[key] = view.reshape(rows) if rows else view
     return table
+
+
+def is_view(arrays: Arrays, axes: tuple[int, ...]) -> bool:
+    """Tell whether `as_table` would copy nothing."""
+    shape, axes = arrays["y_true"].shape, sample_axes(arrays["y_true"], axes)
+    outputs = [i for i in range(len(shape)) if i not in axes]
+    for array in arrays.values():
+        strides = [
+            0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)
+        ]
+        for joined in (axes, outputs):
+            longer = [i for i in joined if shape[i] > 1]
+            if any([strides[i] != strides[j] * shape[j] for i, j in pairwise(longer)]):
+                return False
+    return True
+
+
+@lru_cache(maxsize=4096)
+def _steps_to_table(
+    key: str, found: Shape, shape: Shape, axes: tuple[int, ...]
+) -> tuple[Shape, Shape, Shape]:
+    """Return what to broadcast, transpose and reshape an array to. Empty steps are not needed."""
+    order = (*axes, *[i for i in range(len(found)) if i not in axes])
+    width, members = prod([shape[i] for i in order[len(axes) : len(shape)]]), found[len(shape) :]
+    one_row = is_shared(key, found, axes)
+    full = (*[1 if one_row and i in axes else n for i, n in enumerate(shape)], *members)
+    rows = (prod([full[i] for i in axes]), *[width] * (width > 1), *members)
+    return (
+        () if full == found else full,
+        () if order == tuple(sorted(order)) else order,
+        () if rows == tuple([full[i] for i in order]) else rows,
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpmetrics._engines.host.replay import kernel
+from xpmetrics._engines.host.scalars import UNANIMOUS
 from xpmetrics._statistics.batch import check_term
 from xpmetrics._typing import Array
 
@@ -43,14 +44,7 @@ class _Float32Namespace(_Namespace):
         grown = np.exp(x)
         return (grown - 1) + grown * (x - np.log(grown))
 
-    @staticmethod
-    def where(condition: Array, a: Array, b: Array) -> Array:
-        # Counting is ten times as fast as choosing.
-        trues = np.count_nonzero(condition)
-        chosen = a if trues == condition.size else b if trues == 0 else None
-        if isinstance(chosen, np.ndarray) and chosen.shape == condition.shape:
-            return chosen
-        return np.where(condition, a, b)
+    where = staticmethod(UNANIMOUS.where)
 
 
 _NAMESPACES = {4: _Float32Namespace(), 8: _Namespace()}

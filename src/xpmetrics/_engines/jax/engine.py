@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpmetrics._engines.base import Engine, OutputWeights, Runner
+from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.jax import cpu, gradients
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
 from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._job import Job
+from xpmetrics._job import Inputs, Job
 from xpmetrics._multioutput import WEIGHTED
 from xpmetrics._statistics.summary import Statistic, Summary
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
@@ -32,8 +32,8 @@ class _JaxEngine(GenericEngine):
                 raise not_real(name, f"complex numbers (dtype {value.dtype})")
         return Engine.read(self, arguments, axis)
 
-    def runner(self, job: Job, dtypes: dict[str, DType]) -> Runner:
-        general = super().runner(job, dtypes)
+    def runner(self, job: Job, inputs: Inputs) -> Runner:
+        general = super().runner(job, inputs)
         if job.nan_policy == "raise" or WEIGHTED in job.averagings:
             return general
 
@@ -55,9 +55,11 @@ class _JaxEngine(GenericEngine):
         # XLA regroups sums around constants, which would undo the centring.
         return super().compute(job, barrier(arrays), output_weights, dtype)
 
-    @partial(jax.jit, static_argnums=(0, 1))
-    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> tuple[Summary, Array | None]:
-        return super().fold(job, barrier(arrays), summary)
+    @partial(jax.jit, static_argnums=(0, 1, 4))
+    def fold(
+        self, job: Job, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
+    ) -> tuple[Fields, Array | None]:
+        return super().fold(job, barrier(arrays), fields, statistics)
 
     @partial(jax.jit, static_argnums=(0, 1))
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:

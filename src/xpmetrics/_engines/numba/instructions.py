@@ -7,12 +7,16 @@ undo the centring.
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
 from xpmetrics._engines.numba.graph import OPTIONAL, Graph, Node
+from xpmetrics._inputs.containers import BFLOAT16_BITS
+from xpmetrics._typing import DType
 
 FLOAT, INTEGER, FLAG = ir.DoubleType(), ir.IntType(64), ir.IntType(1)
+_INTEGER32 = ir.IntType(32)
 C_FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
@@ -64,6 +68,25 @@ def _emit(builder: Any, node: Node, *operands: Any) -> Any:
     name = operation if operation in C_FUNCTIONS else f"llvm.{operation}.f64"
     signature = ir.FunctionType(FLOAT, [FLOAT] * len(operands))
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return bool(dtype == BFLOAT16_BITS or dtype.name == "bfloat16")
+
+
+def stored_as(dtype: DType) -> DType:
+    """Return the dtype in which Numba gets an array."""
+    return np.dtype(np.uint16) if is_bfloat16(dtype) else dtype
+
+
+def widen(builder: Any, value: Any, dtype: DType) -> Any:
+    """Turn a value of an array into a float64, or a flag."""
+    if is_bfloat16(dtype):
+        bits = builder.shl(builder.zext(value, _INTEGER32), _INTEGER32(16))
+        return builder.fpext(builder.bitcast(bits, ir.FloatType()), FLOAT)
+    if dtype.kind == "b":
+        return builder.icmp_unsigned("!=", value, value.type(0))
+    return {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind](value, FLOAT)
 
 
 def _with_exponent(builder: Any, fraction: Any, exponent: int) -> Any:

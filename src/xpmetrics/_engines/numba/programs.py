@@ -2,22 +2,22 @@
 
 from typing import Any, NamedTuple
 
-from xpmetrics._engines.numba.graph import Graph, Scope
+from xpmetrics._engines.numba.graph import OPTIONAL, Graph, Scope
 from xpmetrics._engines.numba.namespace import NAMESPACE
 from xpmetrics._engines.numba.traced import Traced, apply, lift
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import GROUPS
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.pairs import Number, Pair, high
+from xpmetrics._statistics.pairs import high
 from xpmetrics._statistics.screening import screen, sort_by_role
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
-    empty_summary,
-    leaves,
-    map_numbers,
+    field_names,
     merge,
+    pack,
     summarize,
+    unpack,
 )
 from xpmetrics._typing import Array, DType
 
@@ -49,7 +49,7 @@ class Form(NamedTuple):
 
 class Program(NamedTuple):
     graph: Graph
-    fields: list[int]  # the nodes that give a summary, as `leaves` orders its pairs
+    fields: list[int]  # the nodes that give a summary, in the order of its fields
 
 
 class _TracedBatch(Batch):
@@ -76,7 +76,7 @@ class _TracedBatch(Batch):
         return _reduced("largest", values)
 
     def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
-        return _reduced("largest if", (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
+        return _reduced(OPTIONAL, (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
 
     def _any(self, condition: Array) -> Array:
         return _reduced("any", condition, flags=1)
@@ -110,7 +110,7 @@ def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
     sides = [
         [
             Traced(graph, graph.leaf("input", (side, i), Scope.CELL))
-            for i in range(width(statistics))
+            for i in range(len(field_names(statistics)))
         ]
         for side in range(2)
     ]
@@ -118,20 +118,5 @@ def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
     return _program(graph, merge(NAMESPACE, statistics, a, b))
 
 
-def width(statistics: tuple[Statistic, ...]) -> int:
-    """Return how many floats a summary holds for each cell."""
-    return len(leaves(empty_summary(statistics, None)))
-
-
-def unpack(statistics: tuple[Statistic, ...], fields: list[Array]) -> Summary:
-    pairs = map(Pair, fields[::2], fields[1::2])
-    summary: Summary = map_numbers(lambda _: next(pairs), empty_summary(statistics, None))
-    return summary
-
-
 def _program(graph: Graph, summary: Summary) -> Program:
-    def as_pair(number: Number) -> Pair:
-        return number if isinstance(number, Pair) else Pair(number, 0.0)
-
-    fields = leaves(map_numbers(as_pair, summary))
-    return Program(graph, [lift(graph, field).positions.item() for field in fields])
+    return Program(graph, [lift(graph, field).positions.item() for field in pack(summary, 0.0)])

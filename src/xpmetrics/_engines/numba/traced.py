@@ -83,7 +83,6 @@ def lift(graph: Graph, value: Any) -> Traced:
     if not isinstance(value, Real | np.bool_):
         raise TypeError(f"a fused term cannot compute with {value!r:.60}")
     # As text, -0.0 differs from 0.0 and NaN equals itself.
-
     return Traced(graph, graph.leaf("constant", float(value).hex(), Scope.CONSTANT, is_flag(value)))
 
 

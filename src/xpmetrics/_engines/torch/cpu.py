@@ -1,17 +1,23 @@
 """CPU tensors that need no gradient go through the host engine, without a copy."""
 
+from ctypes import CDLL, c_void_p, cast
+
 import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from xpmetrics._engines.base import Fields
 from xpmetrics._engines.host.engine import HostEngine
+from xpmetrics._engines.host.threads import Team, is_forked
 from xpmetrics._engines.torch.kernels import ThreadedBatch
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, ArrayLike, DType, Score
 
-_WORTH_CONTENDING = 8
+# PyTorch's threads spin for a while after each operation, and would hold up any others. Builds
+# without this entry to their OpenMP runtime, as on Windows, give 0.
+_OPENMP = cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
@@ -58,9 +64,19 @@ class _TensorHostEngine(HostEngine):
     batch_type = ThreadedBatch
     raises_for_invalid = False
 
-    def count_threads(self, useful: int) -> int:
-        # PyTorch's own threads spin for a while after its last operation, and hold the cores.
-        return min(useful, torch.get_num_threads()) if useful >= _WORTH_CONTENDING else 1
+    def team(self) -> Team:
+        # A forked process would wait for ever for its parent's OpenMP threads.
+        return Team(torch.get_num_threads(), 0 if is_forked() else _OPENMP)
+
+    def stack(self, fields: Fields) -> Array:
+        if isinstance(fields[0], np.ndarray):
+            return super().stack(fields)
+        if not fields[0].ndim:
+            return np.array([field.item() for field in fields], np.float64)
+        return torch.stack(fields).numpy(force=True).astype(np.float64, copy=False)
+
+    def unstack(self, fields: Array) -> Fields:
+        return list(map(torch.from_numpy, super().unstack(fields)))
 
     def deliver(self, score: Array, narrow: bool) -> Score:
         return torch.from_numpy(np.array(score, np.float32 if narrow else np.float64))

@@ -16,7 +16,6 @@ from xpmetrics._engines.torch.fusion import compiled
 from xpmetrics._engines.torch.staging import STAGER
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Job
-from xpmetrics._statistics.summary import Summary
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
@@ -95,11 +94,11 @@ class _EagerEngine(_TorchEngine):
         arrays = self.align(job.layout, arrays)
         return compiled(TORCH.compute, job, arrays)(arrays, output_weights, dtype)
 
-    def fold(self, job: Job, arrays: Arrays, summary: Summary) -> Any:
+    def fold(self, job: Job, arrays: Arrays, *state: Any) -> Any:
         if not self._fuses(job, arrays):
-            return super().fold(job, arrays, summary)
+            return super().fold(job, arrays, *state)
         arrays = self.align(job.layout, arrays)
-        return compiled(TORCH.fold, job, arrays)(arrays, summary)
+        return compiled(TORCH.fold, job, arrays)(arrays, *state)
 
     def _fuses(self, job: Job, arrays: Arrays) -> bool:
         if not job.is_fused or forward_ad._current_level >= 0:
