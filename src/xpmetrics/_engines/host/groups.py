@@ -10,6 +10,7 @@ from xpmetrics._engines.host.batch import refine
 from xpmetrics._engines.host.blocks import keep_freed_memory
 from xpmetrics._engines.host.floats import is_roomy
 from xpmetrics._engines.host.ordering import HostOrdering
+from xpmetrics._engines.host.scalars import UNANIMOUS
 from xpmetrics._engines.host.tables import cut_block
 from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch
@@ -29,7 +30,7 @@ _SAMPLES_PER_CELL = 16
 
 class _HostSegments(ScatteredSegments):
     def count(self, like: Array) -> Array:
-        return np.bincount(self.cells, minlength=self.size).astype(np.float64)
+        return self._scatter(1.0, self.cells, self.size)
 
     def maximum(self, values: Array) -> Array:
         largest = np.full(self.size, -np.inf)
@@ -45,7 +46,9 @@ class _HostSegments(ScatteredSegments):
         return last
 
     def _scatter(self, values: Array, cells: Array, size: int) -> Array:
-        return np.bincount(cells, values, size)
+        totals = np.zeros(size)
+        np.add.at(totals, cells, values)  # `bincount` would first search for the largest cell
+        return totals
 
 
 class _HostGroups(GroupedBatch):
@@ -53,8 +56,11 @@ class _HostGroups(GroupedBatch):
     def _valid_codes(
         cls, xp: Namespace, codes: Array, groups: int, weight: Array | None
     ) -> tuple[Array, Array]:
-        if codes.dtype.kind in "iu" and codes.min() >= 0 and int(codes.max()) < groups:
-            return codes, np.False_
+        if codes.dtype.kind in "iu":
+            # Read as unsigned, a negative code is beyond any number of groups.
+            wide = codes.astype(np.int64, copy=False)
+            if wide.view(np.uint64).max() < groups:
+                return wide, np.False_
         return super()._valid_codes(xp, codes, groups, weight)
 
 
@@ -104,7 +110,7 @@ class GroupReader:
             size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
             step = max(size * length // arrays["y_pred"].size, 1)
         blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
-        return reduce(partial(merge, np, self.job.statistics), map(self._block, blocks))
+        return reduce(partial(merge, UNANIMOUS, self.job.statistics), map(self._block, blocks))
 
     def _block(self, arrays: Arrays) -> Summary:
         job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
