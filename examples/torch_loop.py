@@ -33,13 +33,15 @@ def pad(sequences: list[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tenso
 
 def main() -> torch.nn.Module:
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if ranks > 1:
-        dist.init_process_group("gloo")  # "nccl" for CUDA
 
     # Every rank trains the same tiny model, to keep this about the validation.
     torch.manual_seed(0)
     model = torch.nn.Linear(3, 2)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    if ranks > 1:
+        # What the first optimizer imports would keep an earlier group alive, to abort at exit.
+        dist.init_process_group("gloo")  # "nccl" for CUDA
+
     training = DataLoader(make_sequences(200, seed=1), batch_size=16, collate_fn=pad)
     held_out = make_sequences(51, seed=2)
     sampler = DistributedSampler(held_out, ranks, rank, shuffle=False)
