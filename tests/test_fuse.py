@@ -126,17 +126,19 @@ print(accumulator.compute())
     assert score == "{'r2_score': nan}"
 
 
-def score_a_million(_=None):
-    return fast_r2(np.tile(Y, 25_000), np.tile(P, 25_000))
+def score_a_million(asarray):
+    return float(fast_r2(asarray(np.tile(Y, 25_000)), asarray(np.tile(P, 25_000))))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_threads_and_forked_processes_may_call_it():
+@pytest.mark.parametrize("asarray", [np.asarray, torch.from_numpy])
+def test_threads_and_forked_processes_may_call_it(asarray):
+    assert score_a_million(asarray) == R2
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(score_a_million, range(8))) == [R2] * 8
+        assert list(pool.map(score_a_million, [asarray] * 8)) == [R2] * 8
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            assert pool.apply_async(score_a_million).get(60) == R2
+            assert pool.apply_async(score_a_million, [asarray]).get(60) == R2
 
 
 def test_bfloat16_tensors():

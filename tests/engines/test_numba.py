@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
+import torch
 
 import xpmetrics as xm
 from tests.support.catalogue import noisy
@@ -144,3 +145,21 @@ def test_a_piece_of_one_row_does_not_share_its_std_with_the_rest(monkeypatch):
     for size in (20, 1000):
         monkeypatch.setattr(reader, "_COPIED_AT_ONCE", size)
         assert fused(y_true, y_pred, std=std, axis=(0, 1)) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (3, 700), (50_003, 3), (1_001, 37), (301, 1_201)])
+@pytest.mark.parametrize("weights", ["rows", "all"])
+@pytest.mark.parametrize("asarray", [np.asarray, torch.from_numpy])
+def test_interleaved_outputs_keep_their_own_samples(shape, weights, asarray):
+    y_true, y_pred = noisy(shape, offset=1e4 + np.arange(shape[1]))
+    y_pred = np.asfortranarray(y_pred)
+    weight = rng.uniform(1, 2, (shape[0], shape[1] if weights == "all" else 1)).astype(np.float32)
+    weight[1::3], y_true[1::3] = 0, np.nan
+    metrics = xm.fuse([xm.sum_of_squares, xm.max_error])
+    keywords = {"sample_weight": asarray(weight), "axis": 0, "multioutput": "raw_values"}
+    found = metrics(asarray(y_true), asarray(y_pred), **keywords)
+
+    y, p, w = [np.delete(a, np.s_[1::3], 0).astype(float) for a in (y_true, y_pred, weight)]
+    total = (w * (y - (w * y).sum(0) / w.sum(0)) ** 2).sum(0)
+    np.testing.assert_allclose(found["sum_of_squares"].total, total, rtol=1e-6)
+    np.testing.assert_allclose(found["max_error"], abs(y - p).max(0), rtol=1e-6)

@@ -166,9 +166,10 @@ REDUCTIONS = {
         _keep_larger,
         lambda builder, key: builder.bitcast(_flip_negative(builder, key), FLOAT),
     ),
+    # LLVM vectorises any count, but an `or` only if its flag is one comparison.
     "any": Reduction(
         INTEGER(0),
-        lambda builder, found, flag: builder.or_(found, builder.sext(flag, INTEGER)),
+        lambda builder, found, flag: builder.add(found, builder.zext(flag, INTEGER)),
         lambda builder, found: builder.icmp_signed("!=", found, INTEGER(0)),
     ),
     "some": Reduction(FLOAT(0), lambda builder, _, x: x),
