@@ -157,3 +157,7 @@ class Tally:
             minute = self.weight < self.count * float(self._limits.eps)
             total = self._xp.where(minute, self.resolved(total), total)
         return self.divide(total, self.weight)
+
+
+def mean(xp: Namespace, tally: Tally, total: Array) -> Array:
+    return tally.mean(total)

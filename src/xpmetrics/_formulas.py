@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xpmetrics._definition import Definition, Tally
+from xpmetrics._definition import Definition, Tally, mean
 from xpmetrics._statistics.terms import Domain
 from xpmetrics._typing import Array, Namespace
 from xpmetrics.statistics import sum_of
@@ -37,10 +37,6 @@ def mean_of(
 
 def itself(xp: Namespace, tally: Tally, value: Array) -> Array:
     return value
-
-
-def mean(xp: Namespace, tally: Tally, total: Array) -> Array:
-    return tally.mean(total)
 
 
 def root(xp: Namespace, square: Array) -> Array:

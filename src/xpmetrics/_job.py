@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from xpmetrics._definition import Definition, Divide, Tally
+from xpmetrics._definition import Definition, Divide, Tally, mean
 from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._multioutput import (
@@ -70,6 +70,20 @@ def plan(
     return Job(definitions, averagings, statistics, layout, nan_policy)
 
 
+def pooled_if_equal(job: Job, inputs: Inputs) -> Job:
+    """Take all values as one output, which is faster, where that is an average of like means."""
+    layout = job.layout
+    if (
+        job.nan_policy == "omit"
+        or layout.groups
+        or any([definition.formula is not mean for definition in job.definitions])
+        or any([averaging != "uniform_average" for averaging in job.averagings])
+        or any([key not in ("y_true", "y_pred") and len(shape) > 0 for key, _, shape in inputs])
+    ):
+        return job
+    return job._replace(layout=layout._replace(axes=tuple(range(len(layout.shape))), outputs=()))
+
+
 def finish(
     xp: Namespace,
     job: Job,
@@ -132,9 +146,10 @@ def first_field(score: Any) -> Score:
 
 def convert_scores(scores: list[Any], convert: Callable[..., Score], *options: Any) -> list[Any]:
     """Apply `convert` to each score, or to each field of a score that has several."""
-    return [
-        type(score)(*[convert(field, *options) for field in score])
-        if isinstance(score, tuple)
-        else convert(score, *options)
-        for score in scores
-    ]
+    converted = []
+    for score in scores:
+        if isinstance(score, tuple):
+            converted.append(type(score)(*convert_scores(list(score), convert, *options)))
+        else:
+            converted.append(convert(score, *options))
+    return converted

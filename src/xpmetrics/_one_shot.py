@@ -49,7 +49,7 @@ def score_together(
             arguments = {**arguments, _weights_key(i, definitions): multioutputs[i]}
 
     owner = engine_for(arguments)
-    engine, delegated = owner.delegate(arguments)
+    engine, delegated = owner.delegate(arguments, definitions)
     arrays = engine.read(delegated, axis)
     run = engine.prepare(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
     output_weights: list[Array | None] = [None] * len(definitions)

@@ -1,8 +1,10 @@
 import tracemalloc
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from numpy.testing import assert_allclose
 
@@ -105,3 +107,39 @@ def test_a_recording_replaces_the_function_only_on_its_own_branch():
     assert not calls
     assert magnitude_of_sum(np.array([3.0, -9.0])) == [6]
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("key", ["mask", "sample_weight"])
+@pytest.mark.parametrize("kept", [[1, 0, 1, 1, 0, 1, 1], [0, 0, 0, 1, 0, 0, 0], [1] * 7])
+def test_rows_left_out_before_a_sort_take_their_junk_and_codes_along(key, kept):
+    y_true, y_pred = noisy((7, 2), np.float64)
+    kept, codes = np.array(kept, bool), np.where(kept, 0, -1)
+    y_true[~kept] = np.nan
+    expected = np.median(abs(y_true - y_pred)[kept], axis=0)
+    keywords = {key: kept.astype(float), "multioutput": "raw_values"}
+    assert_allclose(xm.median_absolute_error(y_true, y_pred, **keywords), expected)
+    grouped = xm.evaluate(
+        [xm.median_absolute_error], y_true, y_pred, groups=codes, num_groups=2, **keywords
+    )
+    assert_allclose(grouped["median_absolute_error"], [expected, [np.nan] * 2])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", ">i4", "i8", "u8"])
+def test_a_negative_or_huge_code_is_refused_in_any_dtype(dtype):
+    codes = np.array([0, 1, -1]).astype(dtype)
+    groups = 255 if dtype == "u1" else 300
+    with pytest.raises(ValueError, match=r"groups holds .* at index 2"):
+        xm.evaluate([xm.r2_score], [1, 2, 3], [1, 2, 4], groups=codes, num_groups=groups)
+
+
+@pytest.mark.parametrize("std", [2.0, [1.0, 2, 3]])
+def test_an_average_of_means_keeps_each_output_its_own_samples(std):
+    y_true, y_pred = noisy((5, 3), np.float64)
+    y_pred[1:, 0] = np.nan
+    scores = -scipy.stats.norm.logpdf(y_true, y_pred, std)
+    score = partial(xm.gaussian_negative_log_likelihood, std=std, axis=0)
+    expected = pytest.approx(np.nanmean(scores, axis=0).mean(), rel=1e-12)
+    assert score(y_true, y_pred, nan_policy="omit") == expected
+    assert score(y_true, y_pred, mask=y_pred == y_pred) == expected
+    assert score(y_true, np.ma.masked_invalid(y_pred)) == expected
+    assert score(y_true[:1], y_pred[:1]) == pytest.approx(scores[0].mean(), rel=1e-12)

@@ -10,6 +10,9 @@ from numpy.testing import assert_allclose
 
 import xpmetrics as xm
 from tests.support.catalogue import check_everything, check_same, everything, noisy
+from tests.support.exact import Exact
+from tests.support.families import ORDERS
+from xpmetrics._engines.jax.batch import JaxBatch
 
 
 def total_of(result):
@@ -107,6 +110,34 @@ def test_the_result_stays_on_the_device_and_two_devices_are_refused():
     assert xm.r2_score([1, 2, 3, 4], there).device == there.device
     with pytest.raises(ValueError, match=r"y_pred.*\[2\].*y_true.*\[1\]"):
         xm.r2_score(here, there)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "streamed"), [(jnp.float32, True), (jnp.bfloat16, False), (jnp.int32, False)]
+)
+def test_cpu_arrays_are_sorted_without_xla_and_stay_on_their_device(monkeypatch, dtype, streamed):
+    device = jax.devices("cpu")[1]
+    y_true, y_pred = (jax.device_put((a * 9).astype(dtype), device) for a in noisy(30))
+    mask = np.arange(30) % 4 > 0
+    monkeypatch.setattr(JaxBatch, "ordering_type", None)
+    if streamed:
+        accumulator = xm.Accumulator(ORDERS.metrics())
+        accumulator.update(y_true, y_pred, mask=mask)
+        found = accumulator.compute()
+    else:
+        found = xm.evaluate(ORDERS.metrics(), y_true, y_pred, mask=mask)
+    exact = Exact(np.float32(y_true)[mask], np.float32(y_pred)[mask])
+    for row in ORDERS.rows:
+        score = found[row.key]
+        assert (score.shape, score.dtype, score.device) == ((), jnp.float32, device)
+        row.check(score, exact, np.float32)
+
+
+def test_a_sorted_score_of_invalid_weights_is_nan_and_free_to_move():
+    values = jnp.arange(4.0)
+    score = xm.median_absolute_error(values, values, sample_weight=values - 1)
+    assert np.isnan(score)
+    assert not score.committed
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

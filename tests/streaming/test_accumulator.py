@@ -180,6 +180,21 @@ def test_computing_changes_nothing():
     assert watched.state_dict() == filled(*batches).state_dict()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)
+@pytest.mark.parametrize("length", [3, 3_000])
+def test_wide_and_strided_batches_past_the_recording_of_their_merge(dtype, length):
+    y_true, y_pred = (torch.tensor(a).round().to(dtype) for a in noisy((length, 40, 8), offset=1))
+    accumulator, metrics = xm.Accumulator([xm.sum_of_squares]), xm.MetricSet([xm.sum_of_squares])
+    state = metrics.init(y_true[:, 0].T)
+    for i in range(40):
+        batch = y_true[:, i].T, y_pred[:, i].T
+        accumulator.update(*batch)
+        state = metrics.update(state, *batch)
+    expected = y_true.double().var((1, 2), correction=0).numpy() * 320
+    for found in (accumulator.compute(), metrics.compute(state)):
+        assert found["sum_of_squares"].total.numpy() == pytest.approx(expected, rel=1e-6)
+
+
 def test_memory_stays_flat():
     batch = noisy(1)
     accumulator = xm.Accumulator(ALL_METRICS)

@@ -231,7 +231,9 @@ class Jax(Backend):
 
     @contextmanager
     def active(self):
-        with jax.enable_x64(self.has_float64):
+        # XLA sorts here as it does on an accelerator.
+        in_xla = mock.patch("xpmetrics._engines.jax.engine.on_host", return_value=None)
+        with jax.enable_x64(self.has_float64), in_xla:
             yield
 
     def asarray(self, array):

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpmetrics._definition import Definition
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
-from xpmetrics._job import Inputs, Job, plan
+from xpmetrics._job import Inputs, Job, plan, pooled_if_equal
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
 from xpmetrics._statistics.summary import Statistic, Summary, merge, unpack
@@ -27,7 +28,8 @@ Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 class Shelf(NamedTuple):
     """How to set batches of one kind aside."""
 
-    copy: Callable[[Array], Any]
+    # Takes an array, and returns the function that copies any with its signature.
+    copier_for: Callable[[Array], Callable[[Array], Any]]
     # Takes the copies of one argument, then its shape without the rows, and its dtype.
     join: Callable[[list[Any], Shape, DType], Array]
 
@@ -52,7 +54,7 @@ class Engine(ABC):
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. The arguments are those of `plan`."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
-        return self.runner(plan(inputs, *settings), data)
+        return self.runner(pooled_if_equal(plan(inputs, *settings), data), data)
 
     @abstractmethod
     def runner(self, job: Job, inputs: Inputs) -> Runner:
@@ -150,7 +152,9 @@ class Engine(ABC):
         """Tell this engine's arrays from host data."""
         return False
 
-    def delegate(self, arguments: dict[str, ArrayLike]) -> tuple["Engine", dict[str, ArrayLike]]:
+    def delegate(
+        self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
+    ) -> tuple["Engine", dict[str, ArrayLike]]:
         """Return the engine that is best at these arguments, and them in its terms."""
         return self, arguments
 

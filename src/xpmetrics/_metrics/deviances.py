@@ -1,7 +1,7 @@
 """Deviances of the Tweedie family, and the share of them that a model explains."""
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._formulas import explained, mean
+from xpmetrics._definition import Definition, Tally, mean
+from xpmetrics._formulas import explained
 from xpmetrics._metric import built_in, metric
 from xpmetrics._metrics import tweedie
 from xpmetrics._options import number

@@ -2,8 +2,8 @@
 
 from math import inf
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._formulas import itself, mean, root_mean
+from xpmetrics._definition import Definition, Tally, mean
+from xpmetrics._formulas import itself, root_mean
 from xpmetrics._metric import built_in, metric
 from xpmetrics._options import number
 from xpmetrics._statistics.extremes import Norm

@@ -1,7 +1,7 @@
 """Losses that weigh large errors, or the two signs of error, differently."""
 
-from xpmetrics._definition import Definition
-from xpmetrics._formulas import explained, mean
+from xpmetrics._definition import Definition, mean
+from xpmetrics._formulas import explained
 from xpmetrics._metric import built_in, metric
 from xpmetrics._options import number
 from xpmetrics._statistics.quantiles import DeviationFromQuantile

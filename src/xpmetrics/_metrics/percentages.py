@@ -2,8 +2,8 @@
 
 from sys import float_info
 
-from xpmetrics._definition import Definition
-from xpmetrics._formulas import mean, root_mean
+from xpmetrics._definition import Definition, mean
+from xpmetrics._formulas import root_mean
 from xpmetrics._metric import built_in, metric
 from xpmetrics._statistics.sums import SquaredSum
 from xpmetrics._statistics.terms import Domain, Elementwise

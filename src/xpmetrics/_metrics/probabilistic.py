@@ -2,8 +2,7 @@
 
 from math import log, pi, sqrt
 
-from xpmetrics._definition import Definition
-from xpmetrics._formulas import mean
+from xpmetrics._definition import Definition, mean
 from xpmetrics._metric import built_in, metric
 from xpmetrics._options import flag, number
 from xpmetrics._statistics.summary import Statistic

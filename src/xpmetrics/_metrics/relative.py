@@ -6,8 +6,8 @@ A scale of 0 gives inf, or NaN if the error is 0 too.
 from collections.abc import Callable
 from typing import Literal
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._formulas import mean, ratio, root_mean
+from xpmetrics._definition import Definition, Tally, mean
+from xpmetrics._formulas import ratio, root_mean
 from xpmetrics._inputs.names import TRAINING
 from xpmetrics._metric import built_in, metric
 from xpmetrics._options import choice, whole_number

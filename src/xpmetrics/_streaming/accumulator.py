@@ -2,6 +2,7 @@
 
 import operator
 from functools import cached_property
+from math import prod
 from typing import Any, Self, cast
 
 from xpmetrics._engines import are_narrow, engine_for
@@ -200,7 +201,7 @@ class Accumulator:
 
         # Under "raise", a batch has to be summarised now to be refused now.
         if staging is None and engine.stager and stream.nan_policy != "raise":
-            staging = Staging(engine.stager)
+            staging = Staging(engine.stager, prod(job.layout.summary_shape))
         if staging is not None:
             staging.admit(arguments, job.layout)
         # The first batch compiles, so that no samples wait behind a compiler that is missing.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from math import prod
+from operator import call
 from typing import Any
 
 from xpmetrics._engines.base import Shelf, Stager
@@ -9,7 +10,8 @@ from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
-_MOST_ELEMENTS = 2**18
+# How many elements may wait. A merge costs more with each output and group, so they add room.
+_LEAST_ROOM, _ROOM_PER_CELL, _MOST_ROOM = 2**18, 128, 2**21
 # Each batch is charged at least this many elements, for the objects around its copies.
 _LEAST_CHARGE = 2**8
 _MOST_SIGNATURES = 2**10
@@ -18,12 +20,14 @@ _MOST_SIGNATURES = 2**10
 class Staging:
     """Copies of batches, in piles that can be joined along their first axis."""
 
-    def __init__(self, stager: Stager) -> None:
+    def __init__(self, stager: Stager, cells: int) -> None:
         self._stager = stager
+        self._signature = stager.signature
+        self._room = min(max(_ROOM_PER_CELL * cells, _LEAST_ROOM), _MOST_ROOM)
         # By the names and row signatures of the arguments: their copies, batch after batch.
         self._piles: dict[tuple[Any, ...], tuple[list[Any], Shelf]] = {}
         # For each kind of batch that passed its checks: its pile, how to copy it and its charge.
-        self._admitted: dict[Any, tuple[list[Any], Callable[[Array], Any], int]] = {}
+        self._admitted: dict[Any, tuple[list[Any], list[Callable[[Array], Any]], int]] = {}
         self.is_full = False
         self._charged = 0
 
@@ -31,7 +35,7 @@ class Staging:
         """Let batches like this one be added without checks, if joining them changes nothing."""
         rows, size = layout.shape[0], prod(layout.shape) * (layout.members or 1)
         if (
-            size > _MOST_ELEMENTS // 8
+            size > self._room // 8
             or 0 not in layout.axes
             or any(type(array) is not self._stager.array_type for array in arrays.values())
             # The values of an object array would have to be checked each time.
@@ -41,20 +45,24 @@ class Staging:
             or any(is_own(key) and a.ndim < len(layout.shape) for key, a in arrays.items())
         ):
             return
-        names, *signatures = signature = self._signature(arrays)
-        key = (names, *[(shape[1:], *rest) for shape, *rest in signatures])
-        pile, shelf = self._piles.setdefault(key, ([], self._stager.shelf_for(arrays)))
-        self._admitted[signature] = (pile, shelf.copy, max(size, _LEAST_CHARGE))
+        signatures = list(map(self._signature, arrays.values()))
+        key = (tuple(arrays), *[(shape[1:], *rest) for shape, *rest in signatures])
+        if key not in self._piles:
+            self._piles[key] = ([], self._stager.shelf_for(arrays))
+        pile, shelf = self._piles[key]
+        copiers = list(map(shelf.copier_for, arrays.values()))
+        self._admitted[(*arrays, *signatures)] = (pile, copiers, max(size, _LEAST_CHARGE))
 
     def add(self, arguments: dict[str, ArrayLike]) -> bool:
         """Keep a copy of the batch if one like it was admitted."""
+        values = arguments.values()
         try:
-            pile, copy, charge = self._admitted[self._signature(arguments)]
+            pile, copiers, charge = self._admitted[(*arguments, *map(self._signature, values))]
         except (KeyError, AttributeError, RuntimeError):  # the last two: not a dense array
             return False
-        pile += [*map(copy, arguments.values())]
+        pile += [*map(call, copiers, values)]
         self._charged += charge
-        self.is_full = self._charged >= _MOST_ELEMENTS
+        self.is_full = self._charged >= self._room
         return True
 
     def joined(self) -> Iterator[Arrays]:
@@ -72,6 +80,3 @@ class Staging:
         for pile, _ in self._piles.values():
             pile.clear()
         self._charged, self.is_full = 0, False
-
-    def _signature(self, arguments: dict[str, ArrayLike]) -> tuple[Any, ...]:
-        return (tuple(arguments), *map(self._stager.signature, arguments.values()))

@@ -183,7 +183,7 @@ class Stream:
         arguments = dict(arrays)
         for key in weighted:
             arguments[f"{MULTIOUTPUT} of {key}"] = self.requests[key].multioutput
-        engine, views = engine_for(arguments).delegate(arguments)
+        engine, views = engine_for(arguments).delegate(arguments, group.definitions)
         arrays = engine.read(views)
         weights = [
             take_weights(arrays, f"{MULTIOUTPUT} of {key}", False) if key in weighted else None

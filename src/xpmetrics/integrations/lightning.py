@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torchmetrics
 
+from xpmetrics._job import convert_scores
 from xpmetrics._requests import Metric
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -114,7 +115,7 @@ class LightningMetric(torchmetrics.Metric):
         return self._name
 
     def _score_of(self, accumulator: Accumulator) -> Score:
-        return _as_tensors(accumulator.compute(sync=False)[self._name])
+        return convert_scores([accumulator.compute(sync=False)[self._name]], _as_tensor)[0]
 
     def _filter_kwargs(self, **kwargs: Any) -> dict[str, Any]:
         """Pick this metric's share of what a collection was given."""
@@ -145,8 +146,6 @@ class LightningMetric(torchmetrics.Metric):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _as_tensors(score: Score) -> Score:
-    """Convert the scores of a state on the host, whatever PyTorch's default dtype is."""
-    if isinstance(score, tuple):
-        return type(score)(*map(_as_tensors, score))
+def _as_tensor(score: Score) -> Score:
+    """Convert a score of a state on the host, whatever PyTorch's default dtype is."""
     return score if isinstance(score, torch.Tensor) else torch.from_numpy(np.array(score))

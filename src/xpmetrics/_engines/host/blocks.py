@@ -9,8 +9,15 @@ import numpy as np
 
 from xpmetrics._engines.host.batch import HostBatch, UnscreenedError, is_small
 from xpmetrics._engines.host.floats import is_short_float
+from xpmetrics._engines.host.kernels import repeated
 from xpmetrics._engines.host.scalars import SCALARS, namespace_for
-from xpmetrics._engines.host.tables import as_table, by_stride, cut_block, sample_axes
+from xpmetrics._engines.host.tables import (
+    as_table,
+    by_stride,
+    cut_block,
+    sample_axes,
+    without_absent_rows,
+)
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
 from xpmetrics._job import Job
@@ -87,7 +94,7 @@ class BlockReader:
             return self._merged(self._block(as_table(part, axes)) for part in parts)
 
         if self.at_once:
-            whole = self._block(as_table(arrays, axes))
+            whole = self._block(without_absent_rows(as_table(arrays, axes), 0))
             return whole if self.xp is SCALARS else reshaped(np, whole, layout.outputs)
         if self.xp is SCALARS:
             return summarize_tile({})
@@ -120,6 +127,9 @@ class BlockReader:
         )
 
     def _unscreened(self, table: Arrays) -> Summary:
+        if self.xp is not SCALARS:
+            factors = [key for key in (WEIGHT, MASK) if key in table]
+            table = table | {key: repeated(table[key], table["y_true"]) for key in factors}
         samples = self.load(table, self.dtype)
         batch = self.batch_type(samples.columns, _unscreened_weight(samples, table), False)
         return summarize(self.job.statistics, batch)

@@ -47,7 +47,7 @@ def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
 
 
 def _shelf_for(arrays: Arrays) -> Shelf:
-    return Shelf(np.ndarray.tobytes, _join_bytes)
+    return Shelf(lambda _: np.ndarray.tobytes, _join_bytes)
 
 
 class HostEngine(Engine):

@@ -11,7 +11,7 @@ from xpmetrics._engines.host.blocks import keep_freed_memory
 from xpmetrics._engines.host.floats import is_roomy
 from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._engines.host.scalars import UNANIMOUS
-from xpmetrics._engines.host.tables import cut_block
+from xpmetrics._engines.host.tables import cut_block, without_absent_rows
 from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number
@@ -102,13 +102,14 @@ class GroupReader:
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.job.layout
         axis = max(layout.axes, key=layout.shape.__getitem__)
-        length = step = layout.shape[axis]
-        if not needs_all_samples(self.job.statistics):
-            has_terms = any([isinstance(s.term, Elementwise) for s in self.job.statistics])
-            is_plain = self.roomy and len(arrays) == 3 and self.job.nan_policy != "omit"
-            size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
-            size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
-            step = max(size * length // arrays["y_pred"].size, 1)
+        if needs_all_samples(self.job.statistics):
+            return self._block(without_absent_rows(arrays, axis))
+        has_terms = any([isinstance(s.term, Elementwise) for s in self.job.statistics])
+        is_plain = self.roomy and len(arrays) == 3 and self.job.nan_policy != "omit"
+        size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
+        size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
+        length = layout.shape[axis]
+        step = max(size * length // arrays["y_pred"].size, 1)
         blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
         return reduce(partial(merge, UNANIMOUS, self.job.statistics), map(self._block, blocks))
 

@@ -45,6 +45,14 @@ def subtract(a: Array, b: Array) -> Array:
 
 
 @kernel
+def repeated(factor: Array, like: Array) -> Array:
+    """Write out a row's one weight for each output, which NumPy would broadcast row by row."""
+    if factor.ndim == 2 and factor.strides[1] == 0 and like.strides[1] == like.itemsize:
+        return factor[:, :1].repeat(like.shape[1], axis=1)
+    return factor
+
+
+@kernel
 def dot(a: Array, b: Array | None) -> Array:
     """Sum a·b over the samples, in float64. None stands for ones."""
     if a.ndim == 1 or (a if b is None else b).flags.f_contiguous:

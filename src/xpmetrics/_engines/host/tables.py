@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from xpmetrics._inputs.names import MISSING, is_own
+from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
 from xpmetrics._typing import Array, Arrays, Shape
 
 
@@ -33,6 +33,23 @@ def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
         ]
         for key, array in arrays.items()
     }
+
+
+def without_absent_rows(arrays: Arrays, axis: int) -> Arrays:
+    """Drop a mask or weight that only selects whole rows, and the rows: weights slow a sort."""
+    for key in (MASK, WEIGHT):
+        factor = arrays.get(key)
+        if factor is None or factor.dtype.kind == "V":
+            continue
+        rows = np.moveaxis(factor, axis, 0).reshape(factor.shape[axis], -1)
+        counts = rows[:, 0] == 1
+        if counts.any() and (rows == counts[:, None]).all():
+            arrays = {name: array for name, array in arrays.items() if name != key}
+            if not counts.all():
+                arrays |= {
+                    k: a.compress(counts, axis) for k, a in arrays.items() if a.shape[axis] > 1
+                }
+    return arrays
 
 
 def is_shared(key: str, shape: Shape, axes: tuple[int, ...]) -> bool:

@@ -1,6 +1,6 @@
 """The engine for JAX: one compiled function for each configuration and shape."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xpmetrics._definition import Definition
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.jax import cpu, gradients
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
+from xpmetrics._engines.jax.host import on_host
 from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._job import Inputs, Job
@@ -24,6 +26,12 @@ class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
     segments_type = JaxSegments
     divide = staticmethod(gradients.divide)
+
+    def delegate(
+        self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
+    ) -> tuple[Engine, dict[str, ArrayLike]]:
+        sorts = any([definition.needs_all_samples for definition in definitions])
+        return (sorts and on_host(arguments)) or (self, arguments)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         # `jit` moves arrays that are free to move, and names both devices of those that are not.

@@ -22,8 +22,8 @@ class TorchBatch(Batch):
     def _dot(self, a: Array, b: Array) -> Array:
         # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
         # can spare the digits that its order of summation costs.
-        if self.roomy and a.ndim == 1 and not torch.compiler.is_compiling():
-            return torch.dot(a, b)
+        if self.roomy and not self.layout.outputs and not torch.compiler.is_compiling():
+            return torch.dot(a.flatten(), b.flatten())
         return self._add_up(a * b)
 
     def _add_up(self, values: Array) -> Array:

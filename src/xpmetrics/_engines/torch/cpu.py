@@ -4,6 +4,8 @@ from ctypes import CDLL, c_void_p, cast
 
 import numpy as np
 import torch
+from torch import Tensor, bfloat16, from_numpy, strided
+from torch._C import _to_dlpack_versioned
 from torch.autograd import forward_ad
 
 from xpmetrics._engines.base import Fields
@@ -18,6 +20,7 @@ from xpmetrics._typing import Array, ArrayLike, DType, Score
 # PyTorch's threads spin for a while after each operation, and would hold up any others. Builds
 # without this entry to their OpenMP runtime, as on Windows, give 0.
 _OPENMP = cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
@@ -30,34 +33,36 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
         return None
     views = dict(arguments)
     for name, value in arguments.items():
-        if not isinstance(value, torch.Tensor):
-            continue
-        if not (
-            type(value) in (torch.Tensor, torch.nn.Parameter)
-            and value.is_cpu
+        if type(value) not in _PLAIN_TYPES:
+            if isinstance(value, Tensor):
+                return None
+        elif not (
+            value.is_cpu
             and (dtype := value.dtype) in _VIEWABLE
-            and value.layout is torch.strided
+            and value.layout is strided
             and not (value.is_nested or value.is_neg())
             and not (value.requires_grad and torch.is_grad_enabled())
         ):
             return None
-        if dtype is torch.bfloat16 and name.startswith(MULTIOUTPUT):
-            views[name] = np.from_dlpack(_Exported(value.float()))
-        elif dtype is torch.bfloat16:
-            views[name] = np.from_dlpack(_Exported(value.view(torch.int16))).view(BFLOAT16_BITS)
-        else:
+        elif dtype is not bfloat16:
             views[name] = np.from_dlpack(_Exported(value))
+        elif name.startswith(MULTIOUTPUT):
+            views[name] = np.from_dlpack(_Exported(value.float()))
+        else:
+            views[name] = np.from_dlpack(_Exported(value.view(torch.int16))).view(BFLOAT16_BITS)
     return views
 
 
 class _Exported:
     """Lends a tensor's memory. `Tensor.numpy` would stop the caller from ever resizing it."""
 
+    __slots__ = ("tensor",)
+
     def __init__(self, tensor: Array) -> None:
         self.tensor = tensor
 
     def __dlpack__(self, **options: object) -> Array:
-        return torch._C._to_dlpack_versioned(self.tensor)
+        return _to_dlpack_versioned(self.tensor)
 
 
 class _TensorHostEngine(HostEngine):
@@ -76,10 +81,10 @@ class _TensorHostEngine(HostEngine):
         return torch.stack(fields).numpy(force=True).astype(np.float64, copy=False)
 
     def unstack(self, fields: Array) -> Fields:
-        return list(map(torch.from_numpy, super().unstack(fields)))
+        return list(map(from_numpy, super().unstack(fields)))
 
     def deliver(self, score: Array, narrow: bool) -> Score:
-        return torch.from_numpy(np.array(score, np.float32 if narrow else np.float64))
+        return from_numpy(np.array(score, np.float32 if narrow else np.float64))
 
     def keep(self, array: Array) -> Array:
         return self.deliver(array, narrow=False)

@@ -1,12 +1,14 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
+from xpmetrics._definition import Definition
 from xpmetrics._engines.base import Engine, OutputWeights
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch import namespace
@@ -24,7 +26,9 @@ class _TorchEngine(GenericEngine):
     segments_type = TorchSegments
     stager = STAGER
 
-    def delegate(self, arguments: dict[str, ArrayLike]) -> tuple[Engine, dict[str, ArrayLike]]:
+    def delegate(
+        self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
+    ) -> tuple[Engine, dict[str, ArrayLike]]:
         if not self.can_remember():
             return self, arguments
         views = host_views(arguments)
@@ -34,7 +38,7 @@ class _TorchEngine(GenericEngine):
         return not (_is_traced() or torch._C._len_torch_dispatch_stack())
 
     def owns(self, value: ArrayLike) -> bool:
-        return isinstance(value, torch.Tensor)
+        return isinstance(value, Tensor)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         if torch.compiler.is_compiling():
@@ -54,7 +58,7 @@ class _TorchEngine(GenericEngine):
         return array.numpy(force=True)
 
     def detach(self, value: ArrayLike) -> ArrayLike:
-        return value.detach() if isinstance(value, torch.Tensor) else value
+        return value.detach() if isinstance(value, Tensor) else value
 
     def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
         if axis_name is not None:
@@ -113,7 +117,7 @@ def _widest_float(device: torch.device) -> DType:
 
 
 def _traced_tensor(value: ArrayLike, device: torch.device) -> Array:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         return value
     dtype = None if isinstance(value, np.ndarray) else _widest_float(device)
     return torch.as_tensor(value, dtype=dtype, device=device)

@@ -1,7 +1,9 @@
 """The quickest ways to keep copies of small tensors."""
 
-from ctypes import string_at
+from collections.abc import Callable
+from ctypes import c_char
 from operator import attrgetter
+from typing import Any
 
 import torch
 
@@ -13,16 +15,21 @@ from xpmetrics._typing import Array, Arrays, DType, Shape
 def _shelf_for(tensors: Arrays) -> Shelf:
     # Bytes cost less than tensors to make, join and free.
     detached = {name: tensor.detach() for name, tensor in tensors.items()}
-    has_bfloat16 = any(tensor.dtype is torch.bfloat16 for tensor in tensors.values())
-    if has_bfloat16 or torch._C._len_torch_dispatch_stack() or host_views(detached) is None:
-        return Shelf(_clone, _concatenate)
-    return Shelf(_to_bytes, _join_bytes)
+    if torch._C._len_torch_dispatch_stack() or host_views(detached) is None:
+        return Shelf(lambda _: _clone, _concatenate)
+    return Shelf(_bytes_copier, _join_bytes)
 
 
-def _to_bytes(tensor: Array) -> bytes:
-    if tensor.is_contiguous() and not tensor.is_neg() and (address := tensor.data_ptr()):
-        return string_at(address, tensor.nbytes)
-    return bytes(tensor.detach().clone().numpy(force=True).tobytes())
+def _bytes_copier(like: Array) -> Callable[[Array], Any]:
+    at = (c_char * like.nbytes).from_address
+
+    def to_bytes(tensor: Array) -> Any:
+        if tensor.is_contiguous() and not tensor.is_neg() and (address := tensor.data_ptr()):
+            return at(address).raw
+        packed = tensor.detach().clone(memory_format=torch.contiguous_format)
+        return packed.view(-1).view(torch.uint8).numpy().tobytes()
+
+    return to_bytes
 
 
 def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
