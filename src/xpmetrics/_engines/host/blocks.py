@@ -94,7 +94,7 @@ class BlockReader:
             return self._merged(self._block(as_table(part, axes)) for part in parts)
 
         if self.at_once:
-            whole = self._block(without_absent_rows(as_table(arrays, axes), 0))
+            whole = self._block(without_absent_rows(as_table(arrays, axes)))
             return whole if self.xp is SCALARS else reshaped(np, whole, layout.outputs)
         if self.xp is SCALARS:
             return summarize_tile({})

@@ -11,13 +11,14 @@ from xpmetrics._engines.host.blocks import keep_freed_memory
 from xpmetrics._engines.host.floats import is_roomy
 from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._engines.host.scalars import UNANIMOUS
-from xpmetrics._engines.host.tables import cut_block, without_absent_rows
+from xpmetrics._engines.host.tables import as_table, cut_block, without_absent_rows
+from xpmetrics._inputs.layout import Layout
 from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._statistics.segments import ScatteredSegments
-from xpmetrics._statistics.summary import Summary, merge, needs_all_samples
+from xpmetrics._statistics.summary import Summary, merge, needs_all_samples, reshaped
 from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Arrays, DType, Namespace
 
@@ -101,9 +102,11 @@ class GroupReader:
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.job.layout
-        axis = max(layout.axes, key=layout.shape.__getitem__)
         if needs_all_samples(self.job.statistics):
-            return self._block(without_absent_rows(arrays, axis))
+            table = without_absent_rows(as_table(arrays, layout.axes))
+            flat = layout._replace(axes=(0,), outputs=table["y_true"].shape[1:])
+            return reshaped(np, self._block(flat, table), layout.summary_shape)
+        axis = max(layout.axes, key=layout.shape.__getitem__)
         has_terms = any([isinstance(s.term, Elementwise) for s in self.job.statistics])
         is_plain = self.roomy and len(arrays) == 3 and self.job.nan_policy != "omit"
         size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
@@ -111,14 +114,17 @@ class GroupReader:
         length = layout.shape[axis]
         step = max(size * length // arrays["y_pred"].size, 1)
         blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
-        return reduce(partial(merge, UNANIMOUS, self.job.statistics), map(self._block, blocks))
+        return reduce(
+            partial(merge, UNANIMOUS, self.job.statistics),
+            map(partial(self._block, layout), blocks),
+        )
 
-    def _block(self, arrays: Arrays) -> Summary:
+    def _block(self, layout: Layout, arrays: Arrays) -> Summary:
         job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
         return (_RoomyGroups if self.roomy else _HostGroups).summary_of(
             job.statistics,
             self.load(arrays, _FLOAT64),
-            job.layout._replace(shape=arrays["y_true"].shape),
+            layout._replace(shape=arrays["y_true"].shape),
             job.nan_policy == "omit",
             partial(_HostSegments, ordering, roomy=self.roomy),
             ordering,

@@ -46,10 +46,12 @@ def subtract(a: Array, b: Array) -> Array:
 
 @kernel
 def repeated(factor: Array, like: Array) -> Array:
-    """Write out a row's one weight for each output, which NumPy would broadcast row by row."""
-    if factor.ndim == 2 and factor.strides[1] == 0 and like.strides[1] == like.itemsize:
+    """Write out a row's one weight for each output, in the data's order in memory."""
+    if factor.ndim == 1 or factor.strides[1]:
+        return factor
+    if like.strides[1] == like.itemsize:
         return factor[:, :1].repeat(like.shape[1], axis=1)
-    return factor
+    return factor.T[:1].repeat(like.shape[1], axis=0).T
 
 
 @kernel

@@ -44,9 +44,11 @@ class HostOrdering(Ordering):
         return table[is_filled][None]
 
     def true_first(self, flags: Array) -> Array:
-        if len(flags) > 1 or flags.size <= _SHORT:
+        rows, length = flags.shape
+        if length <= _SHORT or (rows > 1 and np.ptp(flags.sum(axis=1))):
             return (~flags).argsort(kind="stable")
-        return np.concatenate([flags[0].nonzero()[0], (~flags[0]).nonzero()[0]])[None]
+        order = np.hstack([np.flatnonzero(side).reshape(rows, -1) for side in (flags, ~flags)])
+        return order if rows == 1 else order - np.arange(0, flags.size, length)[:, None]
 
     def runs(self, starts: Array) -> tuple[Array, Array]:
         if not starts.all():

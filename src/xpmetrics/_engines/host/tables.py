@@ -35,21 +35,18 @@ def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
     }
 
 
-def without_absent_rows(arrays: Arrays, axis: int) -> Arrays:
+def without_absent_rows(table: Arrays) -> Arrays:
     """Drop a mask or weight that only selects whole rows, and the rows: weights slow a sort."""
     for key in (MASK, WEIGHT):
-        factor = arrays.get(key)
-        if factor is None or factor.dtype.kind == "V":
+        if key not in table or table[key].dtype.kind == "V":
             continue
-        rows = np.moveaxis(factor, axis, 0).reshape(factor.shape[axis], -1)
-        counts = rows[:, 0] == 1
-        if counts.any() and (rows == counts[:, None]).all():
-            arrays = {name: array for name, array in arrays.items() if name != key}
+        factor = table[key].reshape(len(table[key]), -1)
+        counts = factor[:, 0] == 1
+        if counts.any() and (factor == counts[:, None]).all():
+            table = {name: array for name, array in table.items() if name != key}
             if not counts.all():
-                arrays |= {
-                    k: a.compress(counts, axis) for k, a in arrays.items() if a.shape[axis] > 1
-                }
-    return arrays
+                table |= {name: a.compress(counts, 0) for name, a in table.items() if len(a) > 1}
+    return table
 
 
 def is_shared(key: str, shape: Shape, axes: tuple[int, ...]) -> bool:
