@@ -29,8 +29,8 @@ FIVE = [
 Epoch = Callable[[list[Any]], float]
 
 
-def _accumulator(names: list[str]) -> Epoch:
-    accumulator = xm.Accumulator(names)
+def _accumulator(names: list[str], fuse: bool = False) -> Epoch:
+    accumulator = xm.Accumulator(names, fuse=fuse)
 
     def epoch(batches: list[Any]) -> float:
         accumulator.reset()
@@ -98,7 +98,7 @@ def _metric_set() -> Epoch:
 
 def streams(libraries: Container[str] = LIBRARIES) -> None:
     """Time per update over 1,000 batches of 256 float32 samples about a mean of 1000."""
-    r2 = FIVE[:1]
+    r2, fused = FIVE[:1], _accumulator(FIVE, fuse=True)
     cases = [
         (
             "torch CPU",
@@ -109,6 +109,7 @@ def streams(libraries: Container[str] = LIBRARIES) -> None:
             2.5,
         ),
         ("torch CPU", "five", _accumulator(FIVE), "torchmetrics", _five_in_torchmetrics(), 25),
+        ("torch CPU", "five, fused", fused, "torchmetrics", _five_in_torchmetrics(), None),
         ("torch CUDA", "five", _accumulator(FIVE), "torchmetrics", _five_in_torchmetrics(), 10),
         ("NumPy", "R²", _accumulator(r2), "scikit-learn", _keep_and_score(r2), None),
         ("NumPy", "five", _accumulator(FIVE), "scikit-learn", _keep_and_score(FIVE), None),
