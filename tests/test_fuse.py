@@ -141,6 +141,19 @@ def test_threads_and_forked_processes_may_call_it(asarray):
             assert pool.apply_async(score_a_million, [asarray]).get(60) == R2
 
 
+def test_work_for_other_threads_is_done_after_the_main_thread_has_ended():
+    program = """
+import threading, numpy as np, xpmetrics as xm
+y = np.arange(4e6)
+def work():
+    threading.main_thread().join()
+    print(xm.fuse(xm.mean_error)(y, y + 2), *xm.bootstrap(xm.mean_error, y[:9999], y[:9999] + 2))
+threading.Thread(target=work).start()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split()[:4] == ["2.0"] * 4
+
+
 def test_bfloat16_tensors():
     y_true, y_pred, weight = (torch.tensor(a).bfloat16() for a in (*noisy(40, offset=9), Y))
     found = xm.fuse(ALL_METRICS)(y_true, y_pred, sample_weight=weight)

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpmetrics._engines.host.threads import one_ahead
 from xpmetrics._extras import require
-from xpmetrics._inference import intervals, threads
+from xpmetrics._inference import intervals
 from xpmetrics._inference.plans import Draw
 from xpmetrics._inference.study import Study
 from xpmetrics._options import choice, flag, number, whole_number
@@ -194,7 +195,7 @@ def _infer(
         chunks = np.array_split(np.arange(count), -(-count // most))
         found = []
         # One thread draws, in a fixed order, while this one scores.
-        for drawn in threads.in_order(draw, chunks, 1) if len(chunks) > 2 else map(draw, chunks):
+        for drawn in one_ahead(draw, chunks):
             found.append(study.scores(drawn))
             if shown is not None:
                 shown.update(len(drawn.rows))

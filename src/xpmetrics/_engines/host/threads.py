@@ -4,8 +4,8 @@ Numba's own threading layers abort the process after a fork, or when two threads
 """
 
 import os
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 _IMPORTING_PROCESS = os.getpid()
@@ -31,10 +31,26 @@ def _pool(process: int) -> Any:
     return ThreadPoolExecutor(thread_name_prefix="xpmetrics")
 
 
+def _start(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Return a function that waits for the result, or does the work if no thread has begun it."""
+    try:
+        future = _pool(os.getpid()).submit(work)
+    except RuntimeError:  # pools close when the main thread ends, though others may run on
+        return work
+    return lambda: work() if future.cancel() else future.result()
+
+
 def run_together(work: Callable[[], None], threads: int) -> None:
     """Call `work` here and on other threads. Each call takes from the same tasks until all end."""
-    futures = [_pool(os.getpid()).submit(work) for _ in range(1, threads)]
-    work()
-    for future in futures:
-        if not future.cancel():
-            future.result()
+    for finish in [work, *[_start(work) for _ in range(1, threads)]]:
+        finish()
+
+
+def one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Yield `function` of each item, while another thread works on the next."""
+    result = function(items[0])
+    for item in items[1:]:
+        finish = _start(partial(function, item))
+        yield result
+        result = finish()
+    yield result
