@@ -149,6 +149,15 @@ def test_sharded_arrays_are_not_gathered(axis_type):
     assert "all-gather" not in jax.jit(everything).lower(*sharded).compile().as_text()
 
 
+def test_masked_outputs_on_an_explicit_mesh():
+    mesh = jax.make_mesh((4,), ("outputs",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    (y_true, y_pred), mask = noisy((8, 4)), np.arange(8) % 3 > 0
+    with jax.set_mesh(mesh):
+        sharded = jax.device_put((y_true, y_pred), PartitionSpec(None, "outputs"))
+        found = everything(*sharded, mask=mask, multioutput="raw_values")
+    check_everything(jax.tree.map(np.asarray, found), y_true[mask], y_pred[mask])
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the limit is for CPU arrays")
 @pytest.mark.parametrize(
     ("shape", "dtype", "masked"),

@@ -92,10 +92,11 @@ class _JaxEngine(GenericEngine):
 
     def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
         whole = partial(super().summarize, dtype=dtype, roomy=roomy)
-        mesh = next((jax.typeof(a).sharding.mesh for a in arrays.values() if is_split(a)), None)
-        if job.layout.groups and mesh is not None:
-            # On an explicit mesh, each scatter and gather would have to be told its sharding.
-            with jax.sharding.use_abstract_mesh(mesh):
+        split = [jax.typeof(array).sharding for array in arrays.values() if is_split(array)]
+        axes = {i for sharding in split for i, name in enumerate(sharding.spec) if name}
+        if axes and (job.layout.groups or not axes <= set(job.layout.axes)):
+            # On an explicit mesh, each scatter, gather and count would need to be told its layout.
+            with jax.sharding.use_abstract_mesh(split[0].mesh):
                 automatic = jax.sharding.auto_axes(partial(whole, job), out_sharding=jax.P())
                 return cast("Summary", automatic(arrays))
         if cpu.applies(job, arrays):
