@@ -71,7 +71,10 @@ def plan(
 
 
 def pooled_if_equal(job: Job, inputs: Inputs) -> Job:
-    """Take all values as one output, which is faster, where that is an average of like means."""
+    """Take all values as one output, which is faster, where that is an average of like means.
+
+    Only float32 data that is summed in float64 has the range to spare for that.
+    """
     layout = job.layout
     if (
         job.nan_policy == "omit"

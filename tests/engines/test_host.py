@@ -134,9 +134,9 @@ def test_a_negative_or_huge_code_is_refused_in_any_dtype(dtype):
 
 @pytest.mark.parametrize("std", [2.0, [1.0, 2, 3]])
 def test_an_average_of_means_keeps_each_output_its_own_samples(std):
-    y_true, y_pred = noisy((5, 3), np.float64)
+    y_true, y_pred = noisy((5, 3))
     y_pred[1:, 0] = np.nan
-    scores = -scipy.stats.norm.logpdf(y_true, y_pred, std)
+    scores = -scipy.stats.norm.logpdf(y_true.astype(float), y_pred, std)
     score = partial(xm.gaussian_negative_log_likelihood, std=std, axis=0)
     expected = pytest.approx(np.nanmean(scores, axis=0).mean(), rel=1e-12)
     assert score(y_true, y_pred, nan_policy="omit") == expected

@@ -125,3 +125,11 @@ def test_one_counted_sample(backend):
 def test_no_freedom_left(backend):
     assert backend(xm.adjusted_r2_score, Y, P, n_predictors=1) == close(0.7)
     assert np.isnan(backend(xm.adjusted_r2_score, Y, P, n_predictors=3))
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e36), (np.float64, 1e306)])
+def test_an_average_is_finite_though_the_sum_of_all_values_is_not(backend, dtype, size):
+    if dtype == np.float64 and not backend.has_float64:
+        pytest.skip("no float64")
+    values = np.full((50, 30), size, dtype)
+    assert backend(xm.mean_absolute_error, values, values * 0) == pytest.approx(size, rel=1e-5)

@@ -12,7 +12,7 @@ from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.labels import check_label_order
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
-from xpmetrics._job import Inputs, Job, plan, pooled_if_equal
+from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
 from xpmetrics._statistics.summary import Statistic, Summary, merge, unpack
@@ -54,7 +54,7 @@ class Engine(ABC):
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. The arguments are those of `plan`."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
-        return self.runner(pooled_if_equal(plan(inputs, *settings), data), data)
+        return self.runner(plan(inputs, *settings), data)
 
     @abstractmethod
     def runner(self, job: Job, inputs: Inputs) -> Runner:

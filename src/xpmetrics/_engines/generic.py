@@ -13,7 +13,7 @@ from xpmetrics._engines.host.floats import portable
 from xpmetrics._faults import cannot_read, is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
-from xpmetrics._job import Inputs, Job, convert_scores, finish
+from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of, pooled_if_equal
 from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.grouped import GroupedBatch
@@ -90,6 +90,7 @@ class GenericEngine(Engine):
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
         roomy = self._is_roomy(arrays, dtype)
+        job = pooled_if_equal(job, inputs_of(arrays)) if roomy else job
         arrays = self.align(job.layout, arrays)
         if job.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
             # An output that no metric weighs is absent, so its NaN must not reach a gradient.

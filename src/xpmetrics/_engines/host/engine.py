@@ -19,7 +19,7 @@ from xpmetrics._engines.host.states import merger_for
 from xpmetrics._engines.host.threads import Team
 from xpmetrics._extras import require
 from xpmetrics._faults import is_suspect, raise_first_fault
-from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of
+from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of, pooled_if_equal
 from xpmetrics._statistics.pairs import Number, high
 from xpmetrics._statistics.summary import Statistic, Summary, merge, pack
 from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
@@ -64,6 +64,7 @@ class HostEngine(Engine):
 
     def runner(self, job: Job, inputs: Inputs) -> Runner:
         narrow = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
+        job = pooled_if_equal(job, inputs) if narrow else job
         reader = self._reader(job, inputs)
 
         def score(summary: Summary, in_range: bool, output_weights: OutputWeights) -> list[Any]:
