@@ -93,6 +93,8 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def _values(found: Any) -> np.ndarray:
+    if hasattr(found, "cross"):  # whose accuracy is relative to these, as it may be 0
+        found = found._replace(cross=found.cross + found.total + found.residual)
     leaves = [x.double().cpu() if torch.is_tensor(x) else x for x in jax.tree.leaves(found)]
     return np.concatenate([np.ravel(np.asarray(leaf, float)) for leaf in leaves])
 
