@@ -12,7 +12,14 @@ import xpmetrics as xm
 from tests.support.catalogue import check_everything, check_same, everything, noisy
 from tests.support.exact import Exact
 from tests.support.families import ORDERS
+from xpmetrics._engines.jax import host
 from xpmetrics._engines.jax.batch import JaxBatch
+
+
+@pytest.fixture(params=["host", "XLA"])
+def either_way(request, monkeypatch):
+    if request.param == "XLA":
+        monkeypatch.setattr(host, "_SMALL", 0)
 
 
 def total_of(result):
@@ -84,13 +91,13 @@ def test_constants_under_jit_keep_their_digits():
     check_everything(jax.jit(lambda p: everything(constant, p))(y_pred), y_true, y_pred)
 
 
-def test_raise_is_refused_under_jit_even_for_constants():
-    values = jnp.arange(4.0)
+def test_raise_is_refused_under_jit_even_for_constants_that_xla_scores():
+    values = jnp.arange(host._SMALL + 1.0)
     with pytest.raises(ValueError, match="has to read the values"):
         jax.jit(lambda: xm.r2_score(values, values, nan_policy="raise"))()
 
 
-def test_bfloat16_and_matmul_precision():
+def test_bfloat16_and_matmul_precision(either_way):
     y_true, y_pred = (jnp.asarray(a, jnp.bfloat16) for a in noisy(500, offset=30))
     with jax.default_matmul_precision("bfloat16"):
         found = everything(y_true, y_pred)
@@ -98,14 +105,14 @@ def test_bfloat16_and_matmul_precision():
     check_everything(found, np.float32(y_true), np.float32(y_pred))
 
 
-def test_the_same_arrays_follow_the_64_bit_switch():
+def test_the_same_arrays_follow_the_64_bit_switch(either_way):
     values = jnp.arange(4, dtype=jnp.int32)
     for enabled, dtype in [(False, jnp.float32), (True, jnp.float64), (False, jnp.float32)]:
         with jax.enable_x64(enabled):
             assert xm.r2_score(values, values).dtype == dtype
 
 
-def test_the_result_stays_on_the_device_and_two_devices_are_refused():
+def test_the_result_stays_on_the_device_and_two_devices_are_refused(either_way):
     here, there = (jax.device_put(jnp.arange(4.0), device) for device in jax.devices("cpu")[1:3])
     assert xm.r2_score([1, 2, 3, 4], there).device == there.device
     with pytest.raises(ValueError, match=r"y_pred.*\[2\].*y_true.*\[1\]"):
@@ -131,6 +138,27 @@ def test_cpu_arrays_are_sorted_without_xla_and_stay_on_their_device(monkeypatch,
         score = found[row.key]
         assert (score.shape, score.dtype, score.device) == ((), jnp.float32, device)
         row.check(score, exact, np.float32)
+
+
+@pytest.mark.parametrize("mode", [jax.disable_jit, partial(jax.transfer_guard, "disallow")])
+def test_debugging_modes(either_way, mode):
+    y_true, y_pred = jnp.array([[0.0, 1, 2, 3], [0, 1, 2, 4]])
+    with mode():
+        score = xm.r2_score(y_true, y_pred)
+    assert isinstance(score, jax.Array)
+    assert score.item() == pytest.approx(0.8)
+
+
+def test_a_term_may_close_over_a_traced_value():
+    def loss(scale):
+        @xm.metric(direction="lower")
+        def scaled():
+            return xm.mean_of(lambda xp, y, p, e: scale * e)
+
+        return scaled(*data)
+
+    data = jnp.array([3.0, 5]), jnp.array([1.0, 1])
+    assert jax.grad(loss)(2.0) == 3
 
 
 def test_a_sorted_score_of_invalid_weights_is_nan_and_free_to_move():

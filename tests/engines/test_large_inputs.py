@@ -9,7 +9,11 @@ from tests.support.catalogue import CATALOGUE, check_everything, everything, noi
 
 # Eager JAX calls are compiled too.
 backend = fixture_over(
-    [each for each in (*BACKENDS, *COMPILING_BACKENDS) if each.name != "jax32-jit"]
+    [
+        each
+        for each in (*BACKENDS, *COMPILING_BACKENDS)
+        if each.name not in ("jax32-jit", "jax-host")
+    ]
 )
 PERIOD = 37
 

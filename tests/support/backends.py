@@ -231,13 +231,20 @@ class Jax(Backend):
 
     @contextmanager
     def active(self):
-        # XLA sorts here as it does on an accelerator.
+        # XLA takes every call, as it does on an accelerator.
         in_xla = mock.patch("xpmetrics._engines.jax.engine.on_host", return_value=None)
         with jax.enable_x64(self.has_float64), in_xla:
             yield
 
     def asarray(self, array):
         return jax.numpy.asarray(self.narrowed(array))
+
+
+class JaxOnHost(Jax):
+    """Lets the host engine take the calls that it would."""
+
+    def active(self):
+        return nullcontext()
 
 
 class JaxJitted(Jax):
@@ -305,6 +312,7 @@ BACKENDS = [
     CuPy("cupy"),
     Jax("jax32", has_float64=False),
     Jax("jax64", has_float64=True),
+    JaxOnHost("jax-host", has_float64=False),
     JaxJitted("jax32-jit", has_float64=False),
     Strict("strict", "device1"),
     Strict("strict32", "no_float64"),
@@ -312,7 +320,7 @@ BACKENDS = [
 ]
 # Each kind of call takes these seconds to compile, so only the laws of accuracy use them.
 COMPILING_BACKENDS = [TorchTraced("torch-traced"), TorchCudaFused("torch-cuda-fused")]
-STREAMING_BACKENDS = [b for b in BACKENDS if b.name != "dask"]
+STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("dask", "jax-host")]
 
 
 def backends_named(*names):

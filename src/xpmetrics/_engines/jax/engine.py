@@ -30,8 +30,7 @@ class _JaxEngine(GenericEngine):
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
     ) -> tuple[Engine, dict[str, ArrayLike]]:
-        sorts = any([definition.needs_all_samples for definition in definitions])
-        return (sorts and on_host(arguments)) or (self, arguments)
+        return on_host(arguments, definitions) or (self, arguments)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         # `jit` moves arrays that are free to move, and names both devices of those that are not.

@@ -1,18 +1,36 @@
-"""XLA sorts slowly on the CPU, so eager calls that sort go through the host engine."""
+"""Eager calls on the CPU that sort, or are small, go through the host engine.
 
+XLA sorts slowly there, and compiles for each shape and wakes a thread for each call.
+"""
+
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from xpmetrics._definition import Definition
 from xpmetrics._engines.host.engine import HostEngine
 from xpmetrics._inputs.names import LOW
 from xpmetrics._typing import Array, ArrayLike, Score
 
+_SMALL = 2**17
 
-def on_host(arguments: dict[str, ArrayLike]) -> tuple[HostEngine, dict[str, ArrayLike]] | None:
-    """Return an engine and NumPy views, unless JAX has to see the arithmetic."""
+
+def on_host(
+    arguments: dict[str, ArrayLike], definitions: Sequence[Definition]
+) -> tuple[HostEngine, dict[str, ArrayLike]] | None:
+    """Return an engine and NumPy views, unless JAX is faster or has to see the arithmetic."""
+    y_pred = arguments.get("y_pred")
+    pays = isinstance(y_pred, jax.Array) and y_pred.size <= _SMALL
+    for definition in definitions:
+        # A user's term may call JAX, or close over a traced value.
+        if definition.is_fused or not definition.is_built_in:
+            return None
+        pays = pays or definition.needs_all_samples
+    if not (pays and definitions):
+        return None
     own = {name: value for name, value in arguments.items() if isinstance(value, jax.Array)}
     for name, array in own.items():
         # The host engine takes no pairs of float32.
@@ -32,11 +50,14 @@ class _JaxHostEngine(HostEngine):
 
     def __init__(self, device: Any) -> None:
         super().__init__("jax")
-        self._device = device
+        sharding = device and jax.sharding.SingleDeviceSharding(device)
+        # A compiled identity takes a fraction of the time of `device_put`.
+        self._put = jax.jit(jax.numpy.asarray, out_shardings=sharding)
 
     def deliver(self, score: Array, narrow: bool) -> Score:
         dtype = np.float32 if narrow else jax.dtypes.canonicalize_dtype(np.float64)
-        return jax.device_put(np.array(score, dtype), self._device)
+        with jax.transfer_guard_host_to_device("allow"):
+            return self._put(np.array(score, dtype))
 
 
 _engine_on = cache(_JaxHostEngine)
