@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import torch
 
+import xpmetrics as xm
 from benchmarks.contenders import LIBRARIES
 from benchmarks.sweep_cells import Call, Cell, Contest, draw_cells
 from benchmarks.timing import duration, print_row, time_in_turn
@@ -93,7 +94,7 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def _values(found: Any) -> np.ndarray:
-    if hasattr(found, "cross"):  # whose accuracy is relative to these, as it may be 0
+    if isinstance(found, xm.SumOfSquares):  # `cross` may be 0, and is as accurate as these
         found = found._replace(cross=found.cross + found.total + found.residual)
     leaves = [x.double().cpu() if torch.is_tensor(x) else x for x in jax.tree.leaves(found)]
     return np.concatenate([np.ravel(np.asarray(leaf, float)) for leaf in leaves])
