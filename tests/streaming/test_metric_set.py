@@ -85,6 +85,15 @@ def test_a_million_updates_in_float32():
     check_like_repeats(METRICS.compute(state), y_true, y_pred, np.full(1000, 1000))
 
 
+def test_a_state_that_jit_takes_for_a_constant_keeps_its_low_digits():
+    metrics, ones = xm.MetricSet([xm.mean_squared_error]), jnp.ones(5)
+    state = metrics.init(ones)
+    state |= {name: state[name] + 2.0**26 for name in ("count.high", "weight.high")}
+    state = jax.jit(lambda y, w: metrics.update(state, y, y, sample_weight=w))(ones, ones)
+    for name in ("count", "weight"):
+        assert float(state[f"{name}.high"]) + float(state[f"{name}.low"]) == 2**26 + 5
+
+
 def test_counts_past_two_to_the_31_in_float32():
     y_true, y_pred = noisy(6, offset=1e4)
     state = METRICS.update(METRICS.init(jnp.zeros(1)), y_true[:3], y_pred[:3])

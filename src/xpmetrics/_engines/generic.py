@@ -109,7 +109,8 @@ class GenericEngine(Engine):
         dtype = fields[0].dtype
         roomy = self._is_roomy(arrays, dtype)
         batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
-        return merge_batch(self.xp, statistics, fields, batch), self._suspicion(job, batch)
+        fields = merge_batch(self.xp, statistics, fields, batch, self.merge)
+        return fields, self._suspicion(job, batch)
 
     def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
         dtype = self.widest_float(arrays["y_true"])

@@ -142,12 +142,16 @@ def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summa
 
 
 def merge_batch(
-    xp: Namespace, statistics: tuple[Statistic, ...], fields: Sequence[Array], batch: Summary
+    xp: Namespace,
+    statistics: tuple[Statistic, ...],
+    fields: Sequence[Array],
+    batch: Summary,
+    merge_two: Callable[[tuple[Statistic, ...], Summary, Summary], Summary],
 ) -> list[Array]:
     """Merge a batch's summary into fields, less the statistics that only check it."""
     summary = unpack(statistics, fields)
     batch = Summary(batch.size, batch.weight, batch.states[: len(statistics)])
-    return leaves(merge(xp, statistics, summary, shaped_like(xp, batch, summary)))
+    return leaves(merge_two(statistics, summary, shaped_like(xp, batch, summary)))
 
 
 def shaped_like(xp: Namespace, batch: Summary, summary: Summary) -> Summary:
