@@ -66,14 +66,14 @@ class FusedReader:
         self._can_be_faulty = job.nan_policy == "raise" or any(
             [WEIGHT in dtypes, MASK in dtypes, *[s.domains for s in job.statistics]]
         )
-        self._dtypes = {k: _FLOAT64 if k in self._converted else dtypes[k] for k in self.keys}
+        form = self._form({k: _FLOAT64 if k in self._converted else dtypes[k] for k in self.keys})
         self.is_possible = (
             layout.members <= _MOST_MEMBERS
             and not (GROUPS in self._converted or numba.config.DISABLE_JIT)
-            and _can_trace(self._form(self._dtypes), job.definitions)
+            and _can_trace(form, job.definitions)
         )
         if self.is_possible:
-            self._plan = _plan_for(self._form(self._dtypes))
+            self._plan = _plan_for(form)
 
     def summarize_one_block(self, arrays: Arrays) -> Summary:
         summary = self.summarize(arrays)

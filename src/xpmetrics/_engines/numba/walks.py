@@ -190,7 +190,6 @@ class AcrossOutputs(Loops):
         builder, table = self.builder, self.tables[at[0]]
         given = self.plan.form.inputs[at[0]]
         down, across = self._stride(table, 0), self._stride(table, 1)
-        down = ZERO if given.is_shared else down
         has_gaps = builder.and_(
             builder.icmp_signed(">", self.fold, ONE),
             builder.icmp_signed("!=", down, builder.mul(across, self.width)),

@@ -1,6 +1,7 @@
 """CPU tensors that need no gradient go through the host engine, without a copy."""
 
 from ctypes import CDLL, c_void_p, cast
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,9 +18,6 @@ from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, ArrayLike, DType, Score
 
-# PyTorch's threads spin for a while after each operation, and would hold up any others. Builds
-# without this entry to their OpenMP runtime, as on Windows, give 0.
-_OPENMP = cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
@@ -65,13 +63,22 @@ class _Exported:
         return _to_dlpack_versioned(self.tensor)
 
 
+@cache
+def _openmp() -> int:
+    """Return the entry to PyTorch's OpenMP threads, or 0 in builds without it, as on Windows.
+
+    They spin for a while after each operation, and would hold up any others.
+    """
+    return cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
+
+
 class _TensorHostEngine(HostEngine):
     batch_type = ThreadedBatch
     raises_for_invalid = False
 
     def team(self) -> Team:
         # A forked process would wait for ever for its parent's OpenMP threads.
-        return Team(torch.get_num_threads(), 0 if is_forked() else _OPENMP)
+        return Team(torch.get_num_threads(), 0 if is_forked() else _openmp())
 
     def stack(self, fields: Fields) -> Array:
         if isinstance(fields[0], np.ndarray):
@@ -85,9 +92,6 @@ class _TensorHostEngine(HostEngine):
 
     def deliver(self, score: Array, narrow: bool) -> Score:
         return from_numpy(np.array(score, np.float32 if narrow else np.float64))
-
-    def keep(self, array: Array) -> Array:
-        return self.deliver(array, narrow=False)
 
     def as_number(self, array: Array, dtype: DType) -> Number:
         return super().as_number(_widened(array), dtype)
