@@ -74,7 +74,7 @@ def package(session: nox.Session) -> None:
                 session.run(*pip, "install", "--quiet", source)
                 listed = session.run(*pip, "list", "--format=freeze", silent=True, stderr=None)
                 names = {line.partition("==")[0].replace("_", "-") for line in listed.split()}
-                if names != {"array-api-compat", "numpy", "xpmetrics"}:
+                if names != {"array-api-compat", "narwhals", "numpy", "xpmetrics"}:
                     session.error(f"{source} installs {sorted(names)}")
                 session.run(python, "-I", "-m", "doctest", "example.txt", external=True)
 

@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xpmetrics as xm
 from tests.support.backends import backends_named, fixture_over
 from tests.support.catalogue import ALL_METRICS, check_everything, everything, noisy
-from tests.support.families import ORDERS
+from tests.support.families import ERRORS, ORDERS
 
 backend = fixture_over(
     backends_named(
@@ -71,7 +71,8 @@ def test_every_metric_in_each_group(backend, family, weighted):
     y_true, y_pred = family.prepare(Y, P) if weighted else family.prepare(Y[:, 0], P[:, 0])
     weight = WEIGHT if weighted else None
     keywords = {"groups": CODES, "num_groups": 4, "sample_weight": weight, **RAW}
-    found = backend(family.evaluate, y_true, y_pred, **keywords)
+    shared = {"train_groups": "shared"} if family is ERRORS else {}
+    found = backend(family.evaluate, y_true, y_pred, **keywords, **shared)
     check_groups(family.check, found, y_true, y_pred, weight)
 
 
@@ -228,7 +229,8 @@ def test_a_code_out_of_range_is_never_dropped_or_clamped(backend, code):
         with pytest.raises(ValueError, match=r"groups holds .* at index \(5, 0\).*0 to 3"):
             backend(score, Y, P)
     else:
-        assert np.isnan(backend(score, Y, P)["max_error"]).all()
+        with backend.explains("groups holds .*0 to 3"):
+            assert np.isnan(backend(score, Y, P)["max_error"]).all()
     assert np.isfinite(backend(score, Y, P, mask=np.arange(16) != 5)["max_error"][[0, 1, 3]]).all()
 
 
@@ -281,7 +283,9 @@ def test_a_code_out_of_range_spoils_a_stream():
     assert np.isnan(accumulator.compute()["kendall_tau"]).tolist() == [True, True]
     accumulator.update([1, 2, 3, 4], [1, 3, 3, 5], groups=[0, 0, 1, 1])
     accumulator.update([1], [1], groups=[2])
-    assert np.isnan([accumulator.compute()[key] for key in ("max_error", "kendall_tau")]).all()
+    with pytest.warns(RuntimeWarning, match="groups holds 2 in a batch"):
+        found = accumulator.compute()
+    assert np.isnan([found["max_error"], found["kendall_tau"]]).all()
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

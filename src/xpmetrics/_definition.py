@@ -75,6 +75,7 @@ class Definition:
         self.statistics = own if propagates_nan else (*own, ANY_NAN)
         self.variance_weighted = variance_weighted
         self.needs_all_samples = needs_all_samples(own)
+        self.has_domains = any([bool(statistic.domains) for statistic in own])
         self.can_pool = all([statistic.can_pool for statistic in own])
         is_plain_error = all([statistic.is_plain_error for statistic in own])
         self.demands = Demands(1 if needs_axis else None if is_plain_error else 2, members)

@@ -1,11 +1,13 @@
 """Several metrics from one read of the data."""
 
+import numpy as np
+
 from xpmetrics._definition import demands_of
 from xpmetrics._groups import check_num_groups, read_labels, with_labels
 from xpmetrics._inputs.names import GROUPS
 from xpmetrics._one_shot import collect, score_together
 from xpmetrics._requests import Metrics, bind, describe, given
-from xpmetrics._training import with_scale
+from xpmetrics._training import is_scaled_by_group, with_scale
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -44,7 +46,8 @@ def evaluate(
         the device, and the call can be compiled. An empty group scores NaN.
     baseline, std, **per_sample : array, optional
         For each metric that takes such an array and does not bind its own. Metrics with
-        different arrays take separate reads of the data.
+        different arrays take separate reads of the data. `y_train` beside `groups` needs
+        `train_groups`: a label for each training row, or "shared".
 
     Examples
     --------
@@ -68,8 +71,9 @@ def evaluate(
     if count:
         arguments[GROUPS] = groups
     demands = demands_of([request.definition for request in requests.values()], count)
+    known = None if not count else np.arange(count) if labels is None else labels
     own = {
-        key: with_scale(request.arrays, request.definition, arguments, axis, nan_policy)
+        key: with_scale(request.arrays, request.definition, arguments, axis, nan_policy, known)
         for key, request in requests.items()
     }
 
@@ -90,7 +94,7 @@ def evaluate(
             {**arguments, **own[keys[0]]},
             axis,
             nan_policy,
-            demands,
+            demands._replace(is_scaled_by_group=is_scaled_by_group(requests[keys[0]].arrays)),
         )
         results.update(zip(keys, scores, strict=True))
         pending = [key for key in pending if key not in results]

@@ -1,7 +1,14 @@
 """Notice bad values from a summary, then find and name the first of them."""
 
+import sys
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import Job
+from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_codes, invalid_selections
 from xpmetrics._statistics.summary import Statistic, Summary
@@ -24,6 +31,19 @@ def check_nan_policy(nan_policy: object) -> None:
         )
 
 
+class Fault(NamedTuple):
+    """A value that a call refuses, or that makes its score NaN."""
+
+    name: str
+    value: float
+    position: tuple[int, ...]
+    advice: str
+
+    def describe(self, place: str | None = None) -> str:
+        at = self.position[0] if len(self.position) == 1 else self.position
+        return f"{self.name} holds {self.value:g} {place or f'at index {at}'}. {self.advice}"
+
+
 def is_suspect(xp: Namespace, job: Job, summary: Summary) -> Array:
     """Tell whether the samples may hold a value that `raise_first_fault` would refuse."""
     suspect = xp.isnan(rounded(summary.weight))
@@ -40,7 +60,18 @@ def raise_first_fault(
     statistics: tuple[Statistic, ...] = (),
     groups: int = 0,
 ) -> None:
-    """Raise for an invalid value that counts, or under nan_policy="raise" a non-finite one."""
+    if fault := first_fault(xp, nan_policy, samples, statistics, groups):
+        raise ValueError(fault.describe())
+
+
+def first_fault(
+    xp: Namespace,
+    nan_policy: NanPolicy,
+    samples: Samples,
+    statistics: tuple[Statistic, ...] = (),
+    groups: int = 0,
+) -> Fault | None:
+    """Find an invalid value that counts, or under nan_policy="raise" a non-finite one."""
     values = {name: high(column) for name, column in samples.columns.items()}
     values |= {WEIGHT: samples.weight, MASK: samples.mask}
     faults = [(name, where, _ADVICE[name]) for name, where in invalid_selections(xp, samples)]
@@ -67,8 +98,26 @@ def raise_first_fault(
             found = array[
                 tuple([i if n > 1 else 0 for i, n in zip(index, array.shape, strict=True)])
             ]
-            at = index[0] if len(index) == 1 else index
-            raise ValueError(f"{name} holds {float(found):g} at index {at}. {advice}")
+            return Fault(name, float(found), index, advice)
+    return None
+
+
+def warn_of_nan(cause: str) -> None:
+    """Warn at the caller's line, however deep in the package the cause was found."""
+    frame: Any = sys._getframe()
+    depth = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "xpmetrics":
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(f"A score is NaN because {cause}", RuntimeWarning, stacklevel=depth)
+
+
+def explain_invalid_weights(output_weights: Array | None) -> None:
+    """Warn if the weights of `multioutput`, in NumPy, are invalid."""
+    try:
+        if output_weights is not None:
+            check_weights(np, output_weights)
+    except ValueError as error:
+        warn_of_nan(str(error))
 
 
 def cannot_read(situation: str) -> ValueError:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmetrics._engines import engine_for
+from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.groups import encode
-from xpmetrics._inputs.labels import check_label_order, is_labelled
+from xpmetrics._inputs.labels import check_labels, is_labelled
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._job import first_field
@@ -58,9 +59,9 @@ def read_labels(
     nan_policy: NanPolicy,
 ) -> Grouping:
     """Encode any labels on the host. Under nan_policy="omit", nulls are masked."""
-    engine = engine_for({name: source})
+    engine, source = engine_for({name: source}), in_memory(source)
     if is_labelled(source):
-        check_label_order({**data, name: source}, check_axis(axis))
+        check_labels({**data, name: source}, check_axis(axis))
     if engine.owns(source):
         engine.check_readable([source], _cannot_read)
     labels, codes = encode(name, engine.to_host(source) if engine.owns(source) else source)

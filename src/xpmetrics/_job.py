@@ -2,15 +2,19 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition, Divide, Tally, mean
 from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._multioutput import (
+    PARTIAL,
+    PARTIAL_BY_VARIANCE,
     WEIGHTED,
+    PartialAverage,
     check_weights_shape,
+    partial_average,
+    uniform_average,
     variance_weighted_average,
     weighted_average,
 )
@@ -84,7 +88,7 @@ def pooled_if_equal(job: Job, inputs: Inputs) -> Job:
         or any([key not in ("y_true", "y_pred") and len(shape) > 0 for key, _, shape in inputs])
     ):
         return job
-    return job._replace(layout=layout._replace(axes=tuple(range(len(layout.shape))), outputs=()))
+    return job._replace(layout=layout.pooled())
 
 
 def finish(
@@ -119,18 +123,23 @@ def finish(
             tally, defined = _tally(xp, count, weight, limits, divide)
         found = definition.apply(xp, tally, values)
         has_fields = isinstance(found, tuple)
-        fields = []
-        for field in found if has_fields else (found,):
-            scores = xp.where(defined, field, xp.nan)
-            if averaging == "raw_values":
-                scores = xp.reshape(scores, shape if shape or has_fields else (1,))
-            elif averaging == WEIGHTED:
-                scores = weighted_average(xp, flat(scores), output_weights[i])
+        fields = [xp.where(defined, each, xp.nan) for each in (found if has_fields else (found,))]
+        if averaging in (PARTIAL, PARTIAL_BY_VARIANCE):
+            totals = flat(values[0]) if averaging == PARTIAL_BY_VARIANCE else None
+            results.append(partial_average(xp, list(map(flat, fields)), flat(weights), totals))
+            continue
+        if averaging == "raw_values":
+            fields = [xp.reshape(each, shape if shape or has_fields else (1,)) for each in fields]
+        elif averaging != "pooled" and (outputs or averaging != "uniform_average"):
+            counted = flat(weights != 0)  # also where it is NaN, which must reach the average
+            if averaging == WEIGHTED:
+                by = output_weights[i]
+                fields = [weighted_average(xp, flat(each), counted, by) for each in fields]
             elif averaging == "variance_weighted":
-                scores = variance_weighted_average(xp, flat(scores), flat(values[0]))
-            elif averaging == "uniform_average" and outputs:
-                scores = xp.sum(flat(scores), axis=-1) / prod(outputs)
-            fields.append(scores)
+                by = flat(values[0])
+                fields = [variance_weighted_average(xp, flat(each), counted, by) for each in fields]
+            else:
+                fields = [uniform_average(xp, flat(each), counted) for each in fields]
         results.append(type(found)(*fields) if has_fields else fields[0])
     return results
 
@@ -149,9 +158,11 @@ def first_field(score: Any) -> Score:
 
 def convert_scores(scores: list[Any], convert: Callable[..., Score], *options: Any) -> list[Any]:
     """Apply `convert` to each score, or to each field of a score that has several."""
-    converted = []
+    converted: list[Any] = []
     for score in scores:
-        if isinstance(score, tuple):
+        if type(score) is PartialAverage:  # which is no score yet
+            converted.append(score)
+        elif isinstance(score, tuple):
             converted.append(type(score)(*convert_scores(list(score), convert, *options)))
         else:
             converted.append(convert(score, *options))

@@ -13,6 +13,7 @@ from xpmetrics._engines import is_compiling
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._one_shot import collect, score_together
 from xpmetrics._options import STATIC_ADVICE
+from xpmetrics._probes import check_elementwise
 from xpmetrics._statistics.terms import Column
 from xpmetrics._training import with_scale
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -119,6 +120,8 @@ class Recipe:
                 if domain.column not in (known := ("y_true", "y_pred", *self.per_sample)):
                     raise ValueError(f"A Domain names {domain.column!r}. Use one of {known}.")
         definition.name, definition.is_built_in = self.name, self.is_built_in
+        if not (self.is_built_in or is_compiling()):
+            check_elementwise(definition)
         # Inside `torch.compile` it is compiled with the rest.
         return definition.fused() if self.is_fused and not is_compiling() else definition
 

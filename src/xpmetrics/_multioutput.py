@@ -1,5 +1,7 @@
 """Combine the scores of several outputs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from xpmetrics._definition import Definition
@@ -8,6 +10,8 @@ from xpmetrics._typing import Array, Arrays, Multioutput, Namespace, Shape
 
 # Stands for an array of weights, which travels apart because it is data, not configuration.
 WEIGHTED = "weighted"
+# These give a `PartialAverage`, for a stream whose batches bring new outputs.
+PARTIAL, PARTIAL_BY_VARIANCE = "partial", "partial by variance"
 
 
 def averaging_of(multioutput: Multioutput, definition: Definition) -> str:
@@ -62,22 +66,53 @@ def check_weights(xp: Namespace, weights: Array) -> None:
         )
 
 
-def weighted_average(xp: Namespace, scores: Array, weights: Array) -> Array:
+def uniform_average(xp: Namespace, scores: Array, counted: Array) -> Array:
+    """Average the last axis over the outputs that counted a sample."""
+    outputs = xp.sum(xp.astype(counted, scores.dtype), axis=-1)
+    return _sum(xp, scores, counted) / xp.where(outputs > 0, outputs, xp.nan)
+
+
+def weighted_average(xp: Namespace, scores: Array, counted: Array, weights: Array) -> Array:
     """Average the last axis by the caller's weights. One of 0 hides even a NaN."""
     weights = xp.reshape(weights, (-1,))
-    average = _average(xp, xp.where(weights != 0, scores, 0.0), weights)
+    average = _average(xp, scores, counted & (weights != 0), weights)
     return xp.where(_are_valid(xp, weights), average, xp.nan)
 
 
-def variance_weighted_average(xp: Namespace, scores: Array, totals: Array) -> Array:
+def variance_weighted_average(xp: Namespace, scores: Array, counted: Array, totals: Array) -> Array:
     """Average by total sum of squares, or evenly if every target is constant."""
-    return _average(xp, scores, xp.where(xp.any(totals != 0, axis=-1, keepdims=True), totals, 1.0))
+    varies = xp.any(counted & (totals != 0), axis=-1, keepdims=True)
+    return _average(xp, scores, counted, xp.where(varies, totals, 1.0))
+
+
+class PartialAverage(NamedTuple):
+    """What the outputs of one batch add to an average over those of many. It keeps all digits."""
+
+    outputs: Array  # how many counted a sample, or NaN after an invalid weight, mask or code
+    scores: tuple[Array, ...]  # for each field of the result, a score for each output
+    sums: tuple[Array, ...]  # of each field; then, by variance, of the weights and weighted fields
+
+
+def partial_average(
+    xp: Namespace, fields: list[Array], weights: Array, totals: Array | None
+) -> PartialAverage:
+    """Sum over the last axis. `weights` are the samples', and `totals` those of the outputs."""
+    counted = weights != 0
+    terms = fields if totals is None else [*fields, totals, *[f * totals for f in fields]]
+    outputs = xp.sum(xp.where(weights > 0, 1.0, weights), axis=-1)
+    return PartialAverage(outputs, tuple(fields), tuple([_sum(xp, t, counted) for t in terms]))
 
 
 def _are_valid(xp: Namespace, weights: Array) -> Array:
     return xp.all((weights >= 0) & xp.isfinite(weights)) & xp.any(weights > 0)
 
 
-def _average(xp: Namespace, scores: Array, weights: Array) -> Array:
-    weights = weights / xp.max(weights, axis=-1, keepdims=True)
-    return xp.sum(scores * weights, axis=-1) / xp.sum(weights, axis=-1)
+def _sum(xp: Namespace, values: Array, counted: Array) -> Array:
+    return xp.sum(xp.where(counted, values, 0.0), axis=-1)
+
+
+def _average(xp: Namespace, scores: Array, counted: Array, weights: Array) -> Array:
+    weights = xp.where(counted, weights, 0.0)
+    heaviest = xp.max(weights, axis=-1, keepdims=True)
+    weights = weights / xp.where(heaviest > 0, heaviest, xp.nan)
+    return xp.sum(xp.where(counted, scores, 0.0) * weights, axis=-1) / xp.sum(weights, axis=-1)

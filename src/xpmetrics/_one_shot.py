@@ -5,10 +5,12 @@ from typing import Any
 
 from xpmetrics._definition import Definition
 from xpmetrics._engines import engine_for
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._explanations import explain_nan, may_be_invalid, shows_nan
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._inputs.layout import Demands, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
-from xpmetrics._job import inputs_of
+from xpmetrics._job import inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of, take_weights
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy
 
@@ -58,7 +60,15 @@ def score_together(
             if averaging == WEIGHTED:
                 must_check = nan_policy == "raise" or not owner.owns(multioutputs[i])
                 output_weights[i] = take_weights(arrays, _weights_key(i, definitions), must_check)
-    return run(arrays, output_weights)
+    scores = run(arrays, output_weights)
+    # Invalid host data has been refused by now.
+    is_at_risk = WEIGHTED in averagings or may_be_invalid(arrays, definitions)
+    if is_at_risk and owner is not HOST and shows_nan(owner, scores):
+        job = plan(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
+        # The delegate's views may be in a form that only it can read.
+        own = {key: arguments[key] for key in arrays if owner.owns(arguments.get(key))}
+        explain_nan(job, arrays | own, output_weights)
+    return scores
 
 
 def _weights_key(i: int, definitions: tuple[Definition, ...]) -> str:

@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import xpmetrics as xm
+from tests.support.backends import Jax
 from tests.support.catalogue import check_everything, check_same, everything, noisy
 from tests.support.exact import Exact
 from tests.support.families import ORDERS
@@ -163,7 +164,8 @@ def test_a_term_may_close_over_a_traced_value():
 
 def test_a_sorted_score_of_invalid_weights_is_nan_and_free_to_move():
     values = jnp.arange(4.0)
-    score = xm.median_absolute_error(values, values, sample_weight=values - 1)
+    with Jax("jax", has_float64=False).explains("sample_weight holds -1"):
+        score = xm.median_absolute_error(values, values, sample_weight=values - 1)
     assert np.isnan(score)
     assert not score.committed
 

@@ -1,11 +1,16 @@
 """Data as users hold it gives the result of clean data."""
 
+import warnings
+from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
+import dask.dataframe as dd
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 import xarray as xr
@@ -39,6 +44,12 @@ CONTAINERS = {
     "strided": lambda v: np.repeat(np.float32(v), 3)[::3],
     "polars": pl.Series,
     "polars frame": lambda v: pl.DataFrame({"a": v}),
+    "polars lazy frame": lambda v: pl.LazyFrame({"a": v}),
+    "arrow": pa.array,
+    "arrow table": lambda v: pa.table({"a": v}),
+    "arrow batch": lambda v: pa.record_batch({"a": np.float64(v)}),
+    "dask series": lambda v: dd.from_pandas(pd.Series(v, dtype=float), 2),
+    "dask frame": lambda v: dd.from_pandas(pd.DataFrame({"a": v}), 2),
     "xarray": xr.DataArray,
 }
 
@@ -98,6 +109,8 @@ WITH_NULLS = {
     "pandas arrow": lambda v: pd.Series(v, dtype="int64[pyarrow]"),
     "polars": pl.Series,
     "polars frame": lambda v: pl.DataFrame({"a": v, "b": v}),
+    "arrow": pa.array,
+    "arrow table": lambda v: pa.table({"a": v, "b": v}),
 }
 
 
@@ -142,37 +155,80 @@ def test_memory_maps(tmp_path):
     assert xm.r2_score(np.load(tmp_path / "y.npy", mmap_mode="r"), P) == pytest.approx(0.8)
 
 
-FRAME = pd.DataFrame({"a": Y, "b": P}, index=list("wxyz"))
-SQUARE = xr.DataArray(np.eye(3), dims=["lat", "lon"], coords={"lat": [10, 20, 30]})
+class HidesFillValues:
+    def __array__(self, dtype=None, copy=None):
+        return np.ma.masked_equal([1.0, -9999, 3], -9999)
+
+
+@pytest.fixture
+def netcdf_variable(tmp_path):
+    with warnings.catch_warnings(action="ignore"):  # about the NumPy that it was built against
+        import netCDF4
+    with netCDF4.Dataset(tmp_path / "data.nc", "w") as file:
+        file.createDimension("time", 3)
+        variable = file.createVariable("rain", "f8", ["time"], fill_value=-9999)
+        variable[:] = HidesFillValues().__array__()
+        yield variable
+
+
+def test_fill_values_are_masked(backend, netcdf_variable):
+    def score(y_pred, source):
+        return xm.mean_absolute_error(source, y_pred)
+
+    for source in (netcdf_variable, HidesFillValues()):
+        found = backend.call(partial(score, source=source), backend.asarray(np.float32([1, 2, 3])))
+        assert backend.to_numpy(found) == 0
+
+
+def test_fill_values_in_lists_weights_groups_and_streams(netcdf_variable):
+    assert xm.mean_absolute_error([netcdf_variable] * 2, [[1, 2, 3]] * 2, axis=None) == 0
+    assert xm.mean_absolute_error([0, 0, 0], [4, 9, 0], sample_weight=netcdf_variable) == 1
+    found = xm.evaluate(
+        ["max_error"], [0] * 3, [4, 9, 5], groups=netcdf_variable, nan_policy="omit"
+    )
+    assert (found["group"].tolist(), found["max_error"].tolist()) == ([1, 3], [4, 5])
+    accumulator = xm.Accumulator([xm.mean_absolute_error])
+    accumulator.update(netcdf_variable, [1, 2, 3])
+    assert accumulator.compute() == {"mean_absolute_error": 0}
+
+
+LONG = [2**60, 2**60 + 1, None, 2**60 + 2]
 
 
 @pytest.mark.parametrize(
-    ("y_true", "y_pred", "keywords", "message"),
+    "groups",
     [
-        (FRAME, FRAME[["b", "a"]], {}, "y_true and y_pred have the same labels on axis 1"),
-        (FRAME["a"], FRAME["b"][::-1], {}, "labels on axis 0"),
-        (FRAME, FRAME, {"sample_weight": FRAME["a"][::-1]}, "y_true and sample_weight"),
-        (FRAME, FRAME.to_numpy(), {"baseline": FRAME.mean()[::-1]}, "y_true and baseline"),
-        (FRAME, FRAME, {"multioutput": FRAME.var()[::-1]}, "y_true and multioutput"),
-        (FRAME, pl.DataFrame({"b": P, "a": Y}), {}, "labels on axis 1"),
-        (SQUARE, SQUARE.T, {}, "dimension names"),
-        (SQUARE, SQUARE, {"sample_weight": SQUARE.sum("lat")}, "'lon' is axis 1 .* axis 0"),
-        (SQUARE, SQUARE, {"baseline": SQUARE.mean("lon")}, "'lat' is axis 0 .* axis 1"),
-        (FRAME, FRAME, {"baseline": FRAME.mean(axis=1)[::-1], "axis": 1}, "labels on axis 0"),
-        (SQUARE, SQUARE[::-1], {}, "labels on axis 0"),
+        pa.array(LONG),
+        pa.chunked_array([LONG[:1], LONG[1:]]),
+        pa.table({"id": LONG}),
+        pa.array(LONG).dictionary_encode(),
+        pl.Series(LONG),
+        pl.DataFrame({"id": LONG}),
+        pd.Series(LONG, dtype="int64[pyarrow]"),
+        pd.DataFrame({"id": pd.array(LONG, "Int64")}),
+        LONG,
     ],
+    ids=lambda groups: type(groups).__name__,
 )
-def test_the_same_labels_in_another_order_are_refused(y_true, y_pred, keywords, message):
-    with pytest.raises(ValueError, match=message):
-        xm.r2_score(y_true, y_pred, **keywords)
+def test_long_labels_beside_a_null_stay_apart(groups):
+    found = xm.evaluate(["max_error"], [0] * 4, [1, 2, 3, 4], groups=groups, nan_policy="omit")
+    assert found["group"].tolist() == [2**60, 2**60 + 1, 2**60 + 2]
+    assert found["max_error"].tolist() == [1, 2, 4]
 
 
-def test_different_labels_are_paired_by_position():
-    assert xm.r2_score(pd.Series(Y, index=[7, 2, 9, 0]), pd.Series(P)) == pytest.approx(0.8)
+def test_an_ordered_arrow_dictionary_keeps_its_order():
+    groups = pa.DictionaryArray.from_arrays([1, 0, 1], ["low", "high"], ordered=True)
+    found = xm.evaluate(["max_error"], [0] * 3, [1, 2, 3], groups=groups)
+    assert (found["group"].tolist(), found["max_error"].tolist()) == (["low", "high"], [2, 3])
 
 
-@pytest.mark.parametrize(("axis", "dimension"), [(0, "lat"), (1, "lon")])
-def test_a_named_baseline_on_the_output_axis_is_accepted(axis, dimension):
-    assert xm.r2_score(
-        SQUARE, SQUARE * 0, axis=axis, baseline=SQUARE.mean(dimension)
-    ) == pytest.approx(-0.5)
+def test_columns_of_one_name():
+    frame = pd.DataFrame(np.transpose([Y, P]), columns=["a", "a"])
+    assert xm.mean_absolute_error(frame, np.zeros((4, 2))) == 13 / 8
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_dates_beside_numbers_are_refused(library):
+    frame = library({"day": [datetime(2020, 1, 1), datetime(2020, 1, 2)], "y": [1.0, 2]})
+    with pytest.raises(TypeError, match="y_true must hold real numbers, but holds dates"):
+        xm.mean_absolute_error(frame, np.zeros((2, 2)))

@@ -114,7 +114,8 @@ def test_a_repeated_call_is_defined_and_traced_once():
 
     values = jax.numpy.arange(3.0)
     assert [counted(values, values - 1, scale=scale) for scale in (2, 3, 2, 3)] == [2, 3, 2, 3]
-    assert traces == [2, 3]
+    # Defining it also tries the term on NumPy arrays, twice.
+    assert traces == [2] * 3 + [3] * 3
 
 
 def test_terms_of_long_float32_inputs_are_formed_in_float64():
@@ -142,7 +143,8 @@ def test_a_domain_is_enforced():
 
     with pytest.raises(ValueError, match=r"y_pred holds 2 at index 1\. Shares"):
         shares([0, 1], [0, 2])
-    assert shares(torch.zeros(2), [0, 2]).isnan()
+    with pytest.warns(RuntimeWarning, match=r"y_pred holds 2 at index 1\. Shares"):
+        assert shares(torch.zeros(2), [0, 2]).isnan()
 
 
 def test_it_has_a_real_signature_and_leaves_the_built_in_names_alone():
@@ -251,3 +253,12 @@ def test_a_term_may_sort_as_the_standard_does(backend):
         return xm.Definition(lambda xp, tally, total: total, [total], members=(1, None))
 
     assert backend(highest_member, [0.0, 0.0], [[1.0, 5, 2], [3, 1, 2]]) == 8
+
+
+def test_a_term_that_uses_other_samples_is_refused():
+    @xm.metric(direction="lower")
+    def centred_error():
+        return xm.mean_of(lambda xp, y, p, e: xp.abs(e - xp.mean(e)))
+
+    with pytest.raises(ValueError, match="centred_error gives a sample another value"):
+        centred_error([1, 2], [1, 3])

@@ -205,7 +205,8 @@ def test_values_outside_a_domain_never_give_a_number(unjitted, function, name, v
         with pytest.raises(ValueError, match=message):
             unjitted(function, **arrays)
     else:
-        assert np.isnan(unjitted(function, **arrays, **RAW)).tolist() == [False, True]
+        with unjitted.explains(f"{name} holds {value} "):
+            assert np.isnan(unjitted(function, **arrays, **RAW)).tolist() == [False, True]
     if unjitted.can_read:
         with pytest.raises(ValueError, match=message):
             unjitted(function, **arrays, nan_policy="raise")
@@ -262,6 +263,7 @@ def test_a_value_outside_a_domain_stays_nan_in_a_stream_and_spares_other_metrics
     accumulator = xm.Accumulator({**POSITIVE.metrics(), "mae": xm.mean_absolute_error})
     for y_pred in ([1, -3], [2, 3]):
         accumulator.update([1, 2], y_pred)
-    found = accumulator.compute()
+    with pytest.warns(RuntimeWarning, match="y_pred holds -3 in a batch"):
+        found = accumulator.compute()
     assert found.pop("mae") == 7 / 4
     assert np.isnan(list(found.values())).all()

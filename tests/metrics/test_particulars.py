@@ -147,8 +147,6 @@ def test_the_ends_of_the_range():
 
 
 def test_streams_refuse_what_would_mix_unlike_things():
-    with pytest.raises(ValueError, match="To compare rows"):
-        xm.Accumulator([xm.cosine_similarity], axis=1).update(np.eye(2), np.eye(2))
     metrics = [
         [partial(xm.mean_absolute_scaled_error, y_train=[1.7e9, 1.7e9 + step])] for step in (1, 9)
     ]

@@ -1,7 +1,10 @@
 """The rules that every metric obeys, on every back end."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import sklearn.metrics
 from numpy.testing import assert_array_equal
 
 import xpmetrics as xm
@@ -98,7 +101,7 @@ def test_axis_names_the_samples(backend, axis):
 
 
 def test_a_mask_of_lower_rank_lines_up_with_the_leading_axes(backend):
-    y_true, y_pred = noisy((3, 3, 3))
+    y_true, y_pred = noisy((3, 3, 2))
     mask = np.tri(3, dtype=np.int32)
     found = backend(everything, y_true, y_pred, mask=mask, axis=(0, 1), multioutput="raw_values")
     check_everything(found, y_true[mask == 1], y_pred[mask == 1])
@@ -168,7 +171,8 @@ def test_invalid_values_never_give_a_number(backend, name, value):
         with pytest.raises(ValueError, match=rf"{name} holds {value} at index \(4, 1\)"):
             backend(everything, Y, P, **keywords)
     else:
-        assert_only_middle_output_is_nan(backend(everything, Y, P, **keywords))
+        with backend.explains(f"{name} holds {value} "):
+            assert_only_middle_output_is_nan(backend(everything, Y, P, **keywords))
 
 
 @pytest.mark.parametrize(
@@ -197,6 +201,45 @@ def test_no_counted_samples_give_nan(backend):
     assert_only_middle_output_is_nan(backend(everything, Y, P, sample_weight=weight, **PER_OUTPUT))
 
 
+@pytest.mark.parametrize(
+    "multioutput", ["uniform_average", "variance_weighted", (1, 5, 3)], ids=str
+)
+def test_masking_an_output_equals_deleting_it(backend, multioutput):
+    metrics = [xm.r2_score, xm.explained_variance_score]
+    score = partial(xm.evaluate, metrics, axis=0, multioutput=multioutput)
+    y_true, mask = with_value(Y, np.nan, np.s_[:, 1]), with_value(ONES, 0, np.s_[:, 1]) > 0
+    kept = multioutput if isinstance(multioutput, str) else multioutput[::2]
+    expected = {
+        metric.__name__: getattr(sklearn.metrics, metric.__name__)(
+            np.float64(Y[:, ::2]), np.float64(P[:, ::2]), multioutput=kept
+        )
+        for metric in metrics
+    }
+    assert backend(score, y_true, P, mask=mask) == pytest.approx(expected, abs=1e-5)
+    assert backend(score, y_true, P, nan_policy="omit") == pytest.approx(expected, abs=1e-5)
+    # NaN from the data still spoils the average, and so does having no output left.
+    for counted in (ONES > 0, ONES < 0):
+        assert np.isnan(list(backend(score, y_true, P, mask=counted).values())).all()
+
+
+def test_an_absent_output_does_not_weigh_among_constant_targets(backend):
+    y_true, y_pred = np.float32([[1, 2, 3], [1, 9, 3]]), np.float32([[1, 0, 3], [1, 0, 4]])
+    options = {"axis": 0, "multioutput": "variance_weighted"}
+    assert backend(xm.r2_score, y_true, y_pred, mask=np.array([[1, 0, 1]]), **options) == 0.5
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "mask"])
+def test_weights_that_fit_the_leading_and_the_trailing_axes_are_refused(backend, name):
+    y_true = np.zeros((4, 1, 4, 6), np.float32)
+    y_pred = y_true + np.float32([1, 2, 3, 4])[:, None]
+    by_latitude = np.float32([[1], [1], [0], [0]])
+    with pytest.raises(ValueError, match=rf"{name} .*\(4, 1, 1, 1\).* or to \(1, 1, 4, 1\)"):
+        backend(xm.mean_absolute_error, y_true, y_pred, **{name: by_latitude})
+    for shape, expected in [((1, 1, 4, 1), 1.5), ((4, 1, 1, 1), 2.5), ((4,), 2.5)]:
+        weights = {name: by_latitude.reshape(shape)}
+        assert backend(xm.mean_absolute_error, y_true, y_pred, **weights) == expected
+
+
 def test_outputs_are_averaged_evenly_or_by_weight(backend):
     raw = everything(Y, P, multioutput="raw_values")
     even = backend(everything, Y, P, multioutput="uniform_average")
@@ -213,7 +256,8 @@ def test_invalid_weights_of_outputs_never_give_a_number(backend, weights):
     with pytest.raises(ValueError, match="multioutput holds"):
         backend(xm.r2_score, Y, P, multioutput=weights)
     if not backend.is_host:
-        assert np.isnan(backend(xm.r2_score, Y, P, multioutput=np.array(weights, np.float32)))
+        with backend.explains("multioutput holds"):
+            assert np.isnan(backend(xm.r2_score, Y, P, multioutput=np.array(weights, np.float32)))
 
 
 def test_host_data_joins_the_other_arguments(backend):

@@ -259,7 +259,8 @@ def test_an_invalid_value_gives_nan_until_reset(eager):
     accumulator = xm.Accumulator([xm.mean_absolute_error])
     accumulator.update(values, values, sample_weight=values - 2)
     accumulator.update(values, values, sample_weight=values)
-    assert np.isnan(eager.to_numpy(accumulator.compute()["mean_absolute_error"]))
+    with eager.explains("sample_weight holds -1 in a batch"):
+        assert np.isnan(eager.to_numpy(accumulator.compute()["mean_absolute_error"]))
     accumulator.reset()
     accumulator.update([[1, 2]], [[2, 5]])
     assert accumulator.compute() == {"mean_absolute_error": 2}
@@ -358,9 +359,9 @@ def test_labels_in_another_order_are_refused_across_batches_merges_and_checkpoin
     accumulator, resumed = filled((frame, frame + 1)), filled()
     resumed.load_state_dict(accumulator.state_dict())
     for stream in (accumulator, resumed):
-        with pytest.raises(ValueError, match="the same in another order"):
+        with pytest.raises(ValueError, match="the same labels on axis 1 in different orders"):
             stream.update(swapped, swapped)
-        with pytest.raises(ValueError, match="the same in another order"):
+        with pytest.raises(ValueError, match="the same labels on axis 1 in different orders"):
             stream.merge(filled((swapped, swapped)))
     assert accumulator.state_dict() == filled((frame, frame + 1)).state_dict()
     with pytest.raises(ValueError, match="y_true and multioutput"):

@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import pickle
@@ -7,6 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -83,7 +85,7 @@ def damaged(change):
     [
         (None, "not an Accumulator's"),
         ({"weight": torch.ones(2)}, "not an Accumulator's"),
-        (damaged(lambda d: d.update(version=3)), "format version 3.*Upgrade"),
+        (damaged(lambda d: d.update(version=4)), "format version 4.*Upgrade"),
         (damaged(lambda d: d.pop("version")), "damaged"),
         (damaged(lambda d: d.pop("checksum")), "damaged"),
         (damaged(lambda d: d["fields"].popitem()), "damaged"),
@@ -131,3 +133,49 @@ def test_version_1_opens_and_resumes():
             row = ROWS.get(key, ROWS["sum_of_squares"])
             exact = Exact(*data, baseline={"uncentred": 0, "held out": held_out}.get(key))
             row.check(np.asarray(scores)[..., i], row.exact(exact), np.float64)
+
+
+def unpickled(version, name):
+    """Load what a release with that checkpoint format pickled. The file is never regenerated."""
+    stored = json.loads(Path(__file__).with_name("pickles.json").read_text())
+    return pickle.loads(base64.b64decode(stored[version][name]))
+
+
+SERIES = np.array([[0, 1, 2, 4.0], [100, 101, 102, 107]])
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_old_pickles_of_series_in_rows_go_on_along_the_sample_axis(version):
+    expected = np.mean([float(Exact(row, row[::-1], None).r2()) for row in SERIES])
+    accumulator, metrics = unpickled(version, "series"), unpickled(version, "metric set")
+    accumulator.update(SERIES[:, 2:], SERIES[:, 1::-1])
+    state = metrics.update(metrics.init(SERIES), SERIES, SERIES[:, ::-1])
+    for found in (accumulator.compute(), metrics.compute(state)):
+        assert found["r2_score"] == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_old_pickles_keep_their_labels_and_bound_arrays(version):
+    accumulator, rest = unpickled(version, "frames"), pd.DataFrame(SERIES.T[2:], columns=["a", "b"])
+    with pytest.raises(ValueError, match="same labels on axis 1 in different orders"):
+        accumulator.update(rest[["b", "a"]], rest[["b", "a"]])
+    accumulator.update(rest, SERIES.T[1::-1])
+    each = [
+        Exact(y, y[::-1], None, baseline=b).r2() for y, b in zip(SERIES, [0.1, 90], strict=True)
+    ]
+    assert accumulator.compute()["r2_score"] == pytest.approx(float(sum(each) / 2), rel=1e-12)
+
+
+def test_an_old_pickle_of_groups_shares_its_history():
+    accumulator = unpickled("2", "groups")
+    accumulator.update([0], [5], groups=[0])
+    assert accumulator.compute()["mean_absolute_scaled_error"].tolist() == [1.5, 3]
+
+
+def test_old_checkpoints_are_checked_on_what_they_recorded():
+    stored = json.loads(Path(__file__).with_name("version_1.json").read_text())
+    other = STORED_METRICS | {"held out": partial(xm.sum_of_squares, baseline=[1, 21])}
+    with pytest.raises(ValueError, match="state_dict has the metrics"):
+        xm.Accumulator(other).load_state_dict(stored)
+    with pytest.raises(ValueError, match="pass that sample axis as `batch_axis`"):
+        xm.Accumulator(STORED_METRICS, axis=1, batch_axis=0).load_state_dict(stored)

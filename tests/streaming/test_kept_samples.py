@@ -64,8 +64,8 @@ def test_batches_of_every_kind(asarray):
     for i, (y, p) in enumerate(zip(y_true[:, None], y_pred[:, None], strict=True)):
         y, keywords = [
             (y.tolist(), {}),
-            (asarray(np.int32(y)), {"sample_weight": [[2, 3]]}),
-            (asarray(y), {"mask": asarray([[True, False]])}),
+            (asarray(np.int32(y)), {"sample_weight": [[[2], [3]]]}),
+            (asarray(y), {"mask": asarray([[[True], [False]]])}),
         ][i % 3]
         weight[i] = [[[1]], [[2], [3]], [[1], [0]]][i % 3]
         accumulator.update(y, asarray(p) if i else p, **keywords)
@@ -94,7 +94,8 @@ def test_samples_are_detached_and_an_invalid_weight_gives_nan():
     accumulator.update(values, values * 2)
     assert not any(score.requires_grad for score in accumulator.compute().values())
     accumulator.update([1], [2], sample_weight=[-1])
-    assert all(score.isnan() for score in accumulator.compute().values())
+    with pytest.warns(RuntimeWarning, match="sample_weight holds -1"):
+        assert all(score.isnan() for score in accumulator.compute().values())
 
 
 def test_orders_of_one_metric_do_not_share_a_state():

@@ -28,6 +28,7 @@ class Backend:
     is_host = False
     has_float64 = True
     can_read = True
+    is_eager_on_cpu = True
 
     def __init__(self, name):
         self.name = name
@@ -55,6 +56,12 @@ class Backend:
 
     def __call__(self, function, y_true, y_pred, **keywords):
         return jax.tree.map(self.to_numpy, self.raw(function, y_true, y_pred, **keywords))
+
+    def explains(self, message):
+        """Expect the warning about an invalid value, where reading it costs no wait."""
+        return (
+            pytest.warns(RuntimeWarning, match=message) if self.is_eager_on_cpu else nullcontext()
+        )
 
     def narrowed(self, array):
         """Return the array as this back end would store it."""
@@ -171,6 +178,8 @@ class TorchMeta(Torch):
 
 
 class TorchCuda(Torch):
+    is_eager_on_cpu = False
+
     def active(self):
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
@@ -213,6 +222,8 @@ class TorchTraced(Torch):
 
 
 class CuPy(Backend):
+    is_eager_on_cpu = False
+
     def active(self):
         self.cupy = pytest.importorskip("cupy", reason="no CuPy")
         return nullcontext()
@@ -228,6 +239,10 @@ class Jax(Backend):
     def __init__(self, name, has_float64):
         super().__init__(name)
         self.has_float64 = has_float64
+
+    @property
+    def is_eager_on_cpu(self):
+        return jax.default_backend() == "cpu"
 
     @contextmanager
     def active(self):
@@ -248,7 +263,7 @@ class JaxOnHost(Jax):
 
 
 class JaxJitted(Jax):
-    can_read = False
+    can_read = is_eager_on_cpu = False
 
     def call(self, function, *arrays, **keywords):
         traced = {k: v for k, v in keywords.items() if isinstance(v, jax.Array)}

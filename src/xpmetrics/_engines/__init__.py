@@ -9,7 +9,7 @@ from xpmetrics._engines.generic import GenericEngine, namespace_of
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["are_narrow", "engine_for", "is_compiling"]
+__all__ = ["are_narrow", "as_host_data", "engine_for", "is_compiling"]
 
 
 def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
@@ -39,6 +39,17 @@ def are_narrow(*values: ArrayLike) -> bool:
         if not (is_array and engine.is_short_float(value)):
             return False
     return True
+
+
+def as_host_data(name: str, value: ArrayLike) -> ArrayLike:
+    """Copy another library's array to NumPy, and leave host data as it is."""
+    engine = engine_for({name: value})
+    if not engine.owns(value):
+        return value
+    value = engine.read({name: engine.detach(value)})[name]
+    if engine.is_short_float(value):  # NumPy has no bfloat16
+        value = engine.xp.astype(value, engine.xp.float32, copy=False)
+    return engine.to_host(value)
 
 
 def is_compiling() -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 
 from xpmetrics._definition import Definition
 from xpmetrics._inputs.containers import read_host
-from xpmetrics._inputs.labels import check_label_order
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._job import Inputs, Job, plan
@@ -103,6 +104,13 @@ class Engine(ABC):
         """Tell whether dtypes and shapes may be keys of a cache just now."""
         return self._remembers
 
+    def stack(self, fields: Fields) -> Any:
+        """Return the fields of a caller's state in the form that this engine computes on."""
+        return fields
+
+    def unstack(self, fields: Any) -> Fields:
+        return list(fields)
+
     def keep(self, array: Array) -> Array:
         """Turn an array of a summary from this engine into one for the caller's state."""
         return array
@@ -118,6 +126,10 @@ class Engine(ABC):
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         """If the values of these arrays cannot be read, raise the refusal of that situation."""
         return
+
+    def is_on_cpu(self, array: Array) -> bool:
+        """Tell whether the values can be read now, without waiting for an accelerator."""
+        return True
 
     def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
         """Stack the arrays of all devices or processes, in one order on each."""
@@ -160,17 +172,16 @@ class Engine(ABC):
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
         """Read host data as NumPy, and leave the engine's own arrays as they are."""
-        arrays = {}
-        containers = 0
+        arrays, containers = {}, {}
         for name, value in arguments.items():
             is_numpy = type(value) is np.ndarray
             if value.dtype.kind in "fiub" if is_numpy else self.owns(value):
                 arrays[name] = value
             else:
-                arrays.update(read_host(name, value))
-                containers += not is_numpy
-        if containers > 1:
-            check_label_order(arguments, axis)
+                containers[name] = in_memory(value)
+                arrays.update(read_host(name, containers[name]))
+        if len(containers) > 1:
+            check_labels({**arguments, **containers}, axis)
         return arrays
 
     def align(self, layout: Layout, arrays: Arrays) -> Arrays:

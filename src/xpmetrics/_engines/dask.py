@@ -15,6 +15,7 @@ from xpmetrics._definition import demands_of
 from xpmetrics._engines.base import Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._faults import explain_invalid_weights, first_fault, is_suspect, warn_of_nan
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (
@@ -91,6 +92,9 @@ class _DaskEngine(GenericEngine):
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         raise refusal("in a lazy Dask array")
 
+    def is_on_cpu(self, array: Array) -> bool:
+        return False
+
     def to_host(self, array: Array) -> Array:
         return np.asarray(array)
 
@@ -155,8 +159,14 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
     fields = [np.zeros(outputs)] * len(field_names(statistics))
     if arrays["y_true"].size:
         settings = (job.definitions, job.averagings, axes, job.nan_policy)
-        job = plan(inputs_of(arrays), *settings, demands_of(job.definitions, groups))
+        # The arrays are aligned already, so any scale fits.
+        demands = demands_of(job.definitions, groups)._replace(is_scaled_by_group=True)
+        job = plan(inputs_of(arrays), *settings, demands)
         fields = HOST.absorb(job, statistics, fields, arrays)
+        if is_suspect(np, job._replace(statistics=statistics), unpack(statistics, fields)):
+            samples = HOST.load(HOST.align(job.layout, arrays), np.float64)
+            if fault := first_fault(np, job.nan_policy, samples, statistics, groups):
+                warn_of_nan(fault.describe("in a chunk"))
     return np.expand_dims(_packed(job, fields), axes)
 
 
@@ -174,6 +184,8 @@ def _merge_chunks(job: Job, table: Array, axis: tuple[int, ...], keepdims: bool)
 
 @np.errstate(over="ignore")
 def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights) -> list[Any]:
+    for weights in output_weights:
+        explain_invalid_weights(weights)
     summary = _unpacked(job, table)
     scores = HOST.scores(job, summary, output_weights, narrow)
     return convert_scores(scores, np.asarray, np.float32 if narrow else np.float64)

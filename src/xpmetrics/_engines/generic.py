@@ -23,6 +23,8 @@ from xpmetrics._statistics.segments import Segments
 from xpmetrics._statistics.summary import Statistic, Summary, merge_batch, summarize
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
+_DLPACK_CPU = 1
+
 
 def namespace_of(value: ArrayLike) -> Namespace | None:
     """Return the array API namespace of `value`, or None for host data."""
@@ -198,6 +200,10 @@ class GenericEngine(Engine):
 
     def to_host(self, array: Array) -> Array:
         return np.from_dlpack(array, device="cpu")
+
+    def is_on_cpu(self, array: Array) -> bool:
+        is_eager = hasattr(array, "__dlpack_device__") and not array_api_compat.is_lazy_array(array)
+        return is_eager and array.__dlpack_device__()[0] == _DLPACK_CPU
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
         return self.xp.zeros(shape, dtype=dtype, device=self.device(like))

@@ -7,8 +7,15 @@ import numpy as np
 from xpmetrics._engines import are_narrow, engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._faults import cannot_read, check_nan_policy, raise_first_fault
+from xpmetrics._faults import (
+    cannot_read,
+    check_nan_policy,
+    first_fault,
+    raise_first_fault,
+    warn_of_nan,
+)
 from xpmetrics._inference.delivery import Delivery
+from xpmetrics._inputs import frames
 from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._metrics.r2 import r2_score
 from xpmetrics._options import flag
@@ -85,6 +92,8 @@ def predicted_r2_score(
             owner.check_readable(list(filter(owner.owns, arrays.values())), cannot_read)
         if nan_policy == "raise" or owner is HOST:
             raise_first_fault(xp, nan_policy, samples)
+        elif owner.is_on_cpu(like) and (fault := first_fault(xp, nan_policy, samples)):
+            warn_of_nan(fault.describe())
         columns, weight = screen(xp, samples, nan_policy == "omit")
         weight = xp.ones_like(high(columns["X"])[:, :1]) if weight is None else weight[:, None]
         rounding = engine.from_host(roundings, like)
@@ -98,9 +107,9 @@ def predicted_r2_score(
 
 def _roundings(source: ArrayLike, table: Array) -> Array:
     """Return the relative rounding of each column as it was stored. A frame's may differ."""
-    dtypes = source.dtypes if hasattr(type(source), "columns") else [table.dtype]
-    names = [str(dtype).lower() for dtype in dtypes]
-    single = ("float32", "float16", "halffloat", "float[", "f4", "f2")
+    frame = frames.as_table(source)
+    names = [str(d).lower() for d in ([table.dtype] if frame is None else frames.dtypes_of(frame))]
+    single = ("float32", "float16", "f4", "f2")
     return np.array(
         [
             2.0**-24 if any(s in name for s in single) else 0.0 if "int" in name else 2.0**-53

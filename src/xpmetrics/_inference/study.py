@@ -10,7 +10,7 @@ from xpmetrics._groups import read_labels
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
-from xpmetrics._inputs.labels import check_label_order
+from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import convert_scores, first_field, inputs_of, plan
@@ -48,7 +48,7 @@ class Study:
                 "The bootstrap is not valid for a metric that one extreme sample decides, such as "
                 "max_error: no resample can exceed the data. Use a quantile of the errors instead."
             )
-        check_label_order(models, check_axis(axis))
+        check_labels(models, check_axis(axis))
         self.needs_all_samples = definition.needs_all_samples
         self._labelled, self._axis = {"y_true": y_true}, check_axis(axis)
 

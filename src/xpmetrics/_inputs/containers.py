@@ -1,13 +1,17 @@
 """Read lists, frames and other host containers as NumPy arrays."""
 
 import sys
+from collections.abc import Iterable
+from itertools import chain
 from numbers import Complex, Integral, Number, Real
 from typing import Any
 
 import numpy as np
 
+from xpmetrics._inputs import frames
 from xpmetrics._inputs.names import LOW, MISSING
-from xpmetrics._typing import Array, ArrayLike, Arrays
+from xpmetrics._inputs.units import unit_of, without_unit
+from xpmetrics._typing import Array, ArrayLike, Arrays, Shape
 
 LARGEST_EXACT_INTEGER = 2**53
 # NumPy has no bfloat16, so a view of such a tensor has this dtype until a block is widened.
@@ -22,31 +26,55 @@ def not_real(name: str, found: object) -> TypeError:
     )
 
 
+def shape_of(source: ArrayLike) -> Shape:
+    source = frames.in_memory(source)
+    return tuple(source.shape if hasattr(source, "shape") else np.shape(source))
+
+
 def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with any companions it needs."""
-    values = _as_numpy(name, source)
-    arrays = {}
+    if (table := frames.as_table(source)) is not None:
+        return _read_table(name, table)
+    source = without_unit(source)
+    array = _as_numpy(name, source)
+    arrays = {name: _as_real(name, np.asarray(array))}
     # NumPy loads `ma` on first use, and until then nothing can be masked.
-    if "numpy.ma" in sys.modules and (hidden := _hidden(source, values.ndim)) is not None:
-        arrays[name + MISSING] = hidden
+    if "numpy.ma" in sys.modules:
+        hidden = _hidden(source if isinstance(source, list | tuple) else array, array.ndim)
+        arrays |= {} if hidden is None else {name + MISSING: hidden}
+    declared = getattr(source, "dtype", None)
+    if getattr(declared, "kind", None) != "f" and _may_hold_rounded_integers(arrays[name]):
+        items = np.array(source, dtype=object)
+        arrays[name + LOW] = _integer_remainders(items.flat, arrays[name])
+    return arrays
+
+
+def _read_table(name: str, table: frames.Table) -> Arrays:
+    dtypes = frames.dtypes_of(table)
+    for dtype in dtypes:
+        if dtype.is_temporal():  # beside a column of numbers, Polars would convert it to one
+            raise not_real(name, f"dates or time spans (dtype {dtype})")
+    values = _as_real(name, table.to_numpy())
+    if all([dtype.is_float() for dtype in dtypes]) or not _may_hold_rounded_integers(values):
+        return {name: values}
+    rows = zip(*[column.to_list() for column in frames.columns_of(table)], strict=True)
+    return {name: values, name + LOW: _integer_remainders(chain.from_iterable(rows), values)}
+
+
+def _as_real(name: str, values: Array) -> Array:
     if values.dtype == object:
-        values = _objects_to_floats(name, values)
-    elif not _is_real(values.dtype):
+        return _objects_to_floats(name, values)
+    if not _is_real(values.dtype):
         raise not_real(name, f"{_KINDS.get(values.dtype.kind, 'records')} (dtype {values.dtype})")
-    if values.dtype == np.float64 and _may_hold_rounded_integers(source, values):
-        arrays[name + LOW] = _integer_remainders(source, values)
-    return {name: values, **arrays}
+    return values
 
 
 def _hidden(source: ArrayLike, rank: int) -> Array | None:
     """Return the mask of a masked array, or of the masked arrays in a list."""
-    if isinstance(source, np.ma.MaskedArray):
-        return None if source.mask is np.ma.nomask else source.mask
-    if rank < 2 or not isinstance(source, list | tuple):
-        return None
-    if rank == 2 and not any(
-        issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, source))
-    ):
+    if not isinstance(source, list | tuple):
+        mask = np.ma.getmask(np.asanyarray(source))
+        return None if mask is np.ma.nomask else mask
+    if rank < 2 or (rank == 2 and set(map(type, source)) <= {list, tuple, np.ndarray}):
         return None
     masks = [_hidden(row, rank - 1) for row in source]
     if (example := next((mask for mask in masks if mask is not None), None)) is None:
@@ -65,8 +93,10 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
             f"{name} is a list of tensors, which may be batches or rows. "
             "Join it with `concatenate` for batches or `stack` for rows."
         )
+    if isinstance(source, list | tuple) and unit_of(first) is not None:
+        raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
     try:
-        values = np.asarray(source)
+        values = np.asanyarray(source)  # which keeps the mask of a netCDF variable
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{name} cannot be read as one array: {error} "
@@ -97,21 +127,14 @@ def _objects_to_floats(name: str, objects: Array) -> Array:
     return objects.astype(np.float64)
 
 
-def _may_hold_rounded_integers(source: ArrayLike, values: Array) -> bool:
+def _may_hold_rounded_integers(values: Array) -> bool:
     """Integers beside nulls or floats reach NumPy as float64, which rounds long timestamps."""
-    declared = source.dtypes if hasattr(source, "columns") else [getattr(source, "dtype", object)]
-    if all(dtype == np.float64 or str(dtype).lower().startswith("float") for dtype in declared):
-        return False
-    return bool(np.any(np.abs(values) >= LARGEST_EXACT_INTEGER))
+    return values.dtype == np.float64 and bool(np.any(np.abs(values) >= LARGEST_EXACT_INTEGER))
 
 
-def _integer_remainders(source: ArrayLike, values: Array) -> Array:
-    if hasattr(source, "columns"):
-        columns = [source[label] for label in source.columns]
-        return np.stack(list(map(_integer_remainders, columns, values.T)), axis=1)
-    items = np.array(source.to_list() if hasattr(source, "to_list") else source, dtype=object)
+def _integer_remainders(items: Iterable[Any], values: Array) -> Array:
     remainders = [
         int(item) - int(rounded) if isinstance(item, Integral) else 0
-        for item, rounded in zip(items.flat, values.flat, strict=True)
+        for item, rounded in zip(items, values.flat, strict=True)
     ]
     return np.array(remainders, dtype=np.float64).reshape(values.shape)

@@ -4,37 +4,60 @@ from typing import Any
 
 import numpy as np
 
+from xpmetrics._inputs import frames
 from xpmetrics._inputs.containers import NULL_TYPES
 from xpmetrics._typing import Array, ArrayLike
 
 
 def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
     """Return the labels and the codes, in which -1 stands for a null."""
-    if hasattr(type(source), "factorize") and not isinstance(source.dtype, np.dtype):
-        # pandas knows its categoricals, strings and nulls best.
+    source = frames.in_memory(source)
+    if frames.is_pandas_extension(source):  # pandas knows its categoricals, strings and nulls best
         codes, labels = source.factorize()
         if getattr(source.dtype, "ordered", False):
             order = labels.argsort()
             return np.asarray(labels)[order], _renumbered(order.argsort(), codes)
         labels, places = encode(name, np.asarray(labels))
         return labels, _renumbered(places, codes)
-    if isinstance(source, np.ma.MaskedArray) and source.mask.any():
-        codes = np.full(source.shape, -1)
-        labels, codes[~source.mask] = encode(name, source.compressed())
-        return labels, codes
-    if type(getattr(source, "dtype", None)).__name__ == "Enum":  # Polars' ordered categorical
-        places, codes = encode(name, source.to_physical())
-        return np.array(source.dtype.categories.to_list(), object)[places.astype(int)], codes
-    # NumPy would round long integers beside a null, and turn numbers beside text into text.
-    if hasattr(type(source), "to_physical") and source.dtype.is_integer() and source.has_nulls():
-        source = source.to_list()
-    values = np.asarray(source)
+    if (table := frames.as_table(source)) is not None:
+        return _encode_table(name, table)
+    values = np.asanyarray(source)
+    # NumPy would round long integers beside a NaN, and turn numbers beside text into text.
     if isinstance(source, list | tuple) and values.dtype.kind in "USf":
         values = np.array(source, object)
     if values.ndim == 0:
         raise TypeError(f"{name} must hold a label for each sample, but is {source!r:.60}.")
-    labels, codes = _ENCODERS.get(values.dtype.kind, _by_sorting)(name, values.ravel())
+    if np.ma.is_masked(values):
+        return _beside_nulls(name, np.ma.compressed(values), np.ma.getmaskarray(values))
+    encoder = _ENCODERS.get(values.dtype.kind, _by_sorting)
+    labels, codes = encoder(name, np.asarray(values).ravel())
     return labels, codes.reshape(values.shape)
+
+
+def _encode_table(name: str, table: frames.Table) -> tuple[Array, Array]:
+    columns = frames.columns_of(table)
+    if len(columns) > 1:
+        if not any([column.null_count() for column in columns]):
+            return encode(name, table.to_numpy())
+        return encode(name, np.array([column.to_list() for column in columns], object).T)
+    (series,) = columns
+    if series.null_count():  # which would turn long integers into rounded floats
+        labels, codes = _beside_nulls(
+            name, series.drop_nulls().to_numpy(), series.is_null().to_numpy()
+        )
+    else:
+        labels, codes = encode(name, series.to_numpy())
+    if (categories := frames.ordered_categories(series)) is not None:
+        rank = {label: i for i, label in enumerate(categories)}
+        order = np.argsort([rank[label] for label in labels.tolist()])
+        labels, codes = labels[order], _renumbered(order.argsort(), codes)
+    return labels, codes if frames.is_series(table) else codes[:, None]
+
+
+def _beside_nulls(name: str, present: Array, is_null: Array) -> tuple[Array, Array]:
+    codes = np.full(is_null.shape, -1)
+    labels, codes[~is_null] = encode(name, present)
+    return labels, codes
 
 
 def _renumbered(places: Array, codes: Array) -> Array:

@@ -1,113 +1,133 @@
-"""Refuse labelled data that pairing by position would get wrong."""
+"""Refuse labelled arguments that pairing by position might get wrong."""
 
-from collections.abc import Iterable
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from xpmetrics._inputs.names import TRAINING, is_own
+from xpmetrics._inputs.axis_labels import AxisLabels, disagreement, first_difference, labels_of
+from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.frames import is_from_frame_library
+from xpmetrics._inputs.names import BASELINE, TRAIN_GROUPS, TRAINING, is_own
+from xpmetrics._inputs.units import is_xarray, unit_of
 from xpmetrics._typing import ArrayLike, Axis, Shape
 
-Labels: TypeAlias = dict[str, list[str]]
+# An argument's labels, by the axis of the data that they lie on.
+Placed: TypeAlias = dict[int, AxisLabels]
+
+_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", BASELINE, "std", TRAINING)
+_ADVICE = (
+    "Values are paired by position. To pair them by label, align them first (`align`, "
+    "`reindex_like`, `select` or `transpose`). If the positions are right, pass `.to_numpy()`."
+)
 
 
-def check_label_order(arguments: dict[str, ArrayLike], axis: Axis) -> None:
-    """Raise if two arguments carry the same labels or dimension names in different places."""
-    rank = max(len(getattr(arguments.get(name), "shape", ())) for name in ("y_true", "y_pred"))
-    sample_axes = [i % max(rank, 1) for i in axis] if isinstance(axis, tuple) else [0]
-    output_axes = [i for i in range(rank) if i not in sample_axes]
-    labels, dimensions = {}, {}
-    for name, source in arguments.items():
-        axes = _labels_by_axis(source)
-        per_output = is_own(name) and len(axes) < rank and name not in ("X", "clusters")
-        places = output_axes if per_output else range(len(axes))
-        labels[name] = dict(zip(places, axes, strict=False))
-        if name.startswith(TRAINING):  # its samples are other samples
-            labels[name] = {i: along for i, along in labels[name].items() if i in output_axes}
-        if name == "X":  # its columns are predictors, not outputs
-            labels[name].pop(1, None)
-        dimensions[name] = dict(zip(_dimension_names(source), places, strict=False))
-
-    for name, other in combinations(arguments, 2):
-        for dimension, place in dimensions[name].items():
-            if dimension is not None and dimensions[other].get(dimension, place) != place:
-                raise ValueError(
-                    f"{name} and {other} have dimension names that do not line up: {dimension!r} "
-                    f"is axis {place} of one and would be axis {dimensions[other][dimension]} of "
-                    "the other. Values are paired by position, so use `transpose` or "
-                    "`broadcast_like`."
-                )
-        for place, ours in labels[name].items():
-            if _is_reordering(ours, theirs := labels[other].get(place, ())):
-                raise ValueError(
-                    f"{name} and {other} have the same labels on axis {place} in different orders "
-                    f"(starting {list(ours[:3])} and {list(theirs[:3])}), and values are paired "
-                    "by position. Put them in one order (`reindex_like` or `select`), or pass "
-                    "`.to_numpy()` if the positions are right."
-                )
+def is_labelled(source: ArrayLike) -> bool:
+    """Tell the containers that may have labels or a unit."""
+    return is_from_frame_library(source) or is_xarray(source) or unit_of(source) is not None
 
 
-def output_labels(sources: Iterable[ArrayLike], sample_axes: tuple[int, ...]) -> Labels:
-    """Return the labels that later batches of a stream must not reorder."""
-    labels = {}
-    for source in sources:
-        for i, along in enumerate(_labels_by_axis(source)):
-            if i not in sample_axes and len(along):
-                labels[f"labels on axis {i}"] = [str(label) for label in along]
-        if _is_xarray(source):
-            labels["dimension names"] = [str(name) for name in source.dims]
-    return labels
+def check_labels(arguments: dict[str, ArrayLike], axis: Axis) -> None:
+    """Raise if two arguments disagree in their labels, dimension names or units."""
+    labelled = {name: source for name, source in arguments.items() if is_labelled(source)}
+    if len(labelled) < 2:
+        return
+    placed, units = placed_labels(arguments, axis), units_of(labelled)
+    for name, other in combinations(labelled, 2):
+        check_pair(f"{name} and {other}", placed[name], placed[other])
+        if name in units and other in units:
+            check_units(f"{name} and {other}", units[name], units[other])
+        if not any([each.startswith((TRAINING, TRAIN_GROUPS)) for each in (name, other)]):
+            _check_other_coordinates(f"{name} and {other}", labelled[name], labelled[other])
 
 
-def join_labels(earlier: Labels, later: Labels) -> Labels:
-    for what, found in later.items():
-        if _is_reordering(found, expected := earlier.get(what, [])):
+def check_pair(pair: str, ours: Placed, theirs: Placed) -> None:
+    their_places = {labels.dimension: place for place, labels in theirs.items()}
+    for place, labels in ours.items():
+        if labels.dimension and their_places.get(labels.dimension, place) != place:
             raise ValueError(
-                f"The {what} start {found[:3]}, but earlier samples had the same in another order "
-                f"({expected[:3]}), and values are paired by position. Keep one order throughout."
+                f"{pair} have dimension names that do not line up: {labels.dimension!r} is axis "
+                f"{place} of one and would be axis {their_places[labels.dimension]} of the other. "
+                "Values are paired by position, so use `transpose` or `broadcast_like`."
             )
-    return later | earlier
+    for place in sorted(ours.keys() & theirs.keys()):
+        if found := disagreement(ours[place], theirs[place]):
+            raise ValueError(f"{pair} have {found.replace('{}', f'axis {place}', 1)}. {_ADVICE}")
+
+
+def check_units(pair: str, ours: str, theirs: str) -> None:
+    if ours != theirs:
+        raise ValueError(
+            f"{pair} have different units ({ours} and {theirs}). Convert one with `.to(...)`. "
+            "The score is then in that unit."
+        )
+
+
+def units_of(arguments: dict[str, ArrayLike]) -> dict[str, str]:
+    """Return the units of the arguments that must share one."""
+    comparable = [name for name in arguments if name.startswith(_IN_UNITS_OF_THE_TARGET)]
+    return {name: unit for name in comparable if (unit := unit_of(arguments[name])) is not None}
+
+
+def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Placed]:
+    """Line the labels of each argument up with the data, as its values will be."""
+    placed = {}
+    for name, source in arguments.items():
+        axes = labels_of(source)
+        places: list[int | None] = list(range(len(axes)))
+        if name.startswith(TRAIN_GROUPS):  # they lie along the training steps, not the data
+            places = []
+        elif name == "X":  # its columns are predictors, not outputs
+            places = [0]
+        elif axes and is_own(name) and name != "clusters" and not name.startswith("y_pred"):
+            places = _places_of_own_array(name, axes, _data_shape(arguments), axis)
+        placed[name] = {i: each for i, each in zip(places, axes, strict=False) if i is not None}
+    return placed
+
+
+def _places_of_own_array(
+    name: str, axes: list[AxisLabels], shape: Shape, axis: Axis
+) -> list[int | None]:
+    rank = max(len(shape), 1)
+    named = range(rank) if axis is None else axis if isinstance(axis, tuple) else [0]
+    outputs = [i for i in range(rank) if i not in [j % rank for j in named]]
+    if name.startswith(TRAINING):  # its steps are not the data's samples
+        if len(outputs) == rank - 1:
+            return [i if i in outputs else None for i in range(rank)]
+        return [None, *outputs]
+    lengths = [labels.length for labels in axes]
+    is_per_output = len(axes) < rank and lengths == [shape[i] for i in outputs]
+    return [*outputs] if is_per_output else [*range(len(axes))]
+
+
+def _data_shape(arguments: dict[str, ArrayLike]) -> Shape:
+    """Return the shape of y_true or y_pred, whichever lacks any extra last axis."""
+    shapes = [shape_of(arguments[name]) for name in ("y_true", "y_pred") if name in arguments]
+    return min(shapes, key=len, default=())
+
+
+def _check_other_coordinates(pair: str, a: ArrayLike, b: ArrayLike) -> None:
+    """Compare the coordinates that are no index, such as the latitudes of a curved grid."""
+    if not (is_xarray(a) and is_xarray(b) and hasattr(a, "coords") and hasattr(b, "coords")):
+        return
+    for name in a.coords:
+        if name in b.coords and name not in a.xindexes:
+            ours, theirs = a.coords[name].variable, b.coords[name].variable
+            is_alike = ours.ndim and (ours.dims, ours.shape) == (theirs.dims, theirs.shape)
+            if (
+                is_alike
+                and first_difference(ours.values.ravel(), theirs.values.ravel()) is not None
+            ):
+                raise ValueError(
+                    f"{pair} have different values of the coordinate {name!r}. {_ADVICE}"
+                )
 
 
 def column_names(source: ArrayLike, outputs: Shape) -> tuple[str, ...]:
     """Return a name for each output: a table's column labels, or else their positions."""
-    labels = _labels_by_axis(source)[1:]
-    if len(labels) == 1 and (len(labels[0]),) == outputs:
-        return tuple(map(str, labels[0]))
+    axes = labels_of(source)[1:]
+    if len(axes) == 1 and axes[0].values is not None and (axes[0].length,) == outputs:
+        return tuple(map(str, axes[0].values))
     return (
         tuple(f"output {', '.join(map(str, at))}" for at in np.ndindex(outputs)) if outputs else ()
     )
-
-
-def is_labelled(source: ArrayLike) -> bool:
-    return bool(_labels_by_axis(source))
-
-
-def _dimension_names(source: ArrayLike) -> list[Any]:
-    # xarray calls an unnamed axis after its position, which says nothing of its meaning.
-    names = source.dims if _is_xarray(source) else ()
-    return [None if name == f"dim_{i}" else name for i, name in enumerate(names)]
-
-
-def _is_xarray(source: ArrayLike) -> bool:
-    return hasattr(type(source), "dims")
-
-
-def _labels_by_axis(source: ArrayLike) -> list[Any]:
-    # Asking the type avoids frames, which answer any attribute that names a column.
-    if _is_xarray(source):
-        return [source.indexes.get(dim, ()) for dim in source.dims]
-    if hasattr(type(source), "axes"):  # pandas
-        return list(source.axes)
-    if hasattr(type(source), "columns"):  # Polars
-        return [(), source.columns]
-    return []
-
-
-def _is_reordering(a: Any, b: Any) -> bool:
-    if len(a) != len(b) or len(a) < 2:
-        return False
-    same_order = a.equals(b) if type(a) is type(b) and hasattr(a, "equals") else list(a) == list(b)
-    # Trying the ends first spares most unrelated labels the sets.
-    return not same_order and a[0] in b and a[-1] in b and set(a) == set(b)

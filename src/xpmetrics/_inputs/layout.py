@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import BASELINE, GROUPS, MASK, MISSING, TRAINING, WEIGHT
+from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING
 from xpmetrics._typing import Axis, Shape
 
 
@@ -17,6 +17,10 @@ class Layout(NamedTuple):
     # The length of the extra last axis that y_pred has for an ensemble or interval, or 0.
     members: int = 0
     groups: int = 0  # how many, or 0 if the samples are not grouped
+    # The weights, masks and groups whose shape shows that they lie on the leading axes.
+    leading: tuple[str, ...] = ()
+    # Those that would fit the trailing axes too, and lie on the leading ones by `Demands`.
+    ambiguous: tuple[str, ...] = ()
 
     @property
     def summary_shape(self) -> Shape:
@@ -27,6 +31,10 @@ class Layout(NamedTuple):
         """The shape in which one value for each output broadcasts against the data."""
         return _collapsed(self.shape, self.axes)
 
+    def pooled(self) -> "Layout":
+        """Return the same layout with every axis as a sample axis."""
+        return self._replace(axes=tuple(range(len(self.shape))), outputs=())
+
 
 class Demands(NamedTuple):
     """What the metrics of a call ask of its shapes."""
@@ -36,6 +44,10 @@ class Demands(NamedTuple):
     # The fewest and most members that y_pred may have on an extra last axis, if it has one.
     members: tuple[int, int | None] | None = None
     groups: int = 0
+    # The weights, masks and groups that earlier batches showed to lie on the leading axes.
+    leading: tuple[str, ...] = ()
+    # Whether the scale of `y_train` is that of each sample's group, not one for each output.
+    is_scaled_by_group: bool = False
 
 
 def check_axis(axis: object) -> Axis:
@@ -67,18 +79,35 @@ def resolve_layout(shapes: dict[str, Shape], axis: Axis, demands: Demands) -> La
     else:
         axes = _automatic_axes(shapes, shape, demands.auto_rank)
 
-    reshapes = []
+    reshapes, leading, ambiguous = [], [], []
     for key, found in shapes.items():
         name = key.partition(":")[0]
         if name in ("y_true", "y_pred"):
             aligned = shape + members if name == "y_pred" else shape
-        elif name in (WEIGHT, MASK, GROUPS):
+        elif name in SELECTORS:
             aligned = _align_with_samples(name, found, shape, axes)
+            trailing = (1,) * (len(shape) - len(found)) + found
+            if key == name and 1 < len(found) < len(shape) and trailing != aligned:
+                if not _broadcasts(trailing, shape):
+                    leading.append(name)
+                elif name in demands.leading:
+                    ambiguous.append(name)
+                else:
+                    raise ValueError(
+                        f"{name} has shape {found}, which fits both the leading and the trailing "
+                        f"axes of {shape}. Reshape it to {aligned} for the leading ones, or to "
+                        f"{trailing} for the trailing ones."
+                    )
+        elif name == TRAINING and demands.is_scaled_by_group:
+            aligned = found
         else:
             aligned = _align_with_outputs(name, found, shape, axes)
         if aligned != found:
             reshapes.append((key, aligned))
-    return Layout(shape, axes, _without(shape, axes), tuple(reshapes), sum(members), demands.groups)
+    layout = Layout(shape, axes, _without(shape, axes), tuple(reshapes), sum(members))
+    return layout._replace(
+        groups=demands.groups, leading=tuple(leading), ambiguous=tuple(ambiguous)
+    )
 
 
 def _without(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -140,11 +169,9 @@ def _automatic_axes(
             )
         return tuple(range(rank))
     for key, found in shapes.items():
-        selects = key in (WEIGHT, MASK, GROUPS) or key.endswith(MISSING)
+        selects = key in SELECTORS or key.endswith(MISSING)
         if selects and rank == 2 and shape[1] > 1 and found[:2] == shape:
-            what = (
-                key if key in (WEIGHT, MASK, GROUPS) else f"the mask of {key.removesuffix(MISSING)}"
-            )
+            what = key if key in SELECTORS else f"the mask of {key.removesuffix(MISSING)}"
             raise ValueError(
                 f"axis must be given, because {what} has the data's full shape {shape}. Pass "
                 "axis=0 if the columns are outputs, or axis=None if the rows are padded sequences."
@@ -175,7 +202,7 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
         raise ValueError(
             f"{name} has shape {found}, which does not fit data of shape {shape}. It must match "
             "the leading sample axes, or have the data's rank and broadcast, as "
-            f"{tuple([size if i in axes else 1 for i, size in enumerate(shape)])} does."
+            f"{_with_rank(found, shape, axes)} does."
         )
     if len(found) < rank and axes[: len(found)] != tuple(range(len(found))):
         raise ValueError(
@@ -183,6 +210,17 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
             f"sample axes are {axes}. Give it the data's rank, with length 1 where it broadcasts."
         )
     return aligned
+
+
+def _with_rank(found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
+    """Suggest a shape that broadcasts: `found` with axes of length 1 added, if that can fit."""
+    left = list(found)
+    suggestion: list[int] = []
+    for size in reversed(shape):
+        suggestion.insert(0, left.pop() if left and left[-1] in (1, size) else 1)
+    if left:
+        return tuple([size if i in axes else 1 for i, size in enumerate(shape)])
+    return tuple(suggestion)
 
 
 def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:

@@ -5,10 +5,14 @@ WEIGHT = "sample_weight"
 MASK = "mask"
 # The number of each sample's group.
 GROUPS = "groups"
+# These three line up with the data by one rule.
+SELECTORS = (WEIGHT, MASK, GROUPS)
 
 BASELINE = "baseline"
 # A training series, which travels as one scale for each output.
 TRAINING = "y_train"
+# The series that each training row belongs to, or "shared".
+TRAIN_GROUPS = "train_groups"
 # Weights of outputs are read with the rest, then taken out.
 MULTIOUTPUT = "multioutput"
 

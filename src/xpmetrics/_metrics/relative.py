@@ -8,7 +8,7 @@ from typing import Literal
 
 from xpmetrics._definition import Definition, Tally, mean
 from xpmetrics._formulas import ratio, root_mean
-from xpmetrics._inputs.names import TRAINING
+from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
 from xpmetrics._metric import built_in, metric
 from xpmetrics._options import choice, whole_number
 from xpmetrics._statistics.extremes import Maximum
@@ -154,8 +154,10 @@ def relative_absolute_error() -> Definition:
 
 
 @built_in
-@metric(direction="lower", per_sample=[TRAINING])
-def mean_absolute_scaled_error(*, y_train: ArrayLike, season_length: int = 1) -> Definition:
+@metric(direction="lower", per_sample=[TRAINING, TRAIN_GROUPS])
+def mean_absolute_scaled_error(
+    *, y_train: ArrayLike, season_length: int = 1, train_groups: ArrayLike | None = None
+) -> Definition:
     """Return the MAE over that of repeating the value one season back, in the training series.
 
     0 is best, and below 1 beats that naive forecast. If it has no error the result is inf, or NaN
@@ -167,6 +169,9 @@ def mean_absolute_scaled_error(*, y_train: ArrayLike, season_length: int = 1) ->
         has the shape (time, *outputs). `nan_policy` applies to it; weights and masks do not.
     season_length : int, default 1
         The number of steps in a season.
+    train_groups : array or "shared", optional
+        Needed beside `groups` or `clusters`: the label of each training row, so that each series
+        is scaled by its own history, or "shared" if one history serves them all.
 
     Notes
     -----
@@ -181,8 +186,10 @@ def mean_absolute_scaled_error(*, y_train: ArrayLike, season_length: int = 1) ->
 
 
 @built_in
-@metric(direction="lower", per_sample=[TRAINING])
-def root_mean_squared_scaled_error(*, y_train: ArrayLike, season_length: int = 1) -> Definition:
+@metric(direction="lower", per_sample=[TRAINING, TRAIN_GROUPS])
+def root_mean_squared_scaled_error(
+    *, y_train: ArrayLike, season_length: int = 1, train_groups: ArrayLike | None = None
+) -> Definition:
     """Return the RMSE over that of repeating the value one season back, in the training series.
 
     0 is best, and below 1 beats that naive forecast. If it has no error the result is inf, or NaN
@@ -193,6 +200,8 @@ def root_mean_squared_scaled_error(*, y_train: ArrayLike, season_length: int = 1
         The training series, as in `mean_absolute_scaled_error`.
     season_length : int, default 1
         The number of steps in a season.
+    train_groups : array or "shared", optional
+        As in `mean_absolute_scaled_error`.
 
     Notes
     -----

@@ -1,7 +1,5 @@
 """Streaming for eager loops."""
 
-import operator
-from functools import cached_property
 from math import prod
 from typing import Any, Self, cast
 
@@ -9,13 +7,15 @@ from xpmetrics._engines import are_narrow, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._fuse import fuse_each
-from xpmetrics._inputs.labels import join_labels, output_labels
-from xpmetrics._inputs.names import is_own
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.names import SELECTORS, is_own
 from xpmetrics._one_shot import collect
 from xpmetrics._options import flag
 from xpmetrics._requests import Metrics, given
-from xpmetrics._streaming import checkpoint, samples
+from xpmetrics._streaming import checkpoint, faults, samples
 from xpmetrics._streaming.checkpoint import Content
+from xpmetrics._streaming.identity import check_same_metrics
+from xpmetrics._streaming.labels import join_labels
 from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
 from xpmetrics._streaming.stream import CheckedBatch, State
@@ -28,12 +28,16 @@ class Accumulator:
 
     The first batch gives the outputs, the library and the device. An update never waits for an
     accelerator. Memory does not grow with the stream, unless a metric needs all the samples
-    (medians, quantiles, ranks, the relative absolute error): those share one copy of them.
+    (medians, quantiles, ranks, the relative absolute error): those share one copy of them. If each
+    batch brings new outputs, it grows only with their "raw_values".
 
     Parameters
     ----------
     metrics, axis, multioutput, nan_policy
         As in `evaluate`.
+    batch_axis : int, optional
+        The axis along which the batches would be joined. It is needed unless axis 0 is a sample
+        axis. If it is not in `axis`, each batch brings new outputs, such as images to score.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
     fuse : bool, default False
@@ -53,13 +57,14 @@ class Accumulator:
         metrics: Metrics,
         *,
         axis: Axis = "auto",
+        batch_axis: int | None = None,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         num_groups: int | None = None,
         fuse: bool = False,
     ) -> None:
         metrics = fuse_each(metrics) if flag("fuse", fuse) else metrics
-        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups)
+        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
         self.reset()
 
     def reset(self) -> None:
@@ -108,24 +113,29 @@ class Accumulator:
                 "rank for the score of all their samples, or sync=False for this rank's alone."
             )
         source = self._over_ranks(process_group) if ranks > 1 else self
-        state, kept, narrow, _ = source._settled()
-        if state is None:
+        held = source._settled()
+        if (state := held.state) is None:
             stream = self._streams.plainest
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
-        return self._streams.of(state).compute(state, narrow, kept)
+        stream = self._streams.of(state)
+        scores = stream.compute(state, held.narrow, held.kept)
+        faults.explain(stream, state, scores, held.fault)
+        return scores
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the samples of `other`, which is unchanged and may be on any library or device."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
-        checkpoint.check_same_metrics("other", other._identity, self._identity)
+        check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
         ours, theirs = self._settled(), other._settled()
         if theirs.state is None:
             return self
-        labels = join_labels(ours.labels, theirs.labels)
+        self._streams.axes.check_same("other", theirs.axes)
+        labels = join_labels(ours.labels, theirs.labels, "other")
         stream = self._streams.of(theirs.state)
-        checkpoint.check_same_fields("other", list(theirs.state), stream.fields)
+        checkpoint.check_same_fields("other", list(theirs.state), stream)
+        stream.check_usable()
         stream.check_weights_fit(stream.outputs(theirs.state))
         state, kept = theirs.state, theirs.kept
         if ours.state is not None:
@@ -136,26 +146,29 @@ class Accumulator:
                 )
             like = stream.first(state if engine_for(ours.state) is HOST else ours.state)
             state = stream.merge(_beside(ours.state, like), _beside(state, like))
-            kept = samples.moved(tuple(map(operator.add, ours.kept, kept)), like)
-        self._replace(Content(state, kept, ours.narrow and theirs.narrow, labels))
+            kept = stream.join_kept(samples.moved(ours.kept, like), samples.moved(kept, like))
+        narrow, axes = ours.narrow and theirs.narrow, ours.axes or theirs.axes
+        leading = tuple(sorted({*ours.leading, *theirs.leading}))
+        fault = faults.first_of(ours.fault, theirs.fault)
+        self._replace(Content(state, kept, narrow, labels, axes, leading, fault))
         return self
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
-        return checkpoint.write(self._identity, self._settled(), self._streams)
+        return checkpoint.write(self._settled(), self._streams)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replace the samples with a checkpoint's. One that is refused changes nothing.
 
         The state stays on the host until the next batch takes it to any library or device.
         """
-        self._replace(checkpoint.read(state_dict, self._identity, self._streams))
+        self._replace(checkpoint.read(state_dict, self._streams))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        self._streams = Streams(*stored["arguments"])
+        self._streams = Streams.from_pickle(stored["arguments"])
         self.load_state_dict(stored["checkpoint"])
 
     def __copy__(self) -> "Accumulator":
@@ -163,10 +176,6 @@ class Accumulator:
 
     def __deepcopy__(self, memo: object) -> "Accumulator":
         return self.__copy__()
-
-    @cached_property
-    def _identity(self) -> dict[str, str]:
-        return checkpoint.identify(self._streams.bindings)
 
     def _blank(self) -> "Accumulator":
         blank = Accumulator.__new__(Accumulator)
@@ -181,26 +190,27 @@ class Accumulator:
     def _check_and_add(self, arguments: dict[str, ArrayLike]) -> None:
         held, staging = self._held, self._staging
         self._streams.check_given(arguments)
+        arguments = {name: in_memory(value) for name, value in arguments.items()}
         if held.state:
             stream = self._streams.of(held.state)
         else:
-            stream = self._streams.choose(list(filter(is_own, arguments)))
-        batches = stream.inspect(arguments, held.state)
+            examples = [arguments["y_true"], arguments["y_pred"]]
+            stream = self._streams.choose(list(filter(is_own, arguments)), examples)
+        batches = stream.inspect(arguments, held.state, held.leading)
         if not batches:
             return
-        engine, arrays, job = max(batches, key=lambda batch: batch.engine is not HOST)
+        engine, arrays, job, _ = max(batches, key=lambda batch: batch.engine is not HOST)
         engine.check_keepable(arrays.values())
-        labelled = ["y_true"] if job.layout.members else ["y_true", "y_pred"]
-        found = output_labels([arguments[name] for name in labelled], job.layout.axes)
-        labels = join_labels(held.labels, found)
+        labels = join_labels(held.labels, stream.labels_of(arguments, job.layout))
         like = next(filter(engine.owns, arrays.values()), None)
         if held.state is None:
-            held = held._replace(state=stream.empty(engine, like, job.layout.outputs))
+            held = held._replace(state=stream.empty(engine, like, stream.state_outputs(job.layout)))
         elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
             held, staging = _moved(self._settled(), like), None
 
         # Under "raise", a batch has to be summarised now to be refused now.
-        if staging is None and engine.stager and stream.nan_policy != "raise":
+        can_wait = stream.nan_policy != "raise" and not stream.is_by_rows
+        if staging is None and engine.stager and can_wait:
             staging = Staging(engine.stager, prod(job.layout.summary_shape))
         if staging is not None:
             staging.admit(arguments, job.layout)
@@ -209,7 +219,12 @@ class Accumulator:
         if staging is None or must_compile or not staging.add(arguments):
             held = self._with(held, batches)
         narrow = held.narrow and are_narrow(arrays["y_true"], arrays["y_pred"])
-        self._held = held._replace(narrow=narrow, labels=labels)
+        self._held = held._replace(
+            narrow=narrow,
+            labels=labels,
+            axes=held.axes or stream.axes.resolved(len(job.layout.shape)),
+            leading=tuple(sorted({*held.leading, *job.layout.leading})),
+        )
         self._staging = staging
         if staging is not None and staging.is_full:
             self._flush()
@@ -220,11 +235,13 @@ class Accumulator:
             self._staging.clear()
 
     def _with(self, held: Content, batches: list[CheckedBatch]) -> Content:
-        state = cast("State", held.state)
-        stream = self._streams.of(state)
-        state = stream.absorb(state, batches)
-        kept = stream.keep(state, held.kept, batches) if stream.keeping else ()
-        return held._replace(state=state, kept=kept)
+        before = cast("State", held.state)
+        stream = self._streams.of(before)
+        state, kept = stream.add(before, held.kept, batches)
+        fault = held.fault or faults.first_of(
+            held.fault, faults.find(stream, before, state, batches)
+        )
+        return held._replace(state=state, kept=kept, fault=fault)
 
     def _settled(self) -> Content:
         """Return what is held, with the batches that were set aside."""
@@ -232,7 +249,9 @@ class Accumulator:
         if held.state is not None and self._staging is not None:
             stream = self._streams.of(held.state)
             for arguments in self._staging.joined():
-                held = self._with(held, stream.inspect(arguments, held.state))
+                # Each batch was checked alone, and joining them must not make a shape ambiguous.
+                batches = stream.inspect(arguments, held.state, SELECTORS)
+                held = self._with(held, batches)
         return held
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
@@ -241,8 +260,7 @@ class Accumulator:
         gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
         total, part = self._blank(), self._blank()
         for rank, (state_dict, _) in enumerate(gathered):
-            checkpoint.check_same_metrics(f"Rank {rank}", state_dict["metrics"], self._identity)
-            part.load_state_dict(state_dict)
+            part._replace(checkpoint.read(state_dict, self._streams, f"Rank {rank}"))
             try:
                 total.merge(part)
             except ValueError as error:

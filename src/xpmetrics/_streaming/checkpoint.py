@@ -10,61 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpmetrics._engines import engine_for
-from xpmetrics._inputs.labels import Labels
-from xpmetrics._inputs.names import MULTIOUTPUT, TRAINING
-from xpmetrics._metric import Recipe
-from xpmetrics._requests import Bindings
-from xpmetrics._streaming import samples
+from xpmetrics._streaming import identity, labels, samples
+from xpmetrics._streaming.axes import Resolved
+from xpmetrics._streaming.labels import Labels
 from xpmetrics._streaming.samples import Kept
 from xpmetrics._streaming.snapshot import to_host
-from xpmetrics._streaming.stream import State
+from xpmetrics._streaming.stream import State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays
 
 FORMAT = "xpmetrics.Accumulator"
-VERSION = 2
-
-
-def identify(bindings: Bindings) -> dict[str, str]:
-    """Spell each metric as a call, with the keywords that change its value for an output."""
-    return {
-        str(key): f"{recipe.name}({', '.join(_spelled(recipe, keywords))})"
-        for key, (recipe, keywords) in bindings.items()
-    }
-
-
-def _spelled(recipe: Recipe, keywords: dict[str, Any]) -> list[str]:
-    spelled = []
-    for name, value in sorted(keywords.items()):
-        if name in recipe.per_sample and value is not None:
-            engine = engine_for({name: value})
-            array = engine.read({name: value})[name]
-            if engine.owns(array):
-                array = engine.to_host(engine.xp.astype(array, engine.widest_float(array)))
-            if name == TRAINING:  # whose steps matter, however large its offset
-                array = np.diff(np.asarray(array, np.float64).ravel(), prepend=0)
-            # As float32, the same array has the same digest in every library.
-            digest = zlib.crc32((np.asarray(array, np.float32) + 0).astype("<f4").tobytes())
-            spelled.append(f"{name}=#{digest:08x}")
-        elif name != MULTIOUTPUT and value != recipe.defaults.get(name):
-            spelled.append(f"{name}={_plain(value)!r}")
-    return spelled
-
-
-def _plain(option: Any) -> Any:
-    """Give equal options, such as 2 and `numpy.float32(2)`, one spelling."""
-    if isinstance(option, tuple):
-        return tuple(map(_plain, option))
-    option = np.asarray(option).item()
-    return int(option) if isinstance(option, float) and option.is_integer() else option
-
-
-def check_same_metrics(what: str, found: object, expected: dict[str, str]) -> None:
-    if found != expected:
-        raise ValueError(
-            f"{what} has the metrics {found}, but this accumulator has {expected}. "
-            "Build both with the same metrics."
-        )
+VERSION = 3
 
 
 class Content(NamedTuple):
@@ -73,20 +29,27 @@ class Content(NamedTuple):
     state: State | None = None
     kept: Kept = ()
     narrow: bool = True  # whether all the data was at most float32
-    labels: Labels = {}  # noqa: RUF012 (never changed in place)
+    labels: Labels = ()
+    axes: Resolved | None = None
+    leading: tuple[str, ...] = ()  # as in `Demands`
+    # The first invalid value. It is empty if there was none, and None if a batch was not searched.
+    fault: str | None = ""
 
 
-def write(metrics: dict[str, str], held: Content, streams: Streams) -> dict[str, Any]:
+def write(held: Content, streams: Streams) -> dict[str, Any]:
     fields = to_host(held.state) if held.state else {}
     stream = streams.of(fields)
     content = {
         "format": FORMAT,
         "version": VERSION,
-        "metrics": dict(metrics),
+        "metrics": deepcopy(streams.identity),
         "num_groups": stream.groups or None,
+        "axes": held.axes and held.axes._asdict() | {"samples": list(held.axes.samples)},
+        "leading": list(held.leading),
         "outputs": list(stream.outputs(fields)) if fields else None,
-        "labels": deepcopy(held.labels),
+        "labels": list(map(json.loads, held.labels)),
         "precision": "float32" if held.narrow else "float64",
+        "fault": held.fault,
         "fields": {name: array.ravel().tolist() for name, array in fields.items()},
         "samples": {
             part.prefix: [_encoded(chunk) for chunk in samples.compacted(chunks)]
@@ -97,8 +60,40 @@ def write(metrics: dict[str, str], held: Content, streams: Streams) -> dict[str,
     return {**content, "checksum": _checksum(content)}
 
 
-def read(checkpoint: object, metrics: dict[str, str], streams: Streams) -> Content:
+def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Content:
     """Return what a checkpoint of any version holds, on the host."""
+    content = _intact_content(checkpoint)
+    if content["version"] < 3:
+        identity.check_metrics_of_version_2(what, content["metrics"], streams.bindings)
+        held = Content(labels=labels.from_version_2(content["labels"]), fault=None)
+    else:
+        identity.check_same_metrics(what, content["metrics"], streams.identity)
+        axes = content["axes"]
+        held = Content(
+            labels=tuple([json.dumps(each, sort_keys=True) for each in content["labels"]]),
+            axes=axes and Resolved(axes["rank"], tuple(axes["samples"]), axes["rows"]),
+            leading=tuple(content["leading"]),
+            fault=content["fault"],
+        )
+    groups = content.get("num_groups") or 0
+    check_same_groups(what, groups, streams)
+    streams.axes.check_same(what, held.axes)
+    state = {
+        name: np.array(values, np.float64).reshape([groups] * bool(groups) + content["outputs"])
+        for name, values in content["fields"].items()
+    }
+    stream = streams.of(state)
+    if state:
+        check_same_fields(what, list(state), stream)
+        stream.check_usable()
+        stream.check_weights_fit(tuple(content["outputs"]))
+    stored = content.get("samples", {})
+    kept = tuple(tuple(map(_decoded, stored.get(part.prefix, ()))) for part in stream.parts)
+    narrow = content["precision"] == "float32"
+    return held._replace(state=state or None, kept=kept if stored else (), narrow=narrow)
+
+
+def _intact_content(checkpoint: object) -> dict[str, Any]:
     if not isinstance(checkpoint, Mapping) or checkpoint.get("format") != FORMAT:
         raise ValueError(
             f"state_dict is not an Accumulator's: found {checkpoint!r:.60}. "
@@ -120,21 +115,7 @@ def read(checkpoint: object, metrics: dict[str, str], streams: Streams) -> Conte
             "state_dict is damaged: its content does not match its checksum. "
             "Load it exactly as it was saved, or use an earlier one."
         )
-    check_same_metrics("state_dict", content["metrics"], metrics)
-    groups = content.get("num_groups") or 0
-    check_same_groups("state_dict", groups, streams)
-    state = {
-        name: np.array(values, np.float64).reshape([groups] * bool(groups) + content["outputs"])
-        for name, values in content["fields"].items()
-    }
-    stream = streams.of(state)
-    if state:
-        check_same_fields("state_dict", list(state), stream.fields)
-        stream.check_weights_fit(tuple(content["outputs"]))
-    stored = content.get("samples", {})
-    kept = tuple(tuple(map(_decoded, stored.get(part.prefix, ()))) for part in stream.parts)
-    narrow = content["precision"] == "float32"
-    return Content(state or None, kept if stored else (), narrow, deepcopy(content["labels"]))
+    return content
 
 
 def check_same_groups(what: str, found: int, streams: Streams) -> None:
@@ -144,11 +125,16 @@ def check_same_groups(what: str, found: int, streams: Streams) -> None:
         )
 
 
-def check_same_fields(what: str, found: list[str], expected: list[str]) -> None:
-    if differing := sorted(set(found) ^ set(expected)):
+def check_same_fields(what: str, found: list[str], stream: Stream) -> None:
+    if stream.is_by_rows and not any(["rows/" in name or "pooled/" in name for name in found]):
+        raise ValueError(
+            f"{what} joined its batches along a sample axis, but this accumulator scores each row "
+            "by itself. To open it, pass that sample axis as `batch_axis`."
+        )
+    if differing := sorted(set(found) ^ set(stream.fields)):
         raise ValueError(
             f"{what} has metrics of the same names but other statistics: it differs in "
-            f"{differing}. Give both the same definitions and the same per-sample arguments."
+            f"{differing}. Give both the same definitions, per-sample arguments and multioutput."
         )
 
 

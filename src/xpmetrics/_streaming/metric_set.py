@@ -1,19 +1,34 @@
 """Streaming as pure functions of a state."""
 
+import json
+import zlib
 from typing import Any
 
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.layout import resolve_layout
+from xpmetrics._inputs.names import SELECTORS
 from xpmetrics._one_shot import collect
 from xpmetrics._requests import Metrics, given
-from xpmetrics._streaming.stream import State, Stream
+from xpmetrics._streaming import faults
+from xpmetrics._streaming.labels import Labels, join_labels
+from xpmetrics._streaming.stream import CheckedBatch, State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
-# A zero whose dtype is that of the results.
-_PRECISION = "precision"
+# What is static about a state stands in its keys, where `jit` can see it. Their values are zeros.
+_LABELS = "labels: "
+
+
+class _Leading:
+    """Whether a batch has shown that each of these lies on the leading axes.
+
+    A state cannot learn this, since its keys must not change within a `scan`.
+    """
+
+    sample_weight = mask = groups = False
 
 
 class MetricSet:
@@ -25,7 +40,11 @@ class MetricSet:
     Parameters
     ----------
     metrics, axis, multioutput, nan_policy
-        As in `evaluate`. Metrics that need all the samples are refused: use `Accumulator`.
+        As in `evaluate`. Metrics that need all the samples are refused, unless each batch brings
+        new outputs to average.
+    batch_axis : int, optional
+        The axis along which the batches would be joined. It is needed unless axis 0 is a sample
+        axis. If it is not in `axis`, each batch brings new outputs, such as images to score.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
 
@@ -44,23 +63,26 @@ class MetricSet:
         metrics: Metrics,
         *,
         axis: Axis = "auto",
+        batch_axis: int | None = None,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         num_groups: int | None = None,
     ) -> None:
-        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups)
-        if keeping := self._streams.plainest.keeping:
-            raise ValueError(
-                f"metrics holds {keeping}, for which all the samples must be kept, but a "
-                "MetricSet's state has a fixed size. Use Accumulator for those, or collect the "
-                "batches and call `evaluate`, which can be jitted."
-            )
+        self._set_up(Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis))
+
+    def _set_up(self, streams: Streams) -> None:
+        if streams.is_decided:
+            _check_fixed_size(streams.plainest)
+        self._streams = streams
+        # The key that marks this set's states. Its zero has the dtype of the results.
+        self._mark = f"metrics {_digest(streams)}"
+        self._leading = _Leading()
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        self._streams = Streams(*arguments)
+        self._set_up(Streams.from_pickle(arguments))
 
     def init(
         self, y_batch: ArrayLike, *, baseline: ArrayLike | None = None, **per_sample: ArrayLike
@@ -70,15 +92,19 @@ class MetricSet:
         It gives the library, the device, the outputs and the dtype of the results. Pass an example
         `baseline`, or other optional array, if each batch will bring one.
         """
-        stream = self._streams.choose(list(given(baseline, None, per_sample)))
+        y_batch = y_batch if is_compiling() else in_memory(y_batch)
+        stream = self._streams.choose(list(given(baseline, None, per_sample)), [y_batch])
+        _check_fixed_size(stream)
         engine = engine_for({"y_batch": y_batch})
         like = engine.read({"y_batch": y_batch})["y_batch"]
         shape = tuple([size or 1 for size in like.shape])
         demands = stream.demands._replace(members=None)
-        layout = resolve_layout({"y_true": shape, "y_pred": shape}, stream.axis, demands)
-        state = stream.empty(engine, like, layout.outputs)
+        layout = resolve_layout({"y_true": shape, "y_pred": shape}, stream.axes.axis, demands)
+        stream.axes.check_batch(layout.shape, layout.axes)
+        state = stream.empty(engine, like, stream.state_outputs(layout))
         dtype = engine.xp.float32 if engine.is_short_float(like) else stream.first(state).dtype
-        return {**state, _PRECISION: engine.zeros((), dtype, like)}
+        state[self._mark] = engine.zeros((), dtype, like)
+        return self._with_labels(state, stream.labels_of({"y_true": y_batch}, layout))
 
     def update(
         self,
@@ -97,21 +123,40 @@ class MetricSet:
         stream = self._stream_of(state)
         own = given(baseline, std, per_sample)
         self._streams.check_given(own)
-        batches = stream.inspect(
-            {**collect(y_true, y_pred, sample_weight, mask, groups), **own}, state
-        )
+        arguments = {**collect(y_true, y_pred, sample_weight, mask, groups), **own}
+        if not is_compiling():
+            arguments = {name: in_memory(value) for name, value in arguments.items()}
+        batches = self._inspect(stream, arguments, state)
         for batch in batches:
             _check_same_library(batch.engine, stream.first(state))
-        return stream.absorb(state, batches)
+        if batches and (labels := stream.labels_of(arguments, batches[0].job.layout)):
+            state = self._with_labels(state, join_labels(_labels_of(state), labels))
+        return stream.add(state, (), batches)[0]
+
+    def _inspect(
+        self, stream: Stream, arguments: dict[str, ArrayLike], state: State
+    ) -> list[CheckedBatch]:
+        # Only an ambiguous batch reads what is known, or `torch.compile` would compile again
+        # once that has changed.
+        batches = stream.inspect(arguments, state, SELECTORS)
+        for batch in batches[:1]:
+            if ambiguous := batch.job.layout.ambiguous:
+                known = tuple([name for name in ambiguous if getattr(self._leading, name)])
+                batches = stream.inspect(arguments, state, known)
+            for name in batch.job.layout.leading:
+                setattr(self._leading, name, True)
+        return batches
 
     def merge(self, a: State, b: State) -> State:
         """Return the state of the samples of `a` and `b` together."""
         stream = self._stream_of(a)
-        _check_fields(stream, b)
+        self._check_fields(stream, b)
         engine = engine_for({"a": stream.first(a), "b": stream.first(b)})
         for state in (a, b):
             _check_same_library(engine, stream.first(state))
-        return {**stream.merge(a, b), _PRECISION: engine.keep(a[_PRECISION] + b[_PRECISION])}
+        labels = join_labels(_labels_of(a), _labels_of(b), "The other state")
+        merged = {**stream.merge(a, b), self._mark: engine.keep(a[self._mark] + b[self._mark])}
+        return self._with_labels(merged, labels)
 
     def all_reduce(
         self, state: State, *, axis_name: Any = None, process_group: Any = None
@@ -130,14 +175,22 @@ class MetricSet:
         while len(states) > 1:
             pairs = zip(states[::2], states[1::2], strict=False)
             states = [*[stream.merge(a, b) for a, b in pairs], *states[len(states) // 2 * 2 :]]
-        precision = engine.zeros((), state[_PRECISION].dtype, gathered)
-        return {**states[0], _PRECISION: precision}
+        mark = engine.zeros((), state[self._mark].dtype, gathered)
+        return self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
 
     def compute(self, state: State) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none."""
         stream = self._stream_of(state)
-        precision = state[_PRECISION]
-        return stream.compute(state, engine_for({"state": precision}).is_short_float(precision))
+        mark = state[self._mark]
+        scores = stream.compute(state, engine_for({"state": mark}).is_short_float(mark))
+        faults.explain(stream, state, scores, None)
+        return scores
+
+    def _with_labels(self, state: State, labels: Labels) -> State:
+        mark = state[self._mark]
+        engine = engine_for({"state": mark})
+        unlabelled = {key: array for key, array in state.items() if not key.startswith(_LABELS)}
+        return unlabelled | {_LABELS + each: engine.zeros((), mark.dtype, mark) for each in labels}
 
     def _stream_of(self, state: State) -> Stream:
         if not isinstance(state, dict):
@@ -146,19 +199,43 @@ class MetricSet:
                 "Pass it as the first argument."
             )
         stream = self._streams.of(state)
-        _check_fields(stream, state)
+        self._check_fields(stream, state)
         return stream
 
+    def _check_fields(self, stream: Stream, state: State) -> None:
+        expected = [*stream.fields, self._mark]
+        is_whole = all([name in state for name in expected])
+        others = len(state) - len(expected)
+        if not is_whole or (others and others != len(_labels_of(state))):
+            raise ValueError(
+                "state belongs to other metrics, options or axes: it differs in "
+                f"{sorted(set(state) ^ set(expected))}. Use a state from this MetricSet's `init`."
+            )
+        if stream.groups and tuple(stream.first(state).shape[:1]) != (stream.groups,):
+            raise ValueError(f"state does not have {stream.groups} groups. Use one from `init`.")
 
-def _check_fields(stream: Stream, state: State) -> None:
-    expected = [*stream.fields, _PRECISION]
-    if len(state) != len(expected) or not all([name in state for name in expected]):
+
+def _labels_of(state: State) -> Labels:
+    return tuple([key[len(_LABELS) :] for key in state if key.startswith(_LABELS)])
+
+
+def _digest(streams: Streams) -> str:
+    """Digest the metrics and axes. Fingerprints are rounded, as they vary between machines."""
+    metrics = json.loads(json.dumps(streams.identity), parse_float=lambda x: round(float(x), 4))
+    axis, batch_axis = streams.axes
+    axes = sorted(axis) if isinstance(axis, tuple) else [0] if axis == "auto" else None
+    described = [metrics, axes, batch_axis if True in streams.axes.may_be_by_rows() else None]
+    return f"{zlib.crc32(json.dumps(described, sort_keys=True).encode()):08x}"
+
+
+def _check_fixed_size(stream: Stream) -> None:
+    if growing := stream.growing():
+        what = "the score of each row" if stream.is_by_rows else "all the samples"
         raise ValueError(
-            f"state belongs to other metrics: it differs in {sorted(set(state) ^ set(expected))}. "
-            "Use a state from this MetricSet's `init`."
+            f"metrics holds {growing}, for which {what} must be kept, but a MetricSet's state has "
+            "a fixed size. Use Accumulator for those, or collect the batches and call `evaluate`, "
+            "which can be jitted."
         )
-    if stream.groups and tuple(stream.first(state).shape[:1]) != (stream.groups,):
-        raise ValueError(f"state does not have {stream.groups} groups. Use one from `init`.")
 
 
 def _check_same_library(engine: Engine, array: Array) -> None:

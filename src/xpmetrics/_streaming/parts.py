@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from xpmetrics._definition import Definition
+from xpmetrics._inputs.names import TRAINING
 from xpmetrics._job import statistics_of
 from xpmetrics._multioutput import averaging_of
 from xpmetrics._requests import Request
@@ -27,17 +28,19 @@ class Part(NamedTuple):
 
     prefix: str
     arrays: dict[str, ArrayLike]  # of the metrics' own keywords
-    summarized: Group
-    fields: list[str]  # the names of their summary's arrays
+    reading: Group  # what is computed from each batch
+    summarized: Group  # what the state holds: the same, unless it holds the scores of rows
+    fields: list[str]  # the names of that summary's arrays
     keeping: Group  # those that need all the samples
 
 
 def prefix_of(key: str, arrays: dict[str, ArrayLike]) -> str:
-    is_bound = any([value is not PER_BATCH for value in arrays.values()])
-    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_bound else ''}/" if arrays else ""
+    # Each metric reduces a training series in its own way.
+    is_own = TRAINING in arrays or any([value is not PER_BATCH for value in arrays.values()])
+    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_own else ''}/" if arrays else ""
 
 
-def _group(requests: dict[str, Request]) -> Group:
+def group_of(requests: dict[str, Request]) -> Group:
     definitions = tuple(request.definition for request in requests.values())
     averagings = tuple(averaging_of(r.multioutput, r.definition) for r in requests.values())
     return Group(tuple(requests), definitions, averagings, statistics_of(definitions))
@@ -45,8 +48,9 @@ def _group(requests: dict[str, Request]) -> Group:
 
 def part_of(prefix: str, requests: dict[str, Request]) -> Part:
     summarized, keeping = (
-        _group({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
+        group_of({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
         for needs in (False, True)
     )
     arrays = next(iter(requests.values())).arrays
-    return Part(prefix, arrays, summarized, field_names(summarized.statistics, prefix), keeping)
+    fields = field_names(summarized.statistics, prefix)
+    return Part(prefix, arrays, summarized, summarized, fields, keeping)

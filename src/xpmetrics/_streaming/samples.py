@@ -1,7 +1,8 @@
 """The copy of a stream's samples that metrics of ranks and quantiles share.
 
 A chunk holds arrays of shape (samples, *outputs), as floats that lose no digit. Masks and omitted
-NaN are folded into its weight, which it lacks if all samples count alike.
+NaN are folded into its weight, which it lacks if all samples count alike. A stream that keeps
+the score of each row holds those in chunks too, with the rows on the first axis.
 """
 
 from itertools import groupby
@@ -61,11 +62,20 @@ def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
     return {name: copy(part) for name, part in parts.items()}
 
 
-def extended(chunks: Chunks, chunk: Arrays) -> Chunks:
-    chunks = (*chunks, chunk)
+def shape_of(chunk: Arrays) -> Shape:
+    return tuple(_leading(chunk).shape)
+
+
+def _leading(chunk: Arrays) -> Array:
+    """Return the array of the most axes."""
+    return chunk["y_pred"] if "y_pred" in chunk else next(iter(chunk.values()))
+
+
+def extended(chunks: Chunks, more: Chunks) -> Chunks:
+    chunks += more
     last = chunks[-_JOINED_AT_ONCE:]
     # Joining only chunks of like length copies each sample a few times at most.
-    lengths = [each["y_true"].shape[0] for each in last]
+    lengths = [shape_of(each)[0] for each in last]
     if len(last) == _JOINED_AT_ONCE and max(lengths) < min(_SMALL, sum(lengths) / 2):
         return (*chunks[:-_JOINED_AT_ONCE], *compacted(last))
     return chunks
@@ -73,7 +83,7 @@ def extended(chunks: Chunks, chunk: Arrays) -> Chunks:
 
 def compacted(chunks: Chunks) -> Chunks:
     """Join neighbours, unless their ensembles differ in size."""
-    return tuple(_join(tuple(run)) for _, run in groupby(chunks, lambda c: c["y_pred"].shape[1:]))
+    return tuple(_join(tuple(run)) for _, run in groupby(chunks, lambda c: shape_of(c)[1:]))
 
 
 def joined(chunks: Chunks, like: Array, outputs: Shape, own: list[str], members: int) -> Arrays:
@@ -102,7 +112,7 @@ def moved(kept: Kept, like: Array) -> Kept:
 
 def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
     source, dtype = engine_for(chunk), target.widest_float(like)
-    if source.xp is target.xp and target.on_one_device(chunk["y_true"], like):
+    if source.xp is target.xp and target.on_one_device(_leading(chunk), like):
         return chunk
     on_host = {name: source.to_host(array) for name, array in chunk.items()}
     return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}
@@ -132,7 +142,8 @@ def _join(chunks: Chunks) -> Arrays:
         elif name == WEIGHT:
             array = xp.ones_like(chunk["y_true"])
         else:
-            array = xp.zeros_like(chunk.get(name.removesuffix(LOW), chunk["y_true"]))
+            whole = name.removesuffix(LOW)
+            array = xp.zeros_like(chunk[whole if whole in chunk else "y_true"])
         return xp.astype(array, xp.float64, copy=False) if is_wide else array
 
     names = dict.fromkeys(name for chunk in chunks for name in chunk)

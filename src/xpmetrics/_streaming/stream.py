@@ -4,26 +4,32 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from xpmetrics._definition import demands_of
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine, Fields
 from xpmetrics._faults import check_nan_policy
 from xpmetrics._groups import with_labels
-from xpmetrics._inputs.labels import check_label_order, is_labelled
-from xpmetrics._inputs.layout import Layout, check_axis
+from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.labels import check_labels, is_labelled
+from xpmetrics._inputs.layout import Demands, Layout
 from xpmetrics._inputs.names import GROUPS, MULTIOUTPUT, TRAINING, is_own
 from xpmetrics._job import Job, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
 from xpmetrics._requests import Bindings, Request, describe
 from xpmetrics._statistics.summary import leaves, shaped_like, unpack
 from xpmetrics._streaming import samples
-from xpmetrics._streaming.parts import PER_BATCH, Group, part_of, prefix_of
-from xpmetrics._streaming.samples import Kept
-from xpmetrics._training import with_scale
-from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy, Score, Shape
+from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._streaming.labels import Labels, labels_of_batch
+from xpmetrics._streaming.parts import PER_BATCH, Group, Part, part_of, prefix_of
+from xpmetrics._streaming.samples import Chunks, Kept
+from xpmetrics._training import ScalesByGroup, is_scaled_by_group, scale_of_each_sample, with_scale
+from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
-_STATE = "the state"
+# The name of the state among the arguments of an engine.
+STATE = "the state"
 _remembered_plan = lru_cache(maxsize=1024)(plan)
 
 
@@ -31,20 +37,25 @@ class CheckedBatch(NamedTuple):
     engine: Engine
     arrays: Arrays
     job: Job
+    demands: Demands
 
 
 class Stream:
+    """Each batch brings more samples of the same outputs."""
+
+    is_by_rows = False
+
     def __init__(
         self,
         bindings: Bindings,
-        axis: Axis,
+        axes: StreamAxes,
         multioutput: Multioutput,
         nan_policy: NanPolicy,
         groups: int,
         per_batch: tuple[str, ...],
     ) -> None:
         check_nan_policy(nan_policy)
-        self.axis = check_axis(axis)
+        self.axes = axes
         self.nan_policy = nan_policy
         self.per_batch = per_batch
         self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, PER_BATCH))
@@ -58,16 +69,40 @@ class Stream:
         for key, request in sorted(self.requests.items(), key=lambda item: str(item[0])):
             bound = {MULTIOUTPUT: request.multioutput, TRAINING: request.arrays.get(TRAINING)}
             self._labelled |= {f"{name} of {key}": v for name, v in bound.items() if is_labelled(v)}
-            arrays = with_scale(request.arrays, request.definition, {}, axis, nan_policy)
-            by_prefix.setdefault(prefix_of(key, arrays), {})[key] = request._replace(arrays=arrays)
-        self.parts = [part_of(prefix, requests) for prefix, requests in by_prefix.items()]
+            if bound[TRAINING] is not PER_BATCH:
+                request = request._replace(arrays=self._with_scale(request, {}))
+            by_prefix.setdefault(prefix_of(key, request.arrays), {})[key] = request
+        self.parts = [part for each in by_prefix.items() for part in self._parts_of(*each)]
         self.fields = [name for part in self.parts for name in part.fields]
-        self.keeping = [key for part in self.parts for key in part.keeping.keys]
         self.weight_shapes = [
             tuple(_read_weights(request.multioutput).shape)
             for request in self.requests.values()
             if averaging_of(request.multioutput, request.definition) == WEIGHTED
         ]
+
+    def _parts_of(self, prefix: str, requests: dict[str, Request]) -> list[Part]:
+        return [part_of(prefix, requests)]
+
+    def _with_scale(self, request: Request, data: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
+        codes = np.arange(self.groups) if self.groups else None
+        return with_scale(
+            request.arrays, request.definition, data, self.axes.axis, self.nan_policy, codes
+        )
+
+    def check_usable(self) -> None:
+        """Raise if the metrics cannot be streamed in this way."""
+        if TRAINING in self.per_batch:
+            raise TypeError(
+                "y_train is missing. If all batches continue the same series, bind it to its "
+                "metric with `functools.partial`. If each brings new series, pass `batch_axis`."
+            )
+
+    def growing(self) -> list[str]:
+        """Return the keys of the metrics whose memory grows with the stream."""
+        return [key for part in self.parts for key in part.keeping.keys]
+
+    def state_outputs(self, layout: Layout) -> Shape:
+        return layout.outputs
 
     def first(self, state: State) -> Array:
         """Return an array that shows the state's library, device, dtype and outputs."""
@@ -86,8 +121,43 @@ class Stream:
         shape = (self.groups, *outputs) if self.groups else outputs
         return {name: engine.zeros(shape, dtype, like) for name in self.fields}
 
-    def inspect(self, arguments: dict[str, ArrayLike], state: State | None) -> list[CheckedBatch]:
-        """Check a batch, and return it as each part sees it. An empty batch gives nothing."""
+    def inspect(
+        self, arguments: dict[str, ArrayLike], state: State | None, leading: tuple[str, ...]
+    ) -> list[CheckedBatch]:
+        """Check a batch, and return it as each part sees it. An empty batch gives nothing.
+
+        `leading` is as in `Demands`.
+        """
+        data = self._check_arguments(arguments)
+        batches = []
+        for part in self.parts:
+            own = {**data, **self._arrays_of(part, arguments, data)}
+            if state is not None:
+                own[STATE] = self.first(state)
+            engine = engine_for(own)
+            arrays = engine.read(
+                {name: engine.detach(v) for name, v in own.items()}, self.axes.axis
+            )
+            arrays.pop(STATE, None)
+            if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
+                return []
+            is_by_group = TRAINING in part.arrays and self._is_scaled_by_group(part)
+            demands = self.demands._replace(leading=leading, is_scaled_by_group=is_by_group)
+            settings = (self.axes.axis, self.nan_policy, demands)
+            group = part.reading
+            planner = _remembered_plan if engine.can_remember() else plan
+            job = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
+            if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
+                checked = tuple([s for s in part.keeping.statistics if s.domains])
+                job = job._replace(statistics=job.statistics + checked)
+            self._check_layout(part, arrays, job.layout)
+            if state is not None:
+                check_outputs("This batch", self.state_outputs(job.layout), self.outputs(state))
+            batches.append(CheckedBatch(engine, arrays, job, demands))
+        return batches
+
+    def _check_arguments(self, arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
+        """Return the arguments that all metrics share."""
         if (GROUPS in arguments) != bool(self.groups):
             raise TypeError(
                 "groups and num_groups go together. Give `num_groups` to the stream, and codes "
@@ -101,50 +171,74 @@ class Stream:
                     f"began {'without' if name in arguments else 'with'} one."
                 )
         if self._labelled:
-            check_label_order({**arguments, **self._labelled}, self.axis)
-        batches = []
-        for part in self.parts:
-            own = dict(data)
-            for name, value in part.arrays.items():
-                own[name] = arguments[name] if value is PER_BATCH else value
-            if state is not None:
-                own[_STATE] = self.first(state)
-            engine = engine_for(own)
-            arrays = engine.read({name: engine.detach(v) for name, v in own.items()}, self.axis)
-            arrays.pop(_STATE, None)
-            if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
-                return []
-            settings = (self.axis, self.nan_policy, self.demands)
-            group = part.summarized
-            planner = _remembered_plan if engine.can_remember() else plan
-            job = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
-            if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
-                checked = tuple([s for s in part.keeping.statistics if s.domains])
-                job = job._replace(statistics=job.statistics + checked)
-            if self.demands.auto_rank == 1 and 0 not in job.layout.axes:
-                raise ValueError(
-                    "A stream would join the first rows of all batches into one vector, the second "
-                    "rows into another, and so on. To compare rows, score each batch with "
-                    "multioutput='raw_values' and average those. If each row does continue from "
-                    "batch to batch, transpose the batches and pass axis=0."
-                )
-            for name, value in part.arrays.items():
-                if value is not PER_BATCH:
-                    _check_bound(name, tuple(arrays[name].shape), job.layout)
-            if state is not None:
-                check_outputs("This batch", job.layout.outputs, self.outputs(state))
-            batches.append(CheckedBatch(engine, arrays, job))
-        return batches
+            check_labels({**arguments, **self._labelled}, self.axes.axis)
+        return data
 
-    def absorb(self, state: State, batches: list[CheckedBatch]) -> State:
-        updated = dict(state)
-        for part, (owner, arrays, job) in zip(self.parts, batches, strict=False):
-            fields = [state[name] for name in part.fields]
-            engine, views = owner.delegate({**arrays, _STATE: fields[0]})
-            del views[_STATE]
-            fields = engine.absorb(job, part.summarized.statistics, fields, views)
+    def _arrays_of(
+        self, part: Part, arguments: dict[str, ArrayLike], data: dict[str, ArrayLike]
+    ) -> dict[str, ArrayLike]:
+        """Return the part's own arrays for this batch."""
+        own = {n: arguments[n] if value is PER_BATCH else value for n, value in part.arrays.items()}
+        history = part.arrays.get(TRAINING)
+        if history is not PER_BATCH and not isinstance(history, ScalesByGroup):
+            return own
+        if 0 in shape_of(data["y_true"]):
+            return {}
+        if isinstance(history, ScalesByGroup):
+            return {TRAINING: scale_of_each_sample(history, data, self.axes.axis)}
+        return self._with_scale(self.requests[part.reading.keys[0]]._replace(arrays=own), data)
+
+    def _is_scaled_by_group(self, part: Part) -> bool:
+        return is_scaled_by_group(self.requests[part.reading.keys[0]].arrays)
+
+    def _check_layout(self, part: Part, arrays: Arrays, layout: Layout) -> None:
+        self.axes.check_batch(layout.shape, layout.axes)
+        at = self.axes.position(len(layout.shape))
+        if (at in layout.axes) == self.is_by_rows:
+            raise ValueError(
+                f"In this batch of shape {layout.shape}, batch_axis is "
+                f"{'' if self.is_by_rows else 'not '}a sample axis, unlike in earlier ones. "
+                "Give all batches the same number of dimensions."
+            )
+        for name, value in part.arrays.items():
+            if name != TRAINING and name in arrays and value is not PER_BATCH:
+                shape = tuple(arrays[name].shape)
+                if dict(layout.reshapes).get(name, shape)[at] > 1:
+                    raise ValueError(
+                        f"{name} has a value for each row (shape {shape}), but is bound to the "
+                        "metric and would serve every batch. Pass each batch's part to `update` "
+                        "instead."
+                    )
+
+    def labels_of(self, arguments: dict[str, ArrayLike], layout: Layout) -> Labels:
+        """Return the labels of a batch that later ones must agree with."""
+        if is_compiling() or not any(map(is_labelled, arguments.values())):
+            return ()
+        at = self.axes.position(len(layout.shape))
+        outputs = [i for i in range(len(layout.shape)) if i != at and i not in layout.axes]
+        return labels_of_batch(arguments, layout.axes, outputs)
+
+    def add(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> tuple[State, Kept]:
+        """Merge a batch into the state, and keep a copy for each part that needs all samples."""
+        updated, chunks = dict(state), []
+        for part, batch in zip(self.parts, batches, strict=False):
+            fields = self._absorbed(part, [state[name] for name in part.fields], batch)
             updated.update(zip(part.fields, fields, strict=True))
-        return updated
+            is_kept = bool(part.keeping.keys)
+            chunks.append(
+                (samples.chunk_of(batch.arrays, batch.job, fields[0]),) if is_kept else ()
+            )
+        return updated, self.join_kept(kept, tuple(chunks))
+
+    def _absorbed(self, part: Part, fields: Fields, batch: CheckedBatch) -> Fields:
+        engine, views = batch.engine.delegate({**batch.arrays, STATE: fields[0]})
+        del views[STATE]
+        return engine.absorb(batch.job, part.summarized.statistics, fields, views)
+
+    def join_kept(self, a: Kept, b: Kept) -> Kept:
+        if not any([len(chunks) > 0 for chunks in b]):
+            return a
+        return tuple(map(samples.extended, a or [()] * len(b), b))
 
     def merge(self, a: State, b: State) -> State:
         check_outputs("The other state", self.outputs(b), self.outputs(a))
@@ -160,20 +254,24 @@ class Stream:
         return merged
 
     def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
-        outputs = self.outputs(state)
         results: dict[str, Score] = {}
         for i, part in enumerate(self.parts):
-            if part.summarized.keys:
-                fields, like = [state[name] for name in part.fields], {_STATE: self.first(state)}
-                results.update(self._scores(part.summarized, like, outputs, narrow, fields))
-            if part.keeping.keys:
-                members = (self.demands.members or (0,))[0]
-                own = [*part.arrays, *[GROUPS] * bool(self.groups)]
-                table = samples.joined(
-                    kept[i] if kept else (), self.first(state), outputs, own, members
-                )
-                results.update(self._scores(part.keeping, table, outputs, narrow, None))
+            results.update(self._scores_of(part, state, narrow, kept[i] if kept else ()))
         return with_labels({key: results[key] for key in self.requests}, self.groups)
+
+    def _scores_of(
+        self, part: Part, state: State, narrow: bool, chunks: Chunks
+    ) -> dict[str, Score]:
+        outputs, scores = self.outputs(state), {}
+        if part.summarized.keys:
+            fields, like = [state[name] for name in part.fields], {STATE: self.first(state)}
+            scores.update(self._scores(part.summarized, like, outputs, narrow, fields))
+        if part.keeping.keys:
+            members = (self.demands.members or (0,))[0]
+            own = [*part.arrays, *[GROUPS] * bool(self.groups)]
+            table = samples.joined(chunks, self.first(state), outputs, own, members)
+            scores.update(self._scores(part.keeping, table, outputs, narrow, None))
+        return scores
 
     def _scores(
         self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, fields: Fields | None
@@ -198,32 +296,12 @@ class Stream:
             scores = engine.scores(job, engine.summarize_kept(job, arrays), weights, narrow)
         return dict(zip(group.keys, scores, strict=True))
 
-    def keep(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> Kept:
-        """Add a copy of a batch to the samples of each part that needs them all."""
-        like = self.first(state)
-        return tuple(
-            samples.extended(chunks, samples.chunk_of(batch.arrays, batch.job, like))
-            if part.keeping.keys
-            else ()
-            for part, chunks, batch in zip(
-                self.parts, kept or [()] * len(batches), batches, strict=True
-            )
-        )
-
 
 def check_outputs(what: str, found: Shape, expected: Shape) -> None:
     if found != expected and not prod(found) == prod(expected) == 1:
         raise ValueError(
             f"{what} has outputs of shape {found}, but the stream has {expected}. If a length "
             "varies between batches, name it as a sample axis in `axis`."
-        )
-
-
-def _check_bound(name: str, shape: Shape, layout: Layout) -> None:
-    if len(shape) >= len(layout.shape) and shape[layout.axes[0]] > 1:
-        raise ValueError(
-            f"{name} has a value for each row (shape {shape}), but is bound to the metric and "
-            "would serve every batch. Pass each batch's part to `update` instead."
         )
 
 

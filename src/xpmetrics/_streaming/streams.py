@@ -1,20 +1,27 @@
 """The settings of an accumulator or metric set, and the streams that they allow."""
 
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
 from xpmetrics._engines import engine_for
 from xpmetrics._groups import check_num_groups
-from xpmetrics._inputs.names import TRAINING
+from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
 from xpmetrics._requests import Metrics, bind, unbound, unused
+from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._streaming.identity import Identity, identify
+from xpmetrics._streaming.rows import RowStream
 from xpmetrics._streaming.stream import State, Stream
+from xpmetrics._training import SHARED
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
 
 
 class Streams:
-    """A stream of some metrics for each choice of arrays that its batches may bring."""
+    """A stream of some metrics for each kind of batch that may come."""
 
     def __init__(
         self,
@@ -22,7 +29,8 @@ class Streams:
         axis: Axis,
         multioutput: Multioutput,
         nan_policy: NanPolicy,
-        num_groups: int | None = None,
+        num_groups: int | None,
+        batch_axis: int | None,
     ) -> None:
         self.bindings = {
             key: (recipe, {name: _owned(value) for name, value in keywords.items()})
@@ -32,27 +40,67 @@ class Streams:
         bound = {
             key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
         }
-        self.arguments = (bound, axis, multioutput, nan_policy, num_groups)  # to build these again
-        settings = (self.bindings, axis, multioutput, nan_policy, check_num_groups(num_groups))
+        # To build these again.
+        self.arguments = (bound, axis, multioutput, nan_policy, num_groups, batch_axis)
+        self.axes = StreamAxes.checked(axis, batch_axis)
+        settings = (self.bindings, self.axes, multioutput, nan_policy, check_num_groups(num_groups))
         needed = {
-            name: needed for name, needed in unbound(self.bindings).items() if name != TRAINING
+            name: must for name, must in unbound(self.bindings).items() if name != TRAIN_GROUPS
         }
         self._needed = tuple(sorted([name for name in needed if needed[name]]))
         optional = [name for name in needed if not needed[name]]
+        self._kinds = self.axes.may_be_by_rows()
         self._streams = [
-            Stream(*settings, tuple(sorted([*self._needed, *chosen])))
+            (RowStream if by_rows else Stream)(*settings, tuple(sorted([*self._needed, *chosen])))
+            for by_rows in self._kinds
             for count in range(len(optional), -1, -1)
             for chosen in combinations(optional, count)
         ]
         self.plainest = self._streams[-1]
+        if self.is_decided:
+            self.plainest.check_usable()
 
-    def choose(self, names: list[str]) -> Stream:
-        """Return the stream whose batches bring these arrays, and any that the metrics need."""
+    @classmethod
+    def from_pickle(cls, arguments: tuple[Any, ...]) -> "Streams":
+        """Rebuild from `arguments`, which may be those of an earlier release."""
+        if len(arguments) == 6:
+            return cls(*arguments)
+        metrics, axis, multioutput, nan_policy, *others = arguments
+        num_groups = others[0] if others else None
+        # Batches then always continued the same outputs, and all groups shared one history.
+        named = check_axis(axis)
+        batch_axis = min(named) if isinstance(named, tuple) and 0 not in named else None
+        metrics = {
+            key: partial(m, train_groups=SHARED) if num_groups and TRAINING in m.keywords else m
+            for key, m in metrics.items()
+        }
+        return cls(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether the settings alone tell if batches bring new outputs."""
+        return len(self._kinds) == 1
+
+    @cached_property
+    def identity(self) -> Identity:
+        return identify(self.bindings, self._streams[0].requests, True in self._kinds)
+
+    def choose(self, names: list[str], examples: list[ArrayLike]) -> Stream:
+        """Return the stream whose batches bring these arrays, and any that the metrics need.
+
+        The `examples` are y_true and any y_pred, of which one may have an extra last axis.
+        """
         for name in names:
             if name not in self._streams[0].per_batch:
                 raise unused(name)
-        wanted = tuple(sorted({*names, *self._needed}))
-        return next(stream for stream in self._streams if stream.per_batch == wanted)
+        by_rows = self._kinds[0]
+        if not self.is_decided:
+            rank = min([len(shape_of(example)) for example in examples])
+            by_rows = self.axes.resolved(rank).rows is not None
+        wanted = (tuple(sorted({*names, *self._needed})), by_rows)
+        stream = next(each for each in self._streams if (each.per_batch, each.is_by_rows) == wanted)
+        stream.check_usable()
+        return stream
 
     def check_given(self, arguments: dict[str, ArrayLike]) -> None:
         for name in self._needed:
@@ -71,4 +119,4 @@ class Streams:
 
 def _owned(option: Any) -> Any:
     """Copy an option, so that changing it in place cannot rescore earlier batches."""
-    return deepcopy(engine_for({"option": option}).detach(option))
+    return deepcopy(engine_for({"option": option}).detach(in_memory(option)))

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._extras import require
 from xpmetrics._faults import raise_first_fault
-from xpmetrics._inputs.labels import check_label_order
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._inputs.units import without_unit
 from xpmetrics._statistics.pairs import Number, high, map_parts
 from xpmetrics._statistics.screening import find_present
 from xpmetrics._typing import Array, ArrayLike
@@ -22,6 +24,7 @@ class Points(NamedTuple):
     columns: dict[str, Number]
     weight: Array | None
     not_finite: int  # how many others count
+    has_dates: bool  # whether the column "x" stands for dates
 
     def values(self, name: str) -> Array:
         return high(self.columns[name])
@@ -30,8 +33,12 @@ class Points(NamedTuple):
 def read_points(given: dict[str, ArrayLike], sample_weight: ArrayLike, mask: ArrayLike) -> Points:
     optional = {WEIGHT: sample_weight, MASK: mask}
     given = {**given, **{name: value for name, value in optional.items() if value is not None}}
-    check_label_order(given, "auto")
-    arrays = HOST.read({name: _on_host(name, value) for name, value in given.items()})
+    given = {name: in_memory(value) for name, value in given.items()}
+    check_labels(given, "auto")
+    has_dates = False
+    if "x" in given:
+        given["x"], has_dates = _dates_as_numbers(given["x"])
+    arrays = HOST.read({name: as_host_data(name, value) for name, value in given.items()})
     length = arrays["y_true"].shape[:1]
     for key, array in arrays.items():
         if not array.size or not array.ndim or array.shape not in (length, (*length, 1)):
@@ -53,12 +60,12 @@ def read_points(given: dict[str, ArrayLike], sample_weight: ArrayLike, mask: Arr
     rows = slice(None) if drawn.all() else drawn
     columns = {name: map_parts(lambda part: part[rows], c) for name, c in samples.columns.items()}
     weight = None if samples.weight is None else samples.weight[rows]
-    return Points(columns, weight, int(counted - np.count_nonzero(drawn)))
+    return Points(columns, weight, int(counted - np.count_nonzero(drawn)), has_dates)
 
 
-def dates_as_numbers(x: ArrayLike) -> tuple[ArrayLike, bool]:
+def _dates_as_numbers(x: ArrayLike) -> tuple[ArrayLike, bool]:
     """Return dates as Matplotlib's numbers, or anything else as it is, and tell which."""
-    values = None if engine_for({"x": x}).owns(x) else np.asarray(x)
+    values = None if engine_for({"x": x}).owns(x) else np.asarray(without_unit(x))
     if values is None or not (
         values.dtype.kind == "M" or (values.size and isinstance(values.flat[0], date))
     ):
@@ -69,13 +76,3 @@ def dates_as_numbers(x: ArrayLike) -> tuple[ArrayLike, bool]:
 def label_of(source: ArrayLike, default: str) -> str:
     name = getattr(source, "name", None) if hasattr(type(source), "name") else None
     return name if isinstance(name, str) and name else default
-
-
-def _on_host(name: str, value: ArrayLike) -> ArrayLike:
-    engine = engine_for({name: value})
-    if not engine.owns(value):
-        return value
-    value = engine.read({name: engine.detach(value)})[name]
-    if engine.is_short_float(value):  # NumPy has no bfloat16
-        value = engine.xp.astype(value, engine.xp.float32, copy=False)
-    return engine.to_host(value)

@@ -12,7 +12,7 @@ from xpmetrics._statistics.pairs import difference
 from xpmetrics._typing import ArrayLike
 from xpmetrics.plot import _drawing as draw
 from xpmetrics.plot._drawing import Axes
-from xpmetrics.plot._points import Points, dates_as_numbers, label_of, read_points
+from xpmetrics.plot._points import Points, label_of, read_points
 
 _USUAL_METRICS = {"R²": "r2_score", "RMSE": "root_mean_squared_error", "MAE": "mean_absolute_error"}
 
@@ -55,8 +55,7 @@ def fit(
 
     The line joins the mean predictions of up to 60 bins of x, so the model may have other features.
     """
-    numbers, is_dates = dates_as_numbers(x)
-    points = read_points({"x": numbers, "y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
+    points = read_points({"x": x, "y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
     scores, ax = _scores(metrics, points), draw.axes_or_new(ax)
     along, span = points.values("x"), draw.span_of(ax.xaxis, points.values("x"))
     line = draw.trend(ax.xaxis, along, points.values("y_pred"), points.weight, span, bins=60)
@@ -66,7 +65,7 @@ def fit(
     y_span = min(lows), max(highs)
     draw.cloud(ax, along, points.values("y_true"), span, y_span, points.not_finite)
     ax.plot(*line, color=draw.LINE, linewidth=2, label="Predicted")
-    if is_dates:
+    if points.has_dates:
         draw.as_dates(ax)
     draw.label(ax, label_of(x, "Feature"), label_of(y_true, "Target"))
     _write(ax, scores)
@@ -86,8 +85,7 @@ def residuals(
 
     A model that misses nothing leaves that line near 0.
     """
-    numbers, is_dates = dates_as_numbers(x)
-    given = {"y_true": y_true, "y_pred": y_pred} | ({} if x is None else {"x": numbers})
+    given = {"y_true": y_true, "y_pred": y_pred} | ({} if x is None else {"x": x})
     points, ax = read_points(given, sample_weight, mask), draw.axes_or_new(ax)
     along = points.values("y_pred" if x is None else "x")
     errors = difference(points.columns["y_true"], points.columns["y_pred"])
@@ -100,7 +98,7 @@ def residuals(
         color=draw.LINE,
         linewidth=2,
     )
-    if is_dates:
+    if points.has_dates:
         draw.as_dates(ax)
     name = _titled("Predicted", y_true) if x is None else label_of(x, "Feature")
     draw.label(ax, name, "Residual (actual - predicted)")

@@ -130,6 +130,13 @@ class _JaxEngine(GenericEngine):
     def widest_float(self, like: Array) -> DType:
         return jax.dtypes.canonicalize_dtype(jnp.float64)
 
+    def is_on_cpu(self, array: Array) -> bool:
+        return (
+            not isinstance(array, jax.core.Tracer)
+            and array.is_fully_addressable
+            and next(iter(array.devices())).platform == "cpu"
+        )
+
     def check_keepable(self, arrays: Iterable[Array]) -> None:
         if _any_traced(arrays):
             raise TypeError(

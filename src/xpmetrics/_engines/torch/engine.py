@@ -85,6 +85,9 @@ class _TorchEngine(GenericEngine):
         if arrays[0].is_meta:
             raise refusal("on the meta device")
 
+    def is_on_cpu(self, array: Array) -> bool:
+        return self.can_remember() and type(array) is Tensor and array.is_cpu
+
     def is_integer(self, array: Array) -> bool:
         return not (array.dtype.is_floating_point or array.dtype == torch.bool)
 

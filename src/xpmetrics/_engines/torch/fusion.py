@@ -56,7 +56,8 @@ def _plain(array: Array) -> Array:
 
 
 def compiled(step: Callable[..., Any], job: Job, arrays: Arrays) -> Compiled:
-    layout = job.layout._replace(shape=(1,) * len(job.layout.shape), reshapes=())
+    shape = (1,) * len(job.layout.shape)
+    layout = job.layout._replace(shape=shape, reshapes=(), leading=(), ambiguous=())
     kinds = [
         (key, array.dtype, array.device, array.requires_grad, *[n == 1 for n in array.shape])
         for key, array in arrays.items()

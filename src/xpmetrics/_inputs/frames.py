@@ -1,0 +1,93 @@
+"""Read frames and series through Narwhals, which is imported when the first one arrives."""
+
+import sys
+from typing import Any, TypeAlias
+
+from xpmetrics._typing import Array, ArrayLike
+
+# A `narwhals.DataFrame` or `narwhals.Series`.
+Table: TypeAlias = Any
+
+_LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
+
+
+def is_from_frame_library(source: ArrayLike) -> bool:
+    return any([base.__module__.startswith(_LIBRARIES) for base in type(source).__mro__])
+
+
+def in_memory(source: ArrayLike) -> ArrayLike:
+    """Compute a lazy frame or series, and give Arrow's pieces the form that Narwhals reads."""
+    if not is_from_frame_library(source):
+        return source
+    import narwhals as nw
+
+    if isinstance(source, nw.DataFrame | nw.LazyFrame | nw.Series):
+        source = source.to_native()
+    dask, arrow = sys.modules.get("dask.dataframe"), nw.dependencies.get_pyarrow()
+    if dask and isinstance(source, dask.DataFrame | dask.Series | dask.Index):
+        return source.compute()
+    if arrow and isinstance(source, arrow.RecordBatch):
+        return arrow.table(source)
+    if arrow and isinstance(source, arrow.Array):
+        return arrow.chunked_array([source])
+    return source.collect() if nw.dependencies.is_polars_lazyframe(source) else source
+
+
+def as_table(source: ArrayLike) -> Table | None:
+    """Return a frame or series in Narwhals, or None for anything else."""
+    if not is_from_frame_library(source):
+        return None
+    import narwhals as nw
+
+    source = in_memory(source)
+    if nw.dependencies.is_pandas_like_dataframe(source) and not source.columns.is_unique:
+        source = source.set_axis(range(source.shape[1]), axis=1)  # Narwhals needs distinct names
+    table = nw.from_native(source, pass_through=True, allow_series=True)
+    return None if table is source else table
+
+
+def is_series(table: Table) -> bool:
+    return isinstance(table, sys.modules["narwhals"].Series)
+
+
+def columns_of(table: Table) -> list[Table]:
+    return [table] if is_series(table) else list(table.iter_columns())
+
+
+def dtypes_of(table: Table) -> list[Any]:
+    return [table.dtype] if is_series(table) else table.schema.dtypes()
+
+
+def is_pandas_extension(source: ArrayLike) -> bool:
+    """Tell a pandas series, index or array whose dtype is not one of NumPy's."""
+    pandas = sys.modules.get("pandas")
+    return (
+        pandas is not None
+        and isinstance(source, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray)
+        and isinstance(source.dtype, pandas.api.extensions.ExtensionDtype)
+    )
+
+
+def ordered_categories(series: Table) -> list[Any] | None:
+    nw = sys.modules["narwhals"]
+    if series.dtype == nw.Enum:
+        return list(series.dtype.categories)
+    native = series.to_native()
+    if nw.dependencies.is_pyarrow_chunked_array(native) and getattr(native.type, "ordered", False):
+        return list(native.combine_chunks().dictionary.to_pylist())
+    return None
+
+
+def labels_by_axis(source: ArrayLike) -> list[Array | None]:
+    """Return the index and the column names. An axis without labels has None."""
+    if not is_from_frame_library(source):
+        return []
+    import narwhals as nw
+
+    source = in_memory(source)
+    if nw.dependencies.is_pandas_like_series(source):
+        return [source.index]
+    if nw.dependencies.is_pandas_like_dataframe(source):
+        return [source.index, source.columns]
+    table = as_table(source)
+    return [] if table is None or is_series(table) else [None, table.columns]

@@ -1,0 +1,64 @@
+"""Explain a stream's NaN score by the invalid value that a batch held."""
+
+import numpy as np
+
+from xpmetrics._engines import engine_for
+from xpmetrics._explanations import find_fault, may_be_invalid, shows_nan
+from xpmetrics._faults import warn_of_nan
+from xpmetrics._statistics.pairs import high
+from xpmetrics._statistics.summary import unpack
+from xpmetrics._streaming.stream import CheckedBatch, State, Stream
+from xpmetrics._typing import Score
+
+_HOW_TO_FIND = "Use nan_policy='raise' in an eager call to find it."
+
+
+def find(stream: Stream, before: State, after: State, batches: list[CheckedBatch]) -> str | None:
+    """Describe an invalid value of a batch. Return "" for none, or None if that is unknown."""
+    for part, (engine, arrays, job, _) in zip(stream.parts, batches, strict=False):
+        if not may_be_invalid(arrays, job.definitions + part.keeping.definitions):
+            continue
+        if not engine.is_on_cpu(stream.first(after)):
+            return None
+        # The state shows nothing of the metrics that keep their samples.
+        unseen = tuple([statistic for statistic in part.keeping.statistics if statistic.domains])
+        spoilt = sum(_signs(stream, after).values())
+        is_suspect = unseen or (spoilt and spoilt > sum(_signs(stream, before).values()))
+        job = job._replace(statistics=job.statistics + unseen)
+        if is_suspect and (fault := find_fault(job, arrays)):
+            return fault.describe("in a batch")
+    return ""
+
+
+def first_of(earlier: str | None, later: str | None) -> str | None:
+    """Combine two results of `find`."""
+    return earlier or later or (None if None in (earlier, later) else "")
+
+
+def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str | None) -> None:
+    """Warn of a known fault. If that is None, warn of what the state itself suggests."""
+    engine = engine_for({"state": stream.first(state)})
+    if fault == "" or not shows_nan(engine, scores.values()):
+        return
+    if cause := fault or next(iter(_signs(stream, state)), ""):
+        warn_of_nan(cause)
+
+
+def _signs(stream: Stream, state: State) -> dict[str, int]:
+    """Return the causes that may have spoilt the state, each with its number of NaN sums."""
+    engine = engine_for({"state": stream.first(state)})
+    codes = ", or a group code out of range" if stream.groups else ""
+    signs: dict[str, int] = {}
+    for part in stream.parts:
+        statistics = part.summarized.statistics
+        summary = unpack(statistics, [state[name] for name in part.fields])
+        weights = "a weight that is negative, infinite or NaN, or a mask value other than 0 or 1"
+        sums = [(f"a batch held {weights}{codes}. {_HOW_TO_FIND}", summary.weight)]
+        for statistic, total in zip(statistics, summary.states, strict=True):
+            if advice := " ".join(dict.fromkeys([domain.advice for domain in statistic.domains])):
+                cause = f"a batch held NaN or a value outside a metric's domain. {advice}"
+                sums.append((f"{cause} {_HOW_TO_FIND}", total))
+        for cause, total in sums:
+            if count := int(np.isnan(engine.to_host(high(total))).sum()):
+                signs[cause] = signs.get(cause, 0) + count
+    return signs
