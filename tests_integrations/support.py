@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import xpmetrics as xm
 
 ROOT = Path(__file__).parents[1]
 OFFSET = 10_000.0
+SAVED = Path(__file__).parent / "saved"  # written by version 0.1.0; never write them again
 
 
 def make_data(rows=103, outputs=(), offset=OFFSET):
@@ -45,32 +47,37 @@ def run_example(name):
     return runpy.run_path(str(ROOT / "examples" / "integrations" / f"{name}.py"))
 
 
-def run_two_ranks(module, folder):
-    """Run a module of this package as two processes that meet through `join_ranks`."""
+def run_ranks(module, folder, ranks=2):
+    """Run a module of this package as processes that meet through `join_ranks`."""
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.{module}", folder],
+            [sys.executable, "-m", f"{__package__}.{module}", folder, str(ranks)],
             cwd=ROOT,
             env={**os.environ, **loopback, "LOCAL_RANK": str(rank)},
+            start_new_session=True,  # so that any processes it spawns end with it
         )
-        for rank in range(2)
+        for rank in range(ranks)
     ]
     try:
-        assert [process.wait(timeout=120) for process in processes] == [0, 0]
+        assert [process.wait(timeout=180) for process in processes] == [0] * ranks
     finally:
         for process in processes:
-            process.kill()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
-def join_ranks():
-    """Start torch.distributed in a process of `run_two_ranks`. Return its rank and the folder."""
+def join_ranks(ranks=None):
+    """Start torch.distributed in a process of `run_ranks`. Return its rank and the folder."""
     from torch import distributed
 
     rank, folder = int(os.environ["LOCAL_RANK"]), Path(sys.argv[1])
-    os.environ.update(RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
-    distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
+    size = str(ranks or sys.argv[2])
+    os.environ.update(RANK=str(rank), WORLD_SIZE=size, LOCAL_WORLD_SIZE=size)
+    os.environ.update(MASTER_ADDR="127.0.0.1")
+    store = (folder / "store").as_uri()
+    distributed.init_process_group("gloo", store, rank=rank, world_size=int(size))
     return rank, folder
 
 

@@ -121,6 +121,33 @@ def test_bad_use_is_refused():
         FlaxMetric(xm.r2_score, argnames={"sample_weight": "weights"}).update(y_true=y, y_pred=y)
 
 
+@pytest.mark.parametrize(
+    "keyword", ["sample_weights", "weight", "w", "maks", "groups", "baselines"]
+)
+def test_a_keyword_that_no_member_reads_is_refused(keyword):
+    y = jnp.arange(4.0)
+    together = nnx.MultiMetric(loss=nnx.metrics.Average("y_true"), r2=FlaxMetric(xm.r2_score))
+    for metric in (together, together.r2):
+        with pytest.raises(TypeError, match=f"No metric reads the keyword '{keyword}'"):
+            metric.update(y_true=y, y_pred=y, **{keyword: y})
+    assert jnp.isnan(together.r2.compute())
+
+
+def test_other_members_keep_their_keywords():
+    class CountGroups(nnx.metrics.Average):
+        def update(self, *, groups, **_):
+            super().update(values=groups.max() + 1)
+
+    metrics = nnx.MultiMetric(
+        mae=FlaxMetric(xm.mean_absolute_error),
+        inner=nnx.MultiMetric(norm=nnx.metrics.Average("weight_norm"), count=CountGroups()),
+    )
+    y = jnp.arange(4.0)
+    batch = {"y_true": y, "y_pred": 2 * y, "weight_norm": 2 * y, "groups": y, "step": 0}
+    nnx.jit(lambda metrics: metrics.update(**batch))(metrics)
+    assert metrics.compute() == {"mae": 1.5, "inner": {"norm": 3, "count": 4}}
+
+
 def test_the_example():
     example = run_example("flax_nnx")
     x, y = example["x"][400:], example["y"][400:]

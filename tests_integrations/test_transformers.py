@@ -18,7 +18,7 @@ from tests_integrations.support import (
     mean_powered_error,
     one_shot,
     run_example,
-    run_two_ranks,
+    run_ranks,
 )
 from tests_integrations.transformers_model import Stepwise, make_trainer
 from xpmetrics.integrations.transformers import ComputeMetrics
@@ -79,8 +79,38 @@ def test_sequences_padded_by_the_collator_and_the_trainer(way, tmp_path):
         trainer.evaluate()
 
 
+def test_the_trainers_own_padding_is_never_scored(tmp_path):
+    x, y, _ = map(torch.from_numpy, make_data(rows=32 * 2 + 8 * 3))
+    y[0], lengths = -100, [2] * 32 + [3] * 8
+    rows = [{"x": a, "labels": b} for a, b in zip(x.split(lengths), y.split(lengths), strict=True)]
+    model, compute = Stepwise(3, 1), ComputeMetrics(["r2_score"], padded=False, axis=None)
+    with pytest.raises(ValueError, match=r"both end in -100.*eval_do_concat_batches=False"):
+        make_trainer(model, rows, compute, tmp_path).evaluate()
+    scores = make_trainer(model, rows, compute, tmp_path, eval_do_concat_batches=False).evaluate()
+    assert scores["eval_r2_score"] == one_shot(xm.r2_score, y, model(x, y)["logits"])
+
+
+@pytest.mark.parametrize("then_batched", [True, False])
+@pytest.mark.parametrize("failure", [MemoryError, KeyboardInterrupt])
+def test_an_evaluation_that_failed_in_the_model_is_forgotten(failure, then_batched, tmp_path):
+    x, y, _ = map(torch.from_numpy, make_data())
+    rows = [{"x": features, "labels": label} for features, label in zip(x, y, strict=True)]
+    model, compute = Stepwise(3, 1), ComputeMetrics(["r2_score"])
+    trainer = make_trainer(model, rows, compute, tmp_path, batch_eval_metrics=True)
+
+    def fail_on_the_last_batch(module, _, outputs):
+        if len(outputs["logits"]) < 32:
+            raise failure
+
+    with model.register_forward_hook(fail_on_the_last_batch), pytest.raises(failure):
+        trainer.evaluate()
+    trainer.args.batch_eval_metrics = then_batched
+    expected = one_shot(xm.r2_score, y[30:], model(x, y)["logits"][30:])
+    assert trainer.evaluate(rows[30:])["eval_r2_score"] == expected
+
+
 def test_two_ranks_count_each_row_once(tmp_path):
-    run_two_ranks("transformers_ranks", tmp_path)
+    run_ranks("transformers_ranks", tmp_path)
 
 
 def test_a_target_of_minus_100_is_scored_when_said_to_be_one():

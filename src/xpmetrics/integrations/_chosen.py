@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from xpmetrics._metric import Direction
 from xpmetrics._requests import Metric, bind, describe, unbound
+from xpmetrics.integrations._keywords import options_of
 
 
 class Chosen:
@@ -21,6 +22,7 @@ class Chosen:
         self.name = recipe.name
         self.function = recipe.function
         self.is_built_in = recipe.is_built_in
+        self.options = options_of(recipe.function)
         self.multioutput = recipe.multioutput
         self.direction: Direction = cast("Any", recipe.function).direction
         # The arrays that a batch may bring, such as `std`, and whether it must.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any, Never
 
 import jax.numpy as jnp
@@ -11,7 +12,9 @@ from xpmetrics._requests import Metric
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics.integrations._callers import callers
 from xpmetrics.integrations._chosen import Chosen
+from xpmetrics.integrations._keywords import check_unread
 
 __all__ = ["FlaxMetric"]
 
@@ -20,7 +23,8 @@ class FlaxMetric(nnx.metrics.Metric):
     """Any metric of fixed size as an NNX metric, alone or in a `MultiMetric`, jitted or not.
 
     `update` reads the keywords `y_true` and `y_pred`, and any of `sample_weight`, `mask` and the
-    metric's own arrays. It ignores others, which a `MultiMetric` sends for its other members.
+    metric's own arrays. It ignores others, which a `MultiMetric` sends for its other members,
+    but refuses one such as `sample_weights` that looks meant for it and that no member reads.
 
     Parameters
     ----------
@@ -34,6 +38,8 @@ class FlaxMetric(nnx.metrics.Metric):
     axis, multioutput, nan_policy
         As in `evaluate`.
     """
+
+    _options: tuple[str, ...] = ()  # for older pickles
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class FlaxMetric(nnx.metrics.Metric):
         if unknown := [name for name in argnames if name not in arrays]:
             raise ValueError(f"argnames has the keys {unknown}. Use some of {list(arrays)}.")
         self._name = chosen.name
+        self._options = chosen.options
         # For each array: its name, its keyword in `update`, and whether it must be given.
         self._arguments = tuple(
             (name, argnames.get(name, name), needed or name in argnames)
@@ -84,6 +91,8 @@ class FlaxMetric(nnx.metrics.Metric):
                     f"update needs the keyword {keyword!r}, but got {list(given)}. Pass it, "
                     f"or name another with `argnames={{{name!r}: ...}}`."
                 )
+        taken = _keywords_of(self)
+        check_unread(given.keys() - taken, self._options, taken, _keywords_of_collection)
         with _advice():
             self._store(self._metric_set.update(self._state(), **batch))
 
@@ -100,6 +109,29 @@ class FlaxMetric(nnx.metrics.Metric):
     def _store(self, state: State) -> None:
         for key, array in state.items():
             self.fields[key].set_value(array)
+
+
+def _keywords_of(metric: nnx.metrics.Metric) -> set[str]:
+    if isinstance(metric, FlaxMetric):
+        return {keyword for _, keyword, _ in metric._arguments}
+    # Flax's own metrics hold their keyword as `argname`, and others follow them.
+    held = [value for value in vars(metric).values() if isinstance(value, str)]
+    return {*held, *signature(metric.update).parameters}
+
+
+def _keywords_of_collection() -> set[str]:
+    """Return what is read by the members of each metric whose `update` led to this call."""
+    holders = [
+        frame.f_locals.get("self") for frame in callers() if frame.f_code.co_name == "update"
+    ]
+    return {
+        keyword
+        for holder in holders
+        if isinstance(holder, nnx.metrics.Metric)
+        for _, member in nnx.iter_graph(holder)
+        if isinstance(member, nnx.metrics.Metric)
+        for keyword in _keywords_of(member)
+    }
 
 
 @contextmanager

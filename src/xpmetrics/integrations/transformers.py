@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from xpmetrics._engines.torch.ranks import count_ranks
 from xpmetrics._requests import Metrics, bind, unbound
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._typing import Array, Axis, Multioutput, NanPolicy
+from xpmetrics.integrations._callers import find_caller, identity_of
 from xpmetrics.integrations._chosen import check_no_array_needed
 from xpmetrics.integrations._logs import log_entries
 
@@ -26,6 +30,9 @@ class ComputeMetrics:
         Whether a label of -100 is padding, to be left out, or a target like any other. Unless this
         is given, such a label is an error.
     """
+
+    # The Trainer's evaluation that the batches so far belong to.
+    _evaluation: object = None
 
     def __init__(
         self,
@@ -48,8 +55,17 @@ class ComputeMetrics:
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         """Add an `EvalPrediction`. With `compute_result`, return the scores and start afresh."""
+        # The Trainer marks an evaluation's last batch, but neither its first nor its failure.
+        loop = find_caller("", "evaluation_loop")
+        if (evaluation := loop and identity_of(loop)) is not self._evaluation:
+            self.reset()
+            self._evaluation = evaluation
         try:
+            # The Trainer pads when it joins batches, which gives NumPy arrays, or ranks.
+            is_joined = isinstance(prediction.label_ids, np.ndarray) or count_ranks(None) > 1
             for labels, predictions in _batches_of(prediction):
+                if self._padded is False and is_joined:
+                    _check_not_padded(labels, predictions)
                 self._accumulator.update(labels, predictions, mask=self._mask_of(labels))
         except BaseException:
             self.reset()  # the evaluation ends here, and must not leak into the next
@@ -66,7 +82,7 @@ class ComputeMetrics:
         }
 
     def reset(self) -> None:
-        """Forget the batches of an evaluation that was interrupted."""
+        """Forget the batches so far. Each evaluation of a Trainer starts afresh without this."""
         self._accumulator.reset()
 
     def _mask_of(self, labels: Array) -> Array | None:
@@ -76,6 +92,20 @@ class ComputeMetrics:
                 "be a target. Pass padded=True to leave those out, or padded=False to score them."
             )
         return labels != _PADDING if self._padded else None
+
+
+def _check_not_padded(labels: Array, predictions: Array) -> None:
+    """Refuse the Trainer's own padding, which ends a row's labels and predictions alike."""
+    if labels.ndim < 2 or labels.shape[:2] != predictions.shape[:2] or 0 in labels.shape:
+        return
+    ends = [(a[:, -1] == _PADDING).reshape(len(a), -1).all(1) for a in (labels, predictions)]
+    if (ends[0] & ends[1]).any():
+        raise ValueError(
+            f"A row's labels and predictions both end in {_PADDING}, as when the Trainer pads "
+            "batches of unequal length, and padded=False would score that. Pass padded=True to "
+            f"leave out every label of {_PADDING}. To score real ones, evaluate in one process "
+            "with `eval_do_concat_batches=False`, where the Trainer pads nothing."
+        )
 
 
 def _batches_of(prediction: Any) -> list[tuple[Array, Array]]:
