@@ -10,11 +10,12 @@ import xpmetrics as xm
 from tests_integrations.keras_model import make_model
 from tests_integrations.support import (
     OFFSET,
+    SAVED,
     make_data,
     mean_powered_error,
     one_shot,
     run_example,
-    run_two_ranks,
+    run_ranks,
     uneven,
 )
 from xpmetrics.integrations.keras import KerasMetric
@@ -137,6 +138,57 @@ def test_scores_of_several_numbers_are_logged_one_by_one():
         assert logs[f"val_ss_total_{i}"] == [total]
 
 
+def each_mae(**options):
+    return KerasMetric(xm.mean_absolute_error, name="mae", multioutput="raw_values", **options)
+
+
+def two_heads(**metrics):
+    """Return a model whose heads predict their input and twice their input."""
+    x = keras.Input((2,))
+    heads = [keras.layers.Rescaling(scale, name=name)(x) for scale, name in [(1, "a"), (2, "b")]]
+    model = keras.Model(x, heads)
+    model.compile("sgd", ["mse", "mse"], **metrics)
+    return model
+
+
+def scores_against_zero(model):
+    x, zeros = np.array([[1.0, 10], [3, 30]]), np.zeros((2, 2))
+    logs = model.evaluate(x, [zeros] * 2, sample_weight=np.array([0.0, 1]), return_dict=True)
+    return {key: value for key, value in logs.items() if "loss" not in key}
+
+
+def test_each_head_and_each_weighted_metric_has_its_own_keys():
+    model = two_heads(
+        metrics={"a": each_mae(), "b": each_mae()}, weighted_metrics={"a": each_mae()}
+    )
+    assert scores_against_zero(model) == {
+        **{"a_mae_0": 2, "a_mae_1": 20, "b_mae_0": 4, "b_mae_1": 40},
+        **{"a_weighted_mae_0": 3, "a_weighted_mae_1": 30},
+    }
+
+
+def test_metrics_that_would_mix_or_overwrite_each_other_are_refused():
+    one = KerasMetric(xm.mean_absolute_error, name="mae")
+    for places in (
+        {"metrics": [one, one]},
+        {"metrics": {"a": one}, "weighted_metrics": {"a": one}},
+    ):
+        with pytest.raises(ValueError, match="Make a KerasMetric for each place"):
+            scores_against_zero(two_heads(**places))
+    with pytest.raises(ValueError, match="Give one of them another `name`"):
+        scores_against_zero(two_heads(metrics={"a": [each_mae(), one]}))
+
+
+def test_a_model_saved_by_an_earlier_version_scores_right():
+    # It predicts its input. Its Huber loss has delta=0.5, multioutput=[1, 3] and omits NaN.
+    model = keras.saving.load_model(SAVED / "model.keras")
+    assert int(model.optimizer.iterations.numpy()) == 1
+    y, x = np.array([[0.0, 0], [1, 1], [2, 2], [3, 3]]), np.array([[0, 0], [1, 1], [2, 2], [4, 5]])
+    logs = model.evaluate(x, y, sample_weight=np.array([1.0, 1, 1, 5]), return_dict=True, **QUIET)
+    expected = {"r2_0": 0.8, "r2_1": 0.2, "huber_loss": 5 / 8 * (3 / 8 + 3 * 7 / 8) / 4}
+    assert {key: logs[key] for key in expected} == pytest.approx(expected, rel=1e-6)
+
+
 def test_use_outside_a_model_with_and_without_state():
     _, y, noise = make_data()
     metric = KerasMetric(xm.r2_score)
@@ -154,7 +206,7 @@ def test_use_outside_a_model_with_and_without_state():
 
 @only_on("torch")
 def test_two_ranks_whose_variables_keras_adds_up(tmp_path):
-    run_two_ranks("keras_ranks", tmp_path)
+    run_ranks("keras_ranks", tmp_path)
 
 
 @only_on("jax")

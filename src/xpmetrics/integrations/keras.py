@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-from keras.src.backend.common.masking import get_keras_mask
 
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._metric import METRICS
 from xpmetrics._requests import Metric
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 from xpmetrics.integrations._chosen import Chosen, check_no_array_needed
+from xpmetrics.integrations._keras_trainer import get_keras_mask, key_in_logs, running_batch
 from xpmetrics.integrations._logs import log_entries
 
 __all__ = ["KerasMetric"]
@@ -57,6 +57,7 @@ class KerasMetric(keras.metrics.Metric):
         )
         self._options = _plain({"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy})
         self._fields: dict[str, keras.Variable] = {}
+        self._key_in_logs = self.name
         if chosen.direction is not None:
             self._direction = {"higher": "up", "lower": "down"}[chosen.direction]  # for callbacks
 
@@ -81,13 +82,15 @@ class KerasMetric(keras.metrics.Metric):
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
         self.build(y_true)
-        state = self._metric_set.update(
-            self._row(self._rank),
-            y_true,
-            y_pred,
-            sample_weight=sample_weight,
-            mask=get_keras_mask(y_pred),
-        )
+        batch = {"y_true": y_true, "y_pred": y_pred}
+        batch |= {"sample_weight": sample_weight, "mask": get_keras_mask(y_pred)}
+        if self._ranks > 1:
+            batch = _without_repeats(batch, self._options["axis"])
+        state = self._metric_set.update(self._row(self._rank), **batch)
+        if getattr(y_pred, "is_meta", False):
+            # Keras is only building. After an error it tries again with real tensors, and a state
+            # left on `meta` would then hide that error behind one about devices.
+            return
         xp = engine_for(state).xp
         for field, variable in self._fields.items():
             rows = list(variable.value)
@@ -99,8 +102,12 @@ class KerasMetric(keras.metrics.Metric):
         if not self._fields:
             return keras.ops.convert_to_tensor(np.nan, "float32")
         state = reduce(self._metric_set.merge, [self._row(rank) for rank in range(self._ranks)])
-        entries = log_entries(self.name, self._metric_set.compute(state)[self._chosen.name])
-        return entries.get(self.name, entries)
+        score = self._metric_set.compute(state)[self._chosen.name]
+        entries = log_entries(self.name, score)
+        if not is_compiling():  # Keras has by then made an eager call, to build the metrics
+            own_keys = [key for key in entries if key != self.name]
+            self._key_in_logs = key_in_logs(self, own_keys) or self._key_in_logs
+        return score if self.name in entries else log_entries(self._key_in_logs, score)
 
     def get_config(self) -> dict[str, Any]:
         chosen = self._chosen
@@ -131,6 +138,27 @@ class KerasMetric(keras.metrics.Metric):
 
 
 keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
+
+
+def _without_repeats(batch: dict[str, ArrayLike], axis: Axis) -> dict[str, ArrayLike]:
+    """Leave out the row that a `DistributedSampler` repeats to even out the ranks."""
+    from xpmetrics.integrations import _shards  # imports PyTorch
+
+    loader, index = running_batch() or (None, 0)
+    if (shard := _shards.shard_of(loader)) is None:
+        return batch
+    if shard.batch_size is None or len(batch["y_true"]) != shard.rows_in(index):
+        # Unlike a rank's own surplus, this is the same on every rank.
+        if shard.sampler.total_size > _shards.length_of_dataset(shard.sampler):
+            raise RuntimeError(
+                "The DistributedSampler repeats rows to even out the ranks, and the metric cannot "
+                "tell which, because the loader orders or shapes its batches in a way of its own. "
+                "Give the DataLoader a `batch_size` and a plain DistributedSampler, and keep the "
+                "rows in order on axis 0. Or have the sampler drop rows, with `drop_last=True`."
+            )
+    elif shard.surplus > 0 and index == shard.last_batch:
+        return _shards.without_last_row(batch, axis)
+    return batch
 
 
 def _rank_and_count() -> tuple[int, int]:
