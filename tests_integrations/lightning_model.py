@@ -50,16 +50,52 @@ class Regressor(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.02)
 
 
+class Scripted(lightning.LightningModule):
+    """Takes its predictions from the batch, and leaves the use of its metrics to `step`."""
+
+    def __init__(self, metrics, step=None, epoch_end=None):
+        super().__init__()
+        self.unused = torch.nn.Parameter(torch.zeros(()))
+        self.metrics = torch.nn.ModuleDict(metrics)
+        self.step, self.epoch_end = step or log_batch, epoch_end
+
+    def training_step(self, batch):
+        self.step(self, "fit", *batch)
+        return 0 * self.unused
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.loader_index = dataloader_idx
+        self.step(self, "val", *batch)
+
+    test_step = validation_step
+
+    def on_validation_epoch_end(self):
+        if self.epoch_end:
+            self.epoch_end(self)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.0)
+
+
+def log_batch(model, key, y, y_pred, **arrays):
+    model.metrics[key].update(preds=y_pred, target=y, **arrays)
+    model.log(key, model.metrics[key], on_step=False, on_epoch=True)
+
+
+def r2_for_each_stage(**options):
+    return {key: LightningMetric(xm.r2_score, **options) for key in ("fit", "val")}
+
+
 def tensors(**options):
     return [torch.from_numpy(array) for array in make_data(**options)]
 
 
-def loader(*columns):
-    return DataLoader(TensorDataset(*columns), batch_size=32)
+def loader(*columns, batch_size=32, **options):
+    return DataLoader(TensorDataset(*columns), batch_size, **options)
 
 
 def make_trainer(folder, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     return lightning.Trainer(
-        default_root_dir=folder, accelerator="cpu", max_epochs=3, **quiet, **options
+        default_root_dir=folder, accelerator="cpu", **{"max_epochs": 3, **quiet, **options}
     )

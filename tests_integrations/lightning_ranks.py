@@ -1,9 +1,10 @@
-"""One of two ranks that train with DDP and validate on shares of unequal size."""
+"""One of two ranks that train with DDP and validate on shares of unequal size, then repeats."""
 
 import pytest
 import torch
 
 import xpmetrics as xm
+from tests_integrations import lightning_repeats
 from tests_integrations.lightning_model import Regressor, loader, make_trainer, tensors
 from tests_integrations.support import join_ranks, leave_ranks, one_shot
 from xpmetrics.integrations.lightning import LightningMetric
@@ -48,6 +49,8 @@ def main():
     if rank == 0:
         shared.update(preds=y_pred, target=y)
     assert shared.compute().item() == one_shot(xm.r2_score, y, y_pred)
+
+    lightning_repeats.check_all(folder)
     leave_ranks()
 
 

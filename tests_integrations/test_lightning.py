@@ -1,20 +1,31 @@
 import io
 import pickle
+from copy import deepcopy
 from functools import partial
 
 import pytest
 import torch
 import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import HalfPrecision
 
 import xpmetrics as xm
-from tests_integrations.lightning_model import Regressor, loader, make_trainer, tensors
+from tests_integrations.lightning_model import (
+    Regressor,
+    Scripted,
+    loader,
+    log_batch,
+    make_trainer,
+    r2_for_each_stage,
+    tensors,
+)
 from tests_integrations.support import (
     OFFSET,
+    SAVED,
     mean_powered_error,
     one_shot,
     run_example,
-    run_two_ranks,
+    run_ranks,
     uneven,
 )
 from xpmetrics.integrations.lightning import LightningMetric
@@ -50,9 +61,7 @@ def filled(metric, y, y_pred):
 
 
 # Near 10,000, bfloat16 would hold no more than a constant.
-@pytest.mark.parametrize(
-    ("precision", "offset"), [("32-true", OFFSET), ("bf16-mixed", 100), ("bf16-true", 100)]
-)
+@pytest.mark.parametrize(("precision", "offset"), [("32-true", OFFSET), ("bf16-mixed", 100)])
 def test_logged_scores_are_those_of_the_step_and_of_the_whole_epoch(precision, offset, tmp_path):
     model, data = Regressor(METRICS, offset), loader(*tensors(offset=offset))
     trainer = make_trainer(tmp_path, precision=precision)
@@ -81,7 +90,155 @@ def test_model_checkpoint_keeps_the_best_epoch(tmp_path):
 
 
 def test_two_ranks_of_unequal_size(tmp_path):
-    run_two_ranks("lightning_ranks", tmp_path)
+    run_ranks("lightning_ranks", tmp_path)
+
+
+def test_three_ranks_count_each_row_once(tmp_path):
+    run_ranks("lightning_repeats", tmp_path, 3)
+
+
+def test_spawned_ranks_count_each_row_once(tmp_path):
+    run_ranks("lightning_spawn", tmp_path, 1)
+
+
+def off_by(error, rows=40):
+    y = torch.arange(float(rows))
+    return loader(y, y + error, batch_size=8)
+
+
+def mae():
+    return LightningMetric(xm.mean_absolute_error)
+
+
+def only_update(model, key, y, y_pred):
+    model.metrics[key].update(preds=y_pred, target=y)
+
+
+def log_val(model):
+    model.log("val", model.metrics["val"])
+
+
+def test_one_metric_logged_for_two_loaders_is_refused_and_both_remedies_work(tmp_path):
+    def validate(model):
+        return make_trainer(tmp_path).validate(model, [off_by(1), off_by(5)], verbose=False)
+
+    with pytest.raises(
+        RuntimeError, match=r"loaders \[0, 1\].*ModuleList.*on_validation_epoch_end"
+    ):
+        validate(Scripted({"val": mae()}))
+
+    def step(model, _, *batch):
+        log_batch(model, str(model.loader_index), *batch)
+
+    each = validate(Scripted({"0": mae(), "1": mae()}, step))
+    assert each == [{"0/dataloader_idx_0": 1}, {"1/dataloader_idx_1": 5}]
+    assert validate(Scripted({"val": mae()}, only_update, log_val)) == [{"val": 3}] * 2
+
+
+def test_one_metric_for_training_and_validation_is_refused(tmp_path):
+    shared = mae()
+    with pytest.raises(RuntimeError, match=r"stages \['train', 'validate'\].*its own metric"):
+        make_trainer(tmp_path).fit(Scripted({"fit": shared, "val": shared}), off_by(1), off_by(5))
+
+
+def test_stages_may_take_turns_with_a_metric_or_be_merged(tmp_path):
+    trainer, model = make_trainer(tmp_path), Scripted({"val": mae()})
+    assert trainer.validate(model, off_by(1), verbose=False) == [{"val": 1}]
+    assert trainer.test(model, off_by(5), verbose=False) == [{"val": 5}]
+
+    model = Scripted({"fit": mae(), "val": mae()}, only_update)
+    make_trainer(tmp_path, num_sanity_val_steps=0).fit(model, off_by(1), off_by(5))
+    model.metrics["fit"].merge_state(model.metrics["val"])
+    assert model.metrics["fit"].compute() == 3
+
+
+@pytest.mark.parametrize("same_trainer", [False, True])
+def test_a_failed_validation_does_not_leak_into_the_next(same_trainer, tmp_path):
+    def fail_midway(model, key, y, y_pred):
+        if y[0] == 16:
+            raise MemoryError
+        only_update(model, key, y, y_pred)
+
+    trainer, model = make_trainer(tmp_path), Scripted({"val": mae()}, fail_midway, log_val)
+    with pytest.raises(MemoryError):
+        trainer.validate(model, off_by(5))
+    model.step = only_update
+    trainer = trainer if same_trainer else make_trainer(tmp_path)
+    assert trainer.validate(model, off_by(1), verbose=False) == [{"val": 1}]
+
+
+def test_a_batchs_score_is_not_averaged_over_the_epoch(tmp_path):
+    def validate(prepare, **options):
+        def step(model, key, y, y_pred):
+            score = model.metrics[key](preds=y_pred, target=y)
+            assert type(score + 1) is type(deepcopy(score)) is torch.Tensor
+            assert type(pickle.loads(pickle.dumps(score))) is torch.Tensor
+            model.log(key, prepare(score), **options)
+
+        model = Scripted({"val": mae()}, step)
+        return make_trainer(tmp_path).validate(model, off_by(2), verbose=False)
+
+    with pytest.raises(ValueError, match=r"pass the metric itself.*score\.detach\(\)"):
+        validate(lambda score: score)
+    assert validate(lambda score: score.detach()) == [{"val": 2}]
+    assert validate(lambda score: score, reduce_fx="max") == [{"val": 2}]
+    validate(lambda score: score, on_step=True, on_epoch=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_rounded_targets_are_refused_and_the_remedies_work(dtype, tmp_path):
+    y, y_pred = pairs(offset=100)
+
+    def step(model, key, y, y_pred):
+        log_batch(model, key, y if y.dtype == torch.float32 else y.to(dtype), y_pred)
+
+    def score(metrics, **options):
+        trainer = make_trainer(tmp_path, **options)
+        return trainer.validate(Scripted(metrics, step), loader(y, y_pred), verbose=False)[0]["val"]
+
+    class KeepTargets(HalfPrecision):
+        def convert_input(self, data):
+            return data[0], super().convert_input(data[1])
+
+    with pytest.raises(ValueError, match=r"'bf16-true'.*convert_input.*allow_rounded_targets"):
+        score(r2_for_each_stage(), precision="bf16-true")
+    true = score(r2_for_each_stage(), plugins=KeepTargets("bf16-true"))
+    assert true == one_shot(xm.r2_score, y, y_pred.bfloat16())
+    rounded = score(r2_for_each_stage(allow_rounded_targets=True), precision="bf16-true")
+    assert rounded == one_shot(xm.r2_score, y.bfloat16(), y_pred.bfloat16())
+
+
+@pytest.mark.parametrize("keyword", ["sample_weights", "weights", "masks", "groups", "multioutput"])
+def test_a_collection_refuses_a_keyword_that_no_member_reads(keyword):
+    y = torch.arange(4.0)
+    collection = torchmetrics.MetricCollection({"ours": mae(), "r2": torchmetrics.R2Score()})
+    for call in (collection, collection.update):
+        with pytest.raises(TypeError, match=f"No metric reads the keyword '{keyword}'"):
+            call(preds=y, target=y, **{keyword: y})
+
+
+def test_a_collection_passes_other_members_their_keywords():
+    y = torch.arange(4.0)
+    members = {"ours": mae(), "mean": torchmetrics.MeanMetric()}
+    collection = torchmetrics.MetricCollection(members).clone()
+    scores = collection(preds=y + y, target=y, value=y, weight=(y == 3).float(), batch_name="a")
+    assert scores == {"ours": 1.5, "mean": 3}
+
+
+def test_metrics_pickled_by_an_earlier_version_carry_on(tmp_path):
+    # Each holds the targets [0, 2, 2] and the predictions [0, 1, 4].
+    metrics = pickle.loads((SAVED / "lightning_metrics.pickle").read_bytes())
+    collection = torchmetrics.MetricCollection(metrics)
+
+    def scores():
+        return {key: score.item() for key, score in collection.compute().items()}
+
+    assert scores() == pytest.approx({"r2": -7 / 8, "median": 1, "huber": 5 / 12}, rel=1e-6)
+    assert len(collection.state_dict()) == 3  # they were persistent
+    model = Scripted({"val": collection}, only_update)
+    last_row = loader(torch.tensor([4.0]), torch.tensor([7.0]))
+    make_trainer(tmp_path).validate(model, last_row, verbose=False)
+    assert scores() == pytest.approx({"r2": -3 / 4, "median": 1.5, "huber": 21 / 32}, rel=1e-6)
 
 
 def test_casting_the_module_leaves_the_state_alone():
