@@ -9,7 +9,7 @@ import os
 import torch
 import torch.distributed as dist
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 import xpmetrics as xm
 
@@ -44,7 +44,8 @@ def main() -> torch.nn.Module:
 
     training = DataLoader(make_sequences(200, seed=1), batch_size=16, collate_fn=pad)
     held_out = make_sequences(51, seed=2)
-    sampler = DistributedSampler(held_out, ranks, rank, shuffle=False)
+    # Each row goes to one rank. A DistributedSampler would repeat some to even out the ranks.
+    sampler = range(rank, len(held_out), ranks)
     validation = DataLoader(held_out, batch_size=8, sampler=sampler, collate_fn=pad)
     metrics = xm.Accumulator({"r2": xm.r2_score, "mae": xm.mean_absolute_error}, axis=(0, 1))
 
@@ -55,13 +56,9 @@ def main() -> torch.nn.Module:
             optimizer.step()
 
         metrics.reset()
-        seen = 0
         with torch.inference_mode():
             for x, y, valid in validation:
-                # The sampler evens out the ranks by repeating rows at the end: mask those.
-                real = torch.arange(seen, seen + len(y)) * ranks + rank < len(held_out)
-                seen += len(y)
-                metrics.update(y, model(x), mask=valid & real[:, None])
+                metrics.update(y, model(x), mask=valid)
         scores = metrics.compute(sync=True)
         if rank == 0:
             print(f"epoch {epoch}: R² {scores['r2']:.4f}, MAE {scores['mae']:.4f}")
