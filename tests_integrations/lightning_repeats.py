@@ -41,6 +41,7 @@ def check_all(folder):
     trainer = partial(make_trainer, folder, max_epochs=2, enable_checkpointing=False, **ranks)
     for check in (defaults, held_anywhere, samplers, partial_passes, arrays, own_masks, refusals):
         check(trainer)
+    rows_as_outputs(trainer)
     resuming(trainer, folder)
 
 
@@ -243,6 +244,20 @@ def refusals(trainer):
     fitter.fit(Scripted(r2_for_each_stage(), flattened), even, uneven)
     assert fitter.callback_metrics["fit"].item() == r2_of(slice(ROWS // ranks * ranks))
     assert fitter.callback_metrics["val"].item() == R2
+
+
+def rows_as_outputs(trainer):
+    """Each row is a series with a history of its own."""
+    history = Y.cumsum(1)
+
+    def step(model, key, y, y_pred, y_train):
+        model.metrics[key].update(preds=y_pred, target=y, y_train=y_train)
+        model.log(key, model.metrics[key])
+
+    metrics = {"val": LightningMetric(xm.mean_absolute_scaled_error, axis=1)}
+    expected = ((Y - Y_PRED).abs().mean(1) / history.diff().abs().mean(1)).mean().item()
+    found = score(trainer(), loader(Y, Y_PRED, history), step, metrics=metrics)
+    assert found == pytest.approx(expected, rel=1e-5)
 
 
 def resuming(trainer, folder):

@@ -152,3 +152,16 @@ def test_the_example():
     example = run_example("flax_nnx")
     x, y = example["x"][400:], example["y"][400:]
     assert example["score"].item() == one_shot(xm.r2_score, y, example["model"](x))
+
+
+def test_each_row_is_scored_by_itself_under_jit():
+    _, y, noise = make_data(outputs=(5,))
+    y_pred = y + noise[:, None] * np.arange(5, dtype=np.float32)
+    metrics = nnx.MultiMetric(
+        r2=FlaxMetric(xm.r2_score, axis=1), median=FlaxMetric(xm.median_absolute_error, axis=1)
+    )
+    step = nnx.jit(lambda metrics, y, p: metrics.update(y_true=y, y_pred=p))
+    for batch in uneven(y, y_pred):
+        step(metrics, *batch)
+    for key, function in (("r2", xm.r2_score), ("median", xm.median_absolute_error)):
+        assert float(metrics.compute()[key]) == one_shot(function, y, y_pred, axis=1)

@@ -189,6 +189,32 @@ def test_a_model_saved_by_an_earlier_version_scores_right():
     assert {key: logs[key] for key in expected} == pytest.approx(expected, rel=1e-6)
 
 
+def test_a_model_saved_without_a_batch_axis_opens_and_scores_each_row():
+    model = keras.saving.load_model(SAVED / "rows.keras")
+    assert int(model.optimizer.iterations.numpy()) == 1
+    x, y, _ = make_data(rows=8, outputs=(3,), offset=0)
+    logs = model.evaluate(x, y, batch_size=4, return_dict=True, verbose=0)
+    assert logs["rows"] == one_shot(xm.r2_score, y, model(x), axis=1)
+
+
+def test_each_row_is_scored_by_itself_with_any_metric():
+    _, y, noise = make_data(outputs=(5,))
+    y_pred = y + noise[:, None] * np.arange(5, dtype=np.float32)
+    for function in (xm.r2_score, xm.median_absolute_error):
+        metric = KerasMetric.from_config(KerasMetric(function, axis=1).get_config())
+        for batch in uneven(y, y_pred):
+            metric.update_state(*map(keras.ops.convert_to_tensor, batch))
+        assert float(metric.result()) == one_shot(function, y, y_pred, axis=1)
+
+
+def test_weights_of_batch_and_time_are_not_ambiguous():
+    y = np.arange(27, dtype=np.float32).reshape(3, 3, 3)
+    weights = np.tri(3, dtype=np.float32)
+    metric = KerasMetric(xm.mean_absolute_error)
+    metric.update_state(*map(keras.ops.convert_to_tensor, (y, 0 * y, weights)))
+    assert float(metric.result()) == pytest.approx(y[weights > 0].mean())
+
+
 def test_use_outside_a_model_with_and_without_state():
     _, y, noise = make_data()
     metric = KerasMetric(xm.r2_score)

@@ -338,6 +338,23 @@ def test_axis_multioutput_nan_policy_and_masks():
     assert metric.compute().tolist() == expected
 
 
+@pytest.mark.parametrize("batch_axis", [{}, {"batch_axis": 1}], ids=str)
+def test_batches_bring_new_rows_unless_they_are_said_to_continue_them(batch_axis):
+    y, y_pred = pairs(outputs=(103,))
+    metric = LightningMetric(xm.r2_score, axis=1, **batch_axis)
+    for target, preds in zip(*[a.split(40, len(batch_axis)) for a in (y, y_pred)], strict=True):
+        assert metric(preds=preds, target=target).item() == one_shot(
+            xm.r2_score, target, preds, axis=1
+        )
+    assert metric.compute().item() == one_shot(xm.r2_score, y, y_pred, axis=1)
+
+
+def test_an_earlier_batch_decides_where_the_mask_of_a_steps_score_lies():
+    metric, y = LightningMetric(xm.mean_absolute_error), torch.arange(27.0).reshape(3, 3, 3)
+    metric(preds=y[:2], target=y[:2], mask=torch.ones(2, 3))
+    assert metric(preds=0 * y, target=y, mask=torch.eye(3)) == 13
+
+
 def test_no_samples_give_tensors_of_nan():
     metric = LightningMetric(xm.sum_of_squares)
     assert metric(preds=torch.zeros(0), target=torch.zeros(0)).total.isnan()

@@ -104,3 +104,10 @@ def test_the_example():
     example = run_example("sklearn_search")
     expected = cross_val_score(Ridge(0.01), example["x"], example["y"], scoring="r2").mean()
     assert example["score"] == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_scorer_of_rows_needs_no_batch_axis():
+    x, y, _ = make_data(outputs=(5,))
+    model = Ridge().fit(x, y)
+    expected = one_shot(xm.r2_score, y, model.predict(x), axis=1)
+    assert scorer(xm.r2_score, axis=1)(model, x, y) == expected

@@ -132,6 +132,15 @@ def test_scores_of_several_numbers_become_floats():
     assert scores["sum_of_squares_residual_1"] == residual
 
 
+def test_each_row_is_scored_by_itself_in_batches_too():
+    _, y, noise = make_data(rows=8, outputs=(5,))
+    y_pred = y + noise[:, None]
+    compute = ComputeMetrics(["r2_score"], axis=1)
+    compute(EvalPrediction(y_pred[:4], y[:4]), compute_result=False)
+    found = compute(EvalPrediction(y_pred[4:], y[4:]))
+    assert found == {"r2_score": one_shot(xm.r2_score, y, y_pred, axis=1)}
+
+
 def test_a_failed_evaluation_does_not_leak_into_the_next():
     _, y, noise = make_data()
     compute = ComputeMetrics(["r2_score"])

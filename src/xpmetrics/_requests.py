@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._definition import Definition
-from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
+from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
 from xpmetrics._metric import METRICS, Recipe, recipe_of
 from xpmetrics._typing import ArrayLike, Multioutput
 
@@ -62,6 +62,11 @@ def unbound(bindings: Bindings) -> dict[str, bool]:
             if name not in keywords:
                 needed[name] = needed.get(name, False) or name not in recipe.defaults
     return needed
+
+
+def per_batch_keywords(bindings: Bindings) -> dict[str, bool]:
+    """Return those of the `unbound` keywords that the batches of a stream may bring."""
+    return {name: needed for name, needed in unbound(bindings).items() if name != TRAIN_GROUPS}
 
 
 def unused(name: str) -> TypeError:

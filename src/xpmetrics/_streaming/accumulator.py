@@ -183,6 +183,10 @@ class Accumulator:
         blank.reset()
         return blank
 
+    def _reset_beside(self, other: "Accumulator") -> None:
+        """Forget the samples, but read the shapes of weights as `other` has learnt to."""
+        self._replace(Content(leading=other._held.leading))
+
     def _replace(self, held: Content) -> None:
         self._held = held  # never changed in place, so it can be shared
         self._staging: Staging | None = None

@@ -77,6 +77,12 @@ class StreamAxes(NamedTuple):
             )
 
 
+def a_sample_axis(axis: object) -> int:
+    """Return a `batch_axis` with which every batch continues the same outputs."""
+    named = check_axis(axis)
+    return min(named) if isinstance(named, tuple) and named and 0 not in named else 0
+
+
 def _needs_batch_axis(samples: tuple[int, ...]) -> ValueError:
     return ValueError(
         f"batch_axis must be given, because axis 0 is not among the sample axes {samples}. Pass "

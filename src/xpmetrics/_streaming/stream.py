@@ -142,7 +142,7 @@ class Stream:
             if 0 in arrays["y_true"].shape and 0 in arrays["y_pred"].shape:
                 return []
             is_by_group = TRAINING in part.arrays and self._is_scaled_by_group(part)
-            demands = self.demands._replace(leading=leading, is_scaled_by_group=is_by_group)
+            demands = Demands(*self.demands[:3], leading, is_by_group)
             settings = (self.axes.axis, self.nan_policy, demands)
             group = part.reading
             planner = _remembered_plan if engine.can_remember() else plan

@@ -9,10 +9,9 @@ from xpmetrics._engines import engine_for
 from xpmetrics._groups import check_num_groups
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import in_memory
-from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
-from xpmetrics._requests import Metrics, bind, unbound, unused
-from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._inputs.names import TRAINING
+from xpmetrics._requests import Metrics, bind, per_batch_keywords, unused
+from xpmetrics._streaming.axes import StreamAxes, a_sample_axis
 from xpmetrics._streaming.identity import Identity, identify
 from xpmetrics._streaming.rows import RowStream
 from xpmetrics._streaming.stream import State, Stream
@@ -44,9 +43,7 @@ class Streams:
         self.arguments = (bound, axis, multioutput, nan_policy, num_groups, batch_axis)
         self.axes = StreamAxes.checked(axis, batch_axis)
         settings = (self.bindings, self.axes, multioutput, nan_policy, check_num_groups(num_groups))
-        needed = {
-            name: must for name, must in unbound(self.bindings).items() if name != TRAIN_GROUPS
-        }
+        needed = per_batch_keywords(self.bindings)
         self._needed = tuple(sorted([name for name in needed if needed[name]]))
         optional = [name for name in needed if not needed[name]]
         self._kinds = self.axes.may_be_by_rows()
@@ -68,13 +65,11 @@ class Streams:
         metrics, axis, multioutput, nan_policy, *others = arguments
         num_groups = others[0] if others else None
         # Batches then always continued the same outputs, and all groups shared one history.
-        named = check_axis(axis)
-        batch_axis = min(named) if isinstance(named, tuple) and 0 not in named else None
         metrics = {
             key: partial(m, train_groups=SHARED) if num_groups and TRAINING in m.keywords else m
             for key, m in metrics.items()
         }
-        return cls(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
+        return cls(metrics, axis, multioutput, nan_policy, num_groups, a_sample_axis(axis))
 
     @property
     def is_decided(self) -> bool:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from xpmetrics._metric import Direction
-from xpmetrics._requests import Metric, bind, describe, unbound
+from xpmetrics._requests import Metric, bind, describe, per_batch_keywords
+from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._typing import Axis
 from xpmetrics.integrations._keywords import options_of
 
 
@@ -26,13 +28,14 @@ class Chosen:
         self.multioutput = recipe.multioutput
         self.direction: Direction = cast("Any", recipe.function).direction
         # The arrays that a batch may bring, such as `std`, and whether it must.
-        self.arrays = unbound(bindings)
+        self.arrays = per_batch_keywords(bindings)
         stand_ins = {name: object() for name, needed in self.arrays.items() if needed}
         (request,) = describe(bindings, None, stand_ins).values()
         self._needs_all_samples = request.definition.needs_all_samples
 
-    def check_fixed_size(self, framework: str) -> None:
-        if self._needs_all_samples:
+    def check_fixed_size(self, framework: str, axis: Axis, batch_axis: int) -> None:
+        may_score_rows = True in StreamAxes.checked(axis, batch_axis).may_be_by_rows()
+        if self._needs_all_samples and not may_score_rows:
             raise ValueError(
                 f"{self.name} needs all the samples, but a {framework} metric has a state of fixed "
                 "size. Call it on the collected predictions, or feed them to an `Accumulator`."

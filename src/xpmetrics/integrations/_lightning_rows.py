@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.names import MASK, WEIGHT
-from xpmetrics._typing import ArrayLike, Axis
+from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._typing import ArrayLike
 from xpmetrics.integrations._lightning_trainer import Run, TrainerCall
-from xpmetrics.integrations._shards import Shard, shape_of, without_last_row
+from xpmetrics.integrations._shards import Shard, without_last_row
 
 
 class Source(NamedTuple):
@@ -62,7 +64,7 @@ class RowLedger:
 
 
 def without_repeats(
-    batch: dict[str, ArrayLike], axis: Axis, call: TrainerCall, record: Record
+    batch: dict[str, ArrayLike], axes: StreamAxes, call: TrainerCall, record: Record
 ) -> dict[str, ArrayLike] | None:
     """Return the batch without the sampler's repeat, or None if that is all of it."""
     shards = call.shards()
@@ -78,7 +80,7 @@ def without_repeats(
     elif index is None:
         record.doubt = "a step draws on several loaders, or on a `dataloader_iter`"
     else:
-        return _without_last_row_of(shard, index, batch, axis, call, record)
+        return _without_last_row_of(shard, index, batch, axes, call, record)
     return batch
 
 
@@ -86,12 +88,13 @@ def _without_last_row_of(
     shard: Shard,
     index: int,
     batch: dict[str, ArrayLike],
-    axis: Axis,
+    axes: StreamAxes,
     call: TrainerCall,
     record: Record,
 ) -> dict[str, ArrayLike] | None:
     rows = shard.rows_in(index)
     record.keeps_rows &= shape_of(batch["y_true"])[:1] == shape_of(batch["y_pred"])[:1] == (rows,)
+    record.keeps_rows &= axes.position(len(shape_of(batch["y_true"]))) == 0
     # Augmented targets, or a wrapped sampler that draws at random, make a repeat differ.
     can_compare = record.keeps_rows and call.stage != "train" and not shard.is_wrapped
     if index == 0 and can_compare:
@@ -107,7 +110,7 @@ def _without_last_row_of(
     if can_compare:
         record.rank_of_original = shard.rank_of_original
         record.last_batch = _fingerprints(batch["y_true"])
-    return without_last_row(batch, axis) if rows > 1 else None
+    return without_last_row(batch, axes.axis) if rows > 1 else None
 
 
 def check_one_source(ledgers: list[RowLedger], call: TrainerCall | None) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch.utils.data import BatchSampler, DistributedSampler
 
+from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import is_own
-from xpmetrics._typing import ArrayLike, Axis, Shape
+from xpmetrics._inputs.names import TRAINING, is_own
+from xpmetrics._typing import ArrayLike, Axis
 
 
 class Shard(NamedTuple):
@@ -69,21 +69,20 @@ def length_of_dataset(sampler: Any) -> int:
     return len(sampler.dataset)
 
 
-def shape_of(array: ArrayLike) -> Shape:
-    return tuple(np.shape(array))
-
-
 def without_last_row(batch: Mapping[str, ArrayLike], axis: Axis) -> dict[str, ArrayLike]:
     """Cut the arrays that have a value for each row, and not those with one for each output."""
     true, predicted = shape_of(batch["y_true"]), shape_of(batch["y_pred"])
     rank, axes = min(len(true), len(predicted)), check_axis(axis)
     rows_are_outputs = isinstance(axes, tuple) and not {0, -rank} & set(axes)
 
-    def has_rows(name: str, shape: Shape) -> bool:
+    def cut(name: str, array: ArrayLike) -> ArrayLike:
+        if array is None:
+            return None
+        if name == TRAINING and isinstance(axes, tuple) and len(axes) > 1:
+            return array[:, :-1]  # its time comes first
+        shape = shape_of(array)
         is_like_data = len(shape) >= rank or (*shape, 1) == true
-        return shape[:1] == true[:1] and (not is_own(name) or is_like_data or rows_are_outputs)
+        has_rows = shape[:1] == true[:1] and (not is_own(name) or is_like_data or rows_are_outputs)
+        return array[:-1] if has_rows else array
 
-    return {
-        name: array[:-1] if has_rows(name, shape_of(array)) else array
-        for name, array in batch.items()
-    }
+    return {name: cut(name, array) for name, array in batch.items()}

@@ -8,6 +8,7 @@ from typing import Any, Never
 import jax.numpy as jnp
 from flax import nnx
 
+from xpmetrics._inputs.layout import check_axis
 from xpmetrics._requests import Metric
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
@@ -37,6 +38,8 @@ class FlaxMetric(nnx.metrics.Metric):
         `baseline` here if the batches will bring one.
     axis, multioutput, nan_policy
         As in `evaluate`.
+    batch_axis : int, default 0
+        As in `Accumulator`.
     """
 
     _options: tuple[str, ...] = ()  # for older pickles
@@ -48,11 +51,12 @@ class FlaxMetric(nnx.metrics.Metric):
         y_batch: ArrayLike | None = None,
         argnames: Mapping[str, str] | None = None,
         axis: Axis = "auto",
+        batch_axis: int = 0,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
     ) -> None:
         chosen = Chosen(metric)
-        chosen.check_fixed_size("Flax")
+        chosen.check_fixed_size("Flax", axis, batch_axis)
         arrays = {"y_true": True, "y_pred": True, "sample_weight": False, "mask": False}
         arrays |= chosen.arrays
         argnames = argnames or {}
@@ -66,10 +70,14 @@ class FlaxMetric(nnx.metrics.Metric):
             for name, needed in arrays.items()
         )
         self._metric_set = MetricSet(
-            [metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy
+            [metric],
+            axis=axis,
+            batch_axis=batch_axis,
+            multioutput=multioutput,
+            nan_policy=nan_policy,
         )
         if y_batch is None:
-            y_batch = jnp.zeros([1] * (len(axis) if isinstance(axis, tuple) else 1), jnp.float32)
+            y_batch = jnp.zeros([1] * _least_rank(axis, batch_axis), jnp.float32)
         example = jnp.asarray(y_batch)
         own = {name: example for name in chosen.arrays if name in argnames}
         with _advice():
@@ -109,6 +117,11 @@ class FlaxMetric(nnx.metrics.Metric):
     def _store(self, state: State) -> None:
         for key, array in state.items():
             self.fields[key].set_value(array)
+
+
+def _least_rank(axis: Axis, batch_axis: int) -> int:
+    named = checked if isinstance(checked := check_axis(axis), tuple) else (0,)
+    return max(len(named), *[i + 1 if i >= 0 else -i for i in (*named, batch_axis)])
 
 
 def _keywords_of(metric: nnx.metrics.Metric) -> set[str]:

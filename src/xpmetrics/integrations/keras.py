@@ -1,5 +1,6 @@
 """A metric for Keras 3 on its JAX and PyTorch back ends."""
 
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, Self
 
@@ -7,8 +8,10 @@ import keras
 import numpy as np
 
 from xpmetrics._engines import engine_for, is_compiling
+from xpmetrics._inputs.containers import shape_of
 from xpmetrics._metric import METRICS
 from xpmetrics._requests import Metric
+from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -32,6 +35,8 @@ class KerasMetric(keras.metrics.Metric):
         The key in the logs. By default, the metric's name.
     axis, multioutput, nan_policy
         As in `evaluate`.
+    batch_axis : int, default 0
+        As in `Accumulator`.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class KerasMetric(keras.metrics.Metric):
         *,
         name: str | None = None,
         axis: Axis = "auto",
+        batch_axis: int = 0,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
     ) -> None:
@@ -48,14 +54,25 @@ class KerasMetric(keras.metrics.Metric):
                 f"Keras is on its {backend} back end. Set KERAS_BACKEND to 'jax' or 'torch'."
             )
         chosen = Chosen(metric)
-        chosen.check_fixed_size("Keras")
+        chosen.check_fixed_size("Keras", axis, batch_axis)
         check_no_array_needed(chosen.arrays, "Keras")
         super().__init__(name=name or chosen.name)
         self._chosen = chosen
         self._metric_set = MetricSet(
-            [metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy
+            [metric],
+            axis=axis,
+            batch_axis=batch_axis,
+            multioutput=multioutput,
+            nan_policy=nan_policy,
         )
-        self._options = _plain({"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy})
+        self._options = _plain(
+            {
+                "axis": axis,
+                "batch_axis": batch_axis,
+                "multioutput": multioutput,
+                "nan_policy": nan_policy,
+            }
+        )
         self._fields: dict[str, keras.Variable] = {}
         self._key_in_logs = self.name
         if chosen.direction is not None:
@@ -83,7 +100,8 @@ class KerasMetric(keras.metrics.Metric):
     ) -> None:
         self.build(y_true)
         batch = {"y_true": y_true, "y_pred": y_pred}
-        batch |= {"sample_weight": sample_weight, "mask": get_keras_mask(y_pred)}
+        selectors = {"sample_weight": sample_weight, "mask": get_keras_mask(y_pred)}
+        batch |= {name: _on_leading_axes(array, y_true) for name, array in selectors.items()}
         if self._ranks > 1:
             batch = _without_repeats(batch, self._options["axis"])
         state = self._metric_set.update(self._row(self._rank), **batch)
@@ -131,13 +149,27 @@ class KerasMetric(keras.metrics.Metric):
                 f"The metric {name!r} is not known. If it is your own, pass it in `custom_objects` "
                 "or decorate it with `keras.saving.register_keras_serializable()`."
             )
-        return cls(partial(function, **keywords), **options)
+        metric = partial(function, **keywords)
+        if "batch_axis" not in options:  # which earlier releases did not save
+            with suppress(ValueError):
+                return cls(metric, **options)
+            # The raw or weighted scores of rows only fit a stream that continues its rows.
+            options["batch_axis"] = a_sample_axis(options["axis"])
+        return cls(metric, **options)
 
     def _row(self, rank: int) -> State:
         return {field: variable.value[rank] for field, variable in self._fields.items()}
 
 
 keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
+
+
+def _on_leading_axes(selector: ArrayLike | None, y_true: ArrayLike) -> ArrayLike | None:
+    """Say that weights or a mask of (batch, time) lie on those axes, as in Keras they always do."""
+    if selector is None or len(shape := shape_of(selector)) < 2:
+        return selector
+    missing = len(shape_of(y_true)) - len(shape)
+    return keras.ops.reshape(selector, shape + (1,) * missing) if missing > 0 else selector
 
 
 def _without_repeats(batch: dict[str, ArrayLike], axis: Axis) -> dict[str, ArrayLike]:

@@ -42,6 +42,8 @@ class LightningMetric(torchmetrics.Metric):
     metric : function, name or functools.partial
     axis, multioutput, nan_policy
         As in `evaluate`.
+    batch_axis : int, default 0
+        As in `Accumulator`.
     sync_on_compute, process_group
         As in torchmetrics: whether `compute` covers all ranks, and which ones.
     drop_repeats : bool, default True
@@ -59,6 +61,7 @@ class LightningMetric(torchmetrics.Metric):
         metric: Metric,
         *,
         axis: Axis = "auto",
+        batch_axis: int = 0,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         sync_on_compute: bool = True,
@@ -78,11 +81,14 @@ class LightningMetric(torchmetrics.Metric):
         # Not declared with `add_state`, whose tensors are cast with the module and are shared
         # between the members of a collection that agree on its first batch.
         self._accumulator = Accumulator(
-            [metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy
+            [metric],
+            axis=axis,
+            batch_axis=batch_axis,
+            multioutput=multioutput,
+            nan_policy=nan_policy,
         )
         self._last_batch = copy(self._accumulator)
         self._is_persistent = False
-        self._axis = axis
         self._options = chosen.options
         self._drop_repeats = flag("drop_repeats", drop_repeats)
         self._allow_rounded_targets = flag("allow_rounded_targets", allow_rounded_targets)
@@ -117,7 +123,8 @@ class LightningMetric(torchmetrics.Metric):
         if self._ledger.is_from_failed_run(call):
             self._forget_samples()
         record = self._ledger.note_source(call)
-        kept = without_repeats(batch, self._axis, call, record) if self._drop_repeats else batch
+        axes = self._accumulator._streams.axes
+        kept = without_repeats(batch, axes, call, record) if self._drop_repeats else batch
         if kept is not None:
             self._accumulator.update(**kept)
 
@@ -127,7 +134,7 @@ class LightningMetric(torchmetrics.Metric):
         if self._is_synced:
             raise RuntimeError("The metric holds the samples of all ranks. Call `unsync` first.")
         self.update(*positional, **batch)
-        self._last_batch.reset()
+        self._last_batch._reset_beside(self._accumulator)
         self._last_batch.update(batch.pop("target"), batch.pop("preds"), **batch)
         self._forward_cache = self._score_of(self._last_batch)
         if isinstance(self._forward_cache, torch.Tensor) and trainer_call() is not None:
@@ -243,7 +250,6 @@ def _keywords_of_collection() -> set[str]:
 
 def _defaults_for_older_pickles() -> dict[str, Any]:
     return {
-        "_axis": "auto",
         "_options": ("sample_weight", "mask", "groups"),
         "_drop_repeats": True,
         "_allow_rounded_targets": False,

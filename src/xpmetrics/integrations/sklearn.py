@@ -7,6 +7,7 @@ from sklearn.metrics import make_scorer
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._requests import Metric
 from xpmetrics._streaming.accumulator import Accumulator
+from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._typing import Axis, Multioutput, NanPolicy
 from xpmetrics.integrations._chosen import Chosen
 
@@ -33,7 +34,10 @@ def scorer(
     """
     chosen = Chosen(metric)
     # This checks the options now. In a fold, scikit-learn would turn the error into a NaN.
-    Accumulator([metric], axis=axis, multioutput=multioutput, nan_policy=nan_policy)
+    joined = a_sample_axis(axis)
+    Accumulator(
+        [metric], axis=axis, batch_axis=joined, multioutput=multioutput, nan_policy=nan_policy
+    )
     keywords = {"axis": axis, "nan_policy": nan_policy, **chosen.keywords}
     if multioutput is not None:
         keywords.setdefault(MULTIOUTPUT, multioutput)

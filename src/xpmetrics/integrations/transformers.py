@@ -50,7 +50,7 @@ class ComputeMetrics:
         check_no_array_needed(unbound(bind(metrics)), "the Trainer")
         self._padded = padded
         self._accumulator = Accumulator(
-            metrics, axis=axis, multioutput=multioutput, nan_policy=nan_policy
+            metrics, axis=axis, batch_axis=0, multioutput=multioutput, nan_policy=nan_policy
         )
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
