@@ -1,7 +1,7 @@
 """Find the invalid value behind a NaN, where looking for it does not wait for a device."""
 
 from collections.abc import Iterable, Sequence
-from math import prod
+from math import isnan, prod
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ def shows_nan(engine: Engine, scores: Iterable[Any]) -> bool:
     for score in map(first_field, scores):
         if not engine.is_on_cpu(score):
             return False
-        if np.isnan(engine.to_host(score)).any():
+        values = engine.to_host(score)
+        if np.isnan(values).any() if values.ndim else isnan(values):
             return True
     return False
 

@@ -32,7 +32,7 @@ sample_weight : array, optional
     Weights w of 0 or more. Samples of weight 0 are absent.
 mask : array, optional
     True or 1 where a value counts. Masks and weights line up with the leading axes, or have
-    the data's rank and broadcast.
+    the data's rank and broadcast. An output in which nothing counts is absent from averages.
 axis : int, tuple of int, None or "auto"
     The axes that hold samples, or None for all; the others are outputs. "auto" is 0 for
     one or two dimensions.

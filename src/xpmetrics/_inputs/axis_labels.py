@@ -32,7 +32,7 @@ def labels_of(source: ArrayLike) -> list[AxisLabels]:
 
 
 def _labels(values: Any) -> AxisLabels:
-    levels = tuple(map(str, getattr(values, "names", ())))
+    levels = tuple(map(str, values.names)) if getattr(values, "nlevels", 1) > 1 else ()
     return AxisLabels(values, None if values is None else len(values), levels=levels)
 
 

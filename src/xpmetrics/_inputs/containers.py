@@ -33,6 +33,9 @@ def shape_of(source: ArrayLike) -> Shape:
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with any companions it needs."""
+    few = frames.few_values(source)
+    if few is not None and few.dtype.kind in "fiub" and not _may_hold_rounded_integers(few):
+        return {name: few}
     if (table := frames.as_table(source)) is not None:
         return _read_table(name, table)
     source = without_unit(source)
@@ -129,7 +132,7 @@ def _objects_to_floats(name: str, objects: Array) -> Array:
 
 def _may_hold_rounded_integers(values: Array) -> bool:
     """Integers beside nulls or floats reach NumPy as float64, which rounds long timestamps."""
-    return values.dtype == np.float64 and bool(np.any(np.abs(values) >= LARGEST_EXACT_INTEGER))
+    return values.dtype == np.float64 and bool((np.abs(values) >= LARGEST_EXACT_INTEGER).any())
 
 
 def _integer_remainders(items: Iterable[Any], values: Array) -> Array:

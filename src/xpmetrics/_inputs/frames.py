@@ -1,6 +1,7 @@
 """Read frames and series through Narwhals, which is imported when the first one arrives."""
 
 import sys
+from math import prod
 from typing import Any, TypeAlias
 
 from xpmetrics._typing import Array, ArrayLike
@@ -9,15 +10,32 @@ from xpmetrics._typing import Array, ArrayLike
 Table: TypeAlias = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
+# Up to this many values, wrapping a frame costs more than scoring it.
+_FEW = 2**16
 
 
 def is_from_frame_library(source: ArrayLike) -> bool:
-    return any([base.__module__.startswith(_LIBRARIES) for base in type(source).__mro__])
+    for base in type(source).__mro__:  # noqa: SIM110 (every batch pays for this)
+        if base.__module__.startswith(_LIBRARIES):
+            return True
+    return False
+
+
+def _is_pandas(source: ArrayLike) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(source, (pandas.Series, pandas.DataFrame))
+
+
+def few_values(source: ArrayLike) -> Array | None:
+    """Return the values of a small container whose own conversion never takes dates for numbers."""
+    polars = sys.modules.get("polars")
+    is_safe = _is_pandas(source) or (polars is not None and isinstance(source, polars.Series))
+    return source.to_numpy() if is_safe and prod(source.shape) <= _FEW else None
 
 
 def in_memory(source: ArrayLike) -> ArrayLike:
     """Compute a lazy frame or series, and give Arrow's pieces the form that Narwhals reads."""
-    if not is_from_frame_library(source):
+    if not is_from_frame_library(source) or _is_pandas(source):
         return source
     import narwhals as nw
 
@@ -82,12 +100,12 @@ def labels_by_axis(source: ArrayLike) -> list[Array | None]:
     """Return the index and the column names. An axis without labels has None."""
     if not is_from_frame_library(source):
         return []
+    source = in_memory(source)
+    if _is_pandas(source):
+        return list(source.axes)
     import narwhals as nw
 
-    source = in_memory(source)
-    if nw.dependencies.is_pandas_like_series(source):
-        return [source.index]
-    if nw.dependencies.is_pandas_like_dataframe(source):
-        return [source.index, source.columns]
-    table = as_table(source)
-    return [] if table is None or is_series(table) else [None, table.columns]
+    if nw.dependencies.is_polars_series(source) or (table := as_table(source)) is None:
+        return []
+    index = nw.maybe_get_index(table)
+    return [index] if is_series(table) else [index, table.columns]

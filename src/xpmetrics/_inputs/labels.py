@@ -24,6 +24,8 @@ _ADVICE = (
 
 def is_labelled(source: ArrayLike) -> bool:
     """Tell the containers that may have labels or a unit."""
+    if type(source) is np.ndarray:
+        return False
     return is_from_frame_library(source) or is_xarray(source) or unit_of(source) is not None
 
 
