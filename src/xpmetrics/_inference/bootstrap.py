@@ -62,8 +62,8 @@ def bootstrap(
 ) -> Interval:
     """Return a score with its confidence interval and standard error, by resampling rows.
 
-    Rows lie along the first sample axis, and keep their weights, masks and outputs. The interval
-    covers the luck of the test set, not that of training.
+    Rows lie along the first axis that `axis` names, and keep their weights, masks and outputs. The
+    interval covers the luck of the test set, not that of training.
 
     Parameters
     ----------

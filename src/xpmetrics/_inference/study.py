@@ -10,10 +10,10 @@ from xpmetrics._groups import read_labels
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
-from xpmetrics._inputs.labels import check_labels
+from xpmetrics._inputs.labels import check_label_order, is_labelled
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
-from xpmetrics._job import convert_scores, first_field, inputs_of, plan
+from xpmetrics._job import Job, convert_scores, first_field, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of
 from xpmetrics._options import whole_number
 from xpmetrics._requests import Metric, bind, describe
@@ -50,7 +50,11 @@ class Study:
             )
         check_labels(models, check_axis(axis))
         self.needs_all_samples = definition.needs_all_samples
-        self._labelled, self._axis = {"y_true": y_true}, check_axis(axis)
+        self._axis = check_axis(axis)
+        self._labelled = {
+            "y_true": y_true,
+            "y_pred": next(filter(is_labelled, models.values()), ()),
+        }
 
         # The ordinary calls check everything, and show the form of the results.
         keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
@@ -71,7 +75,7 @@ class Study:
             arguments |= with_scale(request.arrays, definition, arguments, axis, nan_policy)
             reader = engine_for(arguments)
             arrays = reader.read({k: reader.detach(v) for k, v in arguments.items()}, self._axis)
-            job = plan(inputs_of(arrays), *settings)
+            job = _with_row_axis_first(plan(inputs_of(arrays), *settings), self._axis)
             self._resamplers.append(Resampler(job, arrays, weights, like))
         if len(models) > 1:
             self._resamplers[0].share_samples(self._resamplers[1])
@@ -118,18 +122,38 @@ class Study:
         return deliver(values[..., 0])
 
     def _codes(self, clusters: ArrayLike) -> Array:
-        labelled = self._labelled if self._resamplers[0].job.layout.axes[0] == 0 else {}
-        _, codes = read_labels("clusters", clusters, labelled, self._axis, "omit")
+        row_axis = self._resamplers[0].job.layout.axes[0]
+        labelled = _transposed(self._labelled, row_axis) if row_axis else self._labelled
+        _, codes = read_labels("clusters", clusters, labelled, 0, "omit")
         if codes.shape not in (self._counted.shape, (*self._counted.shape, 1)):
             raise ValueError(
-                f"clusters has shape {codes.shape}, but the first sample axis has "
-                f"{len(self._counted)} rows. Give one label for each."
+                f"clusters has shape {codes.shape}, but the first sample axis (axis {row_axis}) "
+                f"has {len(self._counted)} rows. Give one label for each."
             )
         if np.ma.is_masked(codes):
             raise ValueError(
                 "clusters has nulls. Give those rows a label, and mask them if need be."
             )
         return codes.ravel()
+
+
+def _with_row_axis_first(job: Job, axis: Axis) -> Job:
+    """Put the sample axes in the order in which `axis` names them. Rows lie along the first."""
+    if not isinstance(axis, tuple):
+        return job
+    axes = tuple([i % len(job.layout.shape) for i in axis])
+    return job._replace(layout=job.layout._replace(axes=axes))
+
+
+def _transposed(sources: dict[str, ArrayLike], row_axis: int) -> dict[str, ArrayLike]:
+    """Return the labelled sources with their row axis first, where the labels of clusters lie."""
+    found = {}
+    for name, source in sources.items():
+        if hasattr(type(source), "dims") and row_axis < source.ndim:  # xarray
+            found[f"transposed {name}"] = source.transpose(source.dims[row_axis], ...)
+        elif hasattr(type(source), "axes") and source.ndim == 2:  # pandas
+            found[f"transposed {name}"] = source.T
+    return found
 
 
 def _score(

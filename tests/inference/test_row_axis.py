@@ -1,0 +1,64 @@
+"""Rows lie along the first axis that `axis` names."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray
+from numpy.testing import assert_allclose
+
+import xpmetrics as xm
+from tests.support.catalogue import noisy
+
+SITES, TIMES = 7, 24
+Y, P = noisy((SITES, TIMES))
+OTHER = Y + noisy((SITES, TIMES), seed=1)[0]
+DAYS = np.arange(TIMES) // 3
+FEW = {"n_resamples": 100, "rng": 0}
+mae = partial(xm.bootstrap, xm.mean_absolute_error, **FEW)
+
+
+@pytest.mark.parametrize(("axis", "drawn"), [((1, 0), 1), ((-1, -2), 1), ((0, 1), 0), (None, 0)])
+def test_bootstrap_draws_along_the_first_named_axis(backend, axis, drawn):
+    errors = abs(Y - P).mean(axis=1 - drawn)
+    rng = np.random.default_rng(0)
+    rng.integers(2**63)  # seeds the jackknife
+    means = errors[rng.integers(len(errors), size=(100, len(errors)))].mean(axis=1)
+    assert_allclose(backend(mae, Y, P, axis=axis).standard_error, means.std(ddof=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("units", [{}, {"clusters": DAYS}, {"block_size": 2}])
+def test_naming_an_axis_first_equals_transposing(units):
+    weight = np.arange(Y.size).reshape(Y.shape) % 3 * (np.arange(TIMES) != 4)
+    for function, data in [(xm.bootstrap, (Y, P)), (xm.compare, (Y, P, OTHER))]:
+        run = partial(function, xm.r2_score, **units, **FEW)
+        expected = run(*[a.T for a in data], axis=(0, 1), sample_weight=weight.T)
+        assert run(*data, axis=(1, 0), sample_weight=weight) == pytest.approx(expected)
+
+
+def test_a_negative_axis_does_not_count_the_members():
+    members = np.stack([P, OTHER], axis=-1)
+    run = partial(xm.bootstrap, xm.crps_ensemble, **FEW)
+    expected = run(Y.T, members.swapaxes(0, 1), axis=(0, 1))
+    assert run(Y, members, axis=(-1, 0)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("axis", [(1, 0), -1])
+def test_labelled_clusters_are_checked_against_that_axis(axis):
+    hours = [f"hour {i}" for i in range(TIMES)]
+    days, expected = pd.Series(DAYS, hours), mae(Y, P, axis=axis, clusters=DAYS)
+    frame = partial(pd.DataFrame, columns=hours)
+    cube = partial(xarray.DataArray, dims=("site", "time"), coords={"time": hours})
+    for data in [(frame(Y), P), (Y, frame(P)), (cube(Y), cube(P))]:
+        assert mae(*data, axis=axis, clusters=days) == pytest.approx(expected)
+        with pytest.raises(ValueError, match="and clusters have"):
+            mae(*data, axis=axis, clusters=days[::-1])
+
+
+def test_clusters_of_the_other_axis_are_refused():
+    with pytest.raises(ValueError, match=r"\(axis 1\) has 24 rows"):
+        mae(Y, P, axis=(1, 0), clusters=np.arange(SITES))
+    square = xarray.DataArray(Y[:, :SITES], dims=("site", "time"))
+    with pytest.raises(ValueError, match="dimension names"):
+        mae(square, square, axis=(1, 0), clusters=xarray.DataArray(np.arange(SITES), dims="site"))
