@@ -9,7 +9,8 @@ from xpmetrics._definition import Definition
 from xpmetrics._evaluate import evaluate
 from xpmetrics._formulas import mean_of
 from xpmetrics._fuse import fuse
-from xpmetrics._inference.bootstrap import Comparison, Interval, bootstrap, compare
+from xpmetrics._inference.bootstrap import Interval, bootstrap
+from xpmetrics._inference.compare import Comparison, compare
 from xpmetrics._inference.press import predicted_r2_score
 from xpmetrics._inference.summary import RegressionSummary, regression_summary
 from xpmetrics._metric import Metric, metric

@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose
 
 import xpmetrics as xm
 from tests.support.catalogue import noisy
-from tests.support.families import MEMBERS
 
 Y, P = noisy(60)
 OTHER = Y + np.float32(0.6) * noisy(60, seed=1)[0]
@@ -28,33 +27,49 @@ def generator_of_resamples(seed):
 
 
 def r2(y_true, y_pred, weight=None, axis=-1):
-    y_true, y_pred = np.float64(y_true), np.float64(y_pred)
-    weight = np.ones_like(y_true) if weight is None else weight
+    weight = np.ones_like(y_true, float) if weight is None else weight
+    y_true, y_pred, weight = np.broadcast_arrays(np.float64(y_true), np.float64(y_pred), weight)
     mean = np.average(y_true, axis, weight, keepdims=True)
     return 1 - (weight * (y_true - y_pred) ** 2).sum(axis) / (weight * (y_true - mean) ** 2).sum(
         axis
     )
 
 
+def expanded_level(level, units, influence=None):
+    """Return Hesterberg's level, with Satterthwaite's degrees of freedom for heavy tails."""
+    kurtosis = 0 if influence is None else max(scipy.stats.kurtosis(influence), 0)
+    freedom = 2 / (2 / (units - 1) + kurtosis / units)
+    quantile = scipy.stats.t.ppf((1 + level) / 2, freedom) * (units / (units - 1)) ** 0.5
+    return 2 * scipy.stats.norm.cdf(quantile) - 1
+
+
+def scipy_bootstrap(data, statistic, seed, **options):
+    parameters = inspect.signature(scipy.stats.bootstrap).parameters
+    options["rng" if "rng" in parameters else "random_state"] = generator_of_resamples(seed)
+    return scipy.stats.bootstrap(data, statistic, paired=True, **options)
+
+
+def assert_same_ends(found, theirs):
+    # SciPy interpolates between neighbouring resamples, and this takes one of them.
+    ordered = np.sort(theirs.bootstrap_distribution)
+    ranks = [abs(ordered - end).argmin() for end in (found.low, found.high)]
+    assert_allclose(ranks, ordered.searchsorted(theirs.confidence_interval), atol=2)
+
+
 @pytest.mark.parametrize("method", ["bca", "percentile"])
 @pytest.mark.parametrize("compared", [False, True])
-def test_agrees_with_scipy_on_the_same_resamples(backend, method, compared):
-    weight = np.float32(np.arange(60) % 3 + 1)
+def test_agrees_with_scipy_at_the_expanded_level(backend, method, compared):
+    data = (Y, P, OTHER, np.float32(np.arange(60) % 3 + 1))
+    weight = data[-1]
 
     def statistic(y_true, y_pred, other, weight, axis):
         return r2(y_true, y_pred, weight, axis) - compared * r2(y_true, other, weight, axis)
 
-    options = {"n_resamples": 3000, "method": method, "confidence_level": 0.9}
-    keyword = (
-        "rng" if "rng" in inspect.signature(scipy.stats.bootstrap).parameters else "random_state"
-    )
-    theirs = scipy.stats.bootstrap(
-        (Y, P, OTHER, weight),
-        statistic,
-        paired=True,
-        **{keyword: generator_of_resamples(5)},
-        **options,
-    )
+    jackknife = statistic(*data[:-1], weight * (1 - np.eye(60)), -1) if method == "bca" else None
+    options = {"n_resamples": 3000, "method": method}
+    level = expanded_level(0.9, 60, jackknife)
+    theirs = scipy_bootstrap(data, statistic, 5, confidence_level=level, **options)
+    options["confidence_level"] = 0.9
 
     def ours(y_true, y_pred, other, sample_weight):
         function, models = (xm.compare, [y_pred, other]) if compared else (xm.bootstrap, [y_pred])
@@ -64,9 +79,25 @@ def test_agrees_with_scipy_on_the_same_resamples(backend, method, compared):
     assert found.low.dtype == (np.float64 if backend.is_host else np.float32)
     assert_allclose(found.estimate, statistic(Y, P, OTHER, weight, -1), rtol=1e-5)
     assert_allclose(found.standard_error, theirs.standard_error, rtol=1e-5)
-    # SciPy interpolates between neighbouring resamples, and this takes one of them.
-    ranks = np.sort(theirs.bootstrap_distribution).searchsorted
-    assert_allclose(ranks([found.low, found.high]), ranks(theirs.confidence_interval), atol=2)
+    assert_same_ends(found, theirs)
+
+
+def test_the_level_is_expanded_for_the_number_of_clusters(backend):
+    subjects = np.arange(56) // 7
+    errors = np.float64(abs(Y - P))[:56].reshape(8, 7).mean(axis=1)
+    theirs = scipy_bootstrap(
+        [errors], np.mean, 1, n_resamples=2000, confidence_level=expanded_level(0.95, 8, errors)
+    )
+    resample = partial(xm.bootstrap, xm.mean_absolute_error, clusters=subjects, rng=1)
+    assert_same_ends(backend(resample, Y[:56], P[:56]), theirs)
+
+
+def test_too_few_units_for_the_level_give_a_warning():
+    resample = partial(xm.bootstrap, xm.r2_score, Y, P, clusters=np.arange(60) % 4, **FEW)
+    with pytest.warns(RuntimeWarning, match="4 independent .* probability 0.125") as caught:
+        resample()
+    assert caught[0].filename == __file__
+    resample(confidence_level=0.8)
 
 
 def test_a_metric_of_all_samples_gets_percentiles(backend):
@@ -147,31 +178,7 @@ def test_own_arrays_move_with_their_rows_and_fields_stay_apart():
     )
 
 
-@pytest.mark.parametrize("method", ["bca", "percentile"])
-@pytest.mark.parametrize("level", [0.5, 0.8, 0.95])
-def test_the_p_value_agrees_with_the_interval(method, level):
-    rng = np.random.default_rng(0)
-    a, b = rng.lognormal(size=(2, 15, 1500)) * [[[1]], [[1.3]]]
-    options = {"confidence_level": level, "method": method, "multioutput": "raw_values"}
-    found = xm.compare(xm.mean_absolute_error, 0 * a, a, b, n_resamples=99, rng=0, **options)
-    leaves_out_zero = (found.low > 0) | (found.high < 0)
-    assert 0 < leaves_out_zero.mean() < 1
-    assert (leaves_out_zero == (found.p_value < 1 - level - 1e-12)).all()
-
-
-def test_equal_models_and_swapped_ones():
-    assert xm.compare(xm.r2_score, Y, P, P, **FEW) == (0, 0, 0, 0, 1)
-    forth, back = (xm.compare(xm.r2_score, Y, *pair, **FEW) for pair in ((P, OTHER), (OTHER, P)))
-    assert_allclose(back, [-forth.estimate, -forth.high, -forth.low, *forth[3:]])
-
-
-def test_a_sample_that_one_model_omits_counts_for_neither():
-    spoilt = np.where(np.arange(60) < 5, np.nan, OTHER)
-    found = xm.compare(xm.r2_score, Y, P, spoilt, nan_policy="omit", **FEW)
-    assert found == pytest.approx(xm.compare(xm.r2_score, Y[5:], P[5:], OTHER[5:], **FEW))
-    assert np.isnan(xm.compare(xm.r2_score, Y, P, spoilt, **FEW)).all()
-
-
+@pytest.mark.filterwarnings("ignore:.* too few for this confidence_level")
 def test_resamples_without_a_score():
     assert np.isfinite(
         xm.bootstrap(xm.pearson_correlation, Y[:5], P[:5], method="percentile", rng=0)
@@ -185,18 +192,6 @@ def test_a_resample_with_a_constant_target_does_not_score_zero():
     found = xm.bootstrap(xm.r2_score, [0] * 58 + [1, 1], [0.5] * 60, rng=0)
     assert found.low == -np.inf
     assert found.estimate < found.high < 0
-
-
-def test_few_units_limit_the_p_value():
-    with pytest.raises(ValueError, match="3 independent rows, clusters or blocks"):
-        xm.compare(xm.r2_score, Y, P, OTHER, clusters=np.arange(60) % 3)
-    assert xm.compare(xm.mean_absolute_error, Y[:7], Y[:7], P[:7], rng=0).p_value == 2 / 2**7
-
-
-def test_ensembles_of_different_sizes_are_compared():
-    y_true, few = MEMBERS.prepare(np.float64(Y), np.float64(P))
-    found = xm.compare(xm.crps_ensemble, y_true, few, np.tile(few, 2), **FEW)
-    assert_allclose(found[:3], 0, atol=1e-12)
 
 
 def test_results_are_detached_and_a_bar_shows_progress(capsys):

@@ -1,4 +1,4 @@
-"""Percentile and BCa intervals from resampled scores, and the p-value that agrees with them.
+"""Percentile and BCa intervals from resampled scores, widened where few units carry the score.
 
 Every array has a first axis for the resamples. A resample without a score counts against whichever
 end is being found, so a few of them widen an interval and many make it NaN.
@@ -12,13 +12,15 @@ from xpmetrics._typing import Array
 
 
 class Correction(NamedTuple):
-    """Efron's bias correction and acceleration. Zeros give the percentile interval."""
+    """What BCa learns of a score's distribution. Zeros give the percentile interval."""
 
     bias: Array = 0.0
     acceleration: Array = 0.0
+    # What heavy tails add to 1 / (degrees of freedom).
+    tail_weight: Array = 0.0
 
     def mirrored(self) -> "Correction":
-        return Correction(-self.bias, -self.acceleration)
+        return Correction(-self.bias, -self.acceleration, self.tail_weight)
 
 
 def correction_for(estimate: Array, resampled: Array, left_out: Array) -> Correction:
@@ -27,8 +29,15 @@ def correction_for(estimate: Array, resampled: Array, left_out: Array) -> Correc
     share = np.clip(below, 0.5, defined - 0.5) / defined
     influence = _centred(-left_out)
     influence /= np.abs(influence).max(axis=0)
-    acceleration = np.sum(influence**3, axis=0) / (6 * np.sum(influence**2, axis=0) ** 1.5)
-    return Correction(_normal("inv_cdf", share), np.nan_to_num(acceleration))
+    squares = influence * influence
+    total = squares.sum(axis=0)
+    acceleration = np.sum(squares * influence, axis=0) / (6 * total**1.5)
+    # Satterthwaite: a variance of n values has a relative variance of 2 / (n - 1) + kurtosis / n,
+    # with the kurtosis taken in excess of 3. With d degrees of freedom it has one of 2 / d.
+    kurtosis_over_n = np.sum(squares * squares, axis=0) / total**2 - 3 / len(left_out)
+    return Correction(
+        _normal("inv_cdf", share), np.nan_to_num(acceleration), np.fmax(kurtosis_over_n / 2, 0)
+    )
 
 
 def standard_error(resampled: Array) -> Array:
@@ -39,28 +48,46 @@ def standard_error(resampled: Array) -> Array:
     return np.where(np.isinf(resampled).any(axis=0), np.inf, found)
 
 
-def lower_end(resampled: Array, tail: float, correction: Correction) -> Array:
-    bias, acceleration = correction
-    z = bias + _normal("inv_cdf", np.full(resampled.shape[1:], tail))
-    stretch = 1 - acceleration * z
-    level = _normal("cdf", np.where(stretch > 0, bias + z / stretch, z * np.inf))
-    # With this rank, the end is above 0 exactly if `p_of_lower_end` is below the tail.
-    rank = np.clip(np.ceil(level * (len(resampled) + 1) - 1e-9) - 1, 1, len(resampled)).astype(int)
-    undefined = np.isnan(resampled)
-    ordered = np.sort(np.where(undefined, -np.inf, resampled), axis=0)
-    end = np.take_along_axis(ordered, rank[None] - 1, axis=0)[0]
-    return np.where(rank <= undefined.sum(axis=0), np.nan, end)
+def ends(resampled: Array, tail: float, units: int, correction: Correction) -> tuple[Array, Array]:
+    """Return the ends that each leave out `tail`, for a score of this many independent units."""
+    z = _normal("inv_cdf", np.full(resampled.shape[1:], tail))
+    expanded = _expanded(z, units, correction.tail_weight)
+    low = _lower_end(resampled, z, expanded, correction)
+    return low, 0 - _lower_end(-resampled, z, expanded, correction.mirrored())
 
 
-def p_of_lower_end(resampled: Array, correction: Correction) -> Array:
-    """Return the tail from which on the lower end is above 0."""
-    bias, acceleration = correction
-    total, against = len(resampled), np.sum(~(resampled > 0), axis=0)
-    z = _normal("inv_cdf", np.minimum(against + 1, total) / (total + 1)) - bias
-    stretch = 1 + acceleration * z
-    tail = _normal("cdf", np.where(stretch > 0, z / stretch - bias, z * np.inf))
-    # Beyond the last resample, no correction can move an end.
-    return np.select([against == 0, against == total], [np.minimum(tail, 1 / (total + 1)), 1], tail)
+def percentile_p_value(resampled: Array) -> Array:
+    """Return twice the share of resamples on the rarer side of 0."""
+    rarer = np.minimum(np.sum(~(resampled > 0), axis=0), np.sum(~(resampled < 0), axis=0))
+    return np.minimum(2 * (rarer + 1) / (len(resampled) + 1), 1)
+
+
+def _expanded(z: Array, units: int, tail_weight: Array) -> Array:
+    """Return the quantile of Student's t in place of a normal one: Hesterberg's expansion.
+
+    Resamples vary too little, by (units - 1) / units, and their spread is itself an estimate.
+    """
+    freedom = 1 / (1 / (units - 1) + tail_weight)
+    # Wallace's approximation spares a dependency on SciPy.
+    scaled = z * (8 * freedom + 3) / (8 * freedom + 1)
+    return -np.sqrt(freedom * np.expm1(scaled**2 / freedom) * units / (units - 1))
+
+
+def _lower_end(resampled: Array, z: Array, expanded: Array, correction: Correction) -> Array:
+    def rank_at(quantile: Array) -> Array:
+        shifted = correction.bias + quantile
+        stretch = 1 - correction.acceleration * shifted
+        corrected = np.where(stretch > 0, correction.bias + shifted / stretch, shifted * np.inf)
+        rank = np.ceil(_normal("cdf", corrected) * (len(resampled) + 1) - 1e-9) - 1
+        return np.clip(rank, 1, len(resampled)).astype(int)
+
+    is_undefined = np.isnan(resampled)
+    undefined = is_undefined.sum(axis=0)
+    ordered = np.sort(np.where(is_undefined, -np.inf, resampled), axis=0)
+    # The expansion goes no further than the lowest resample that has a score.
+    index = np.clip(rank_at(expanded) - 1, undefined, len(resampled) - 1)
+    end = np.take_along_axis(ordered, index[None], axis=0)[0]
+    return np.where(rank_at(z) <= undefined, np.nan, end)
 
 
 def _centred(values: Array) -> Array:

@@ -16,12 +16,25 @@ Generator: TypeAlias = "np.random.Generator"
 class Draw(NamedTuple):
     rows: Array  # (resamples, length)
     counted: Array | None = None  # the same shape, if some rows are only padding
+    swapped: Array | None = None  # the same shape, true where two models change places
 
 
 class Plan(ABC):
     def __init__(self, length: int) -> None:
         self.length = length
         self.units = length  # how many independent pieces the rows make
+
+    @property
+    def chance_of_one_side(self) -> float:
+        """How often all units point the same way by chance. No test can claim a lower p-value."""
+        return 2.0 ** (1 - self.units)
+
+    def unchanged(self, copies: int) -> Draw:
+        return Draw(np.broadcast_to(np.arange(self.length), (copies, self.length)))
+
+    def unit_of_row(self) -> Array | None:
+        """Return the number of the unit that each row is swapped with, unless each is its own."""
+        return None
 
     @abstractmethod
     def draw(self, rng: Generator, resamples: int) -> Draw: ...
@@ -52,6 +65,9 @@ class Blocks(Plan):
         starts = rng.integers(self.length - self.size + 1, size=(resamples, blocks, 1))
         return Draw((starts + np.arange(self.size)).reshape(resamples, -1)[:, : self.length])
 
+    def unit_of_row(self) -> Array:
+        return np.minimum(np.arange(self.length) // self.size, self.units - 1)
+
     def jackknife_groups(self, rng: Generator) -> Array:
         groups = min(self.units, _JACKKNIFE_GROUPS)
         return np.arange(self.length) * groups // self.length
@@ -80,6 +96,9 @@ class Clusters(Plan):
         rows = np.zeros(counted.shape, np.intp)
         rows[counted] = drawn
         return Draw(rows, counted)
+
+    def unit_of_row(self) -> Array:
+        return self.codes
 
     def jackknife_groups(self, rng: Generator) -> Array:
         return rng.permutation(len(self.sizes))[self.codes] % _JACKKNIFE_GROUPS

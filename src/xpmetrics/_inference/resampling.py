@@ -1,5 +1,6 @@
-"""Score many resamples of one model's data at once, where that data is."""
+"""Score many resamples of the data at once, where that data is."""
 
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
@@ -7,66 +8,87 @@ import numpy as np
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import OutputWeights
 from xpmetrics._inference.delivery import on_host
+from xpmetrics._inference.ensembles import ENSEMBLE_SIZE, padded_to_one_size
 from xpmetrics._inference.plans import Draw
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import WEIGHT
+from xpmetrics._inputs.names import LOW, WEIGHT
 from xpmetrics._job import Job
 from xpmetrics._statistics.summary import reshaped
-from xpmetrics._streaming.samples import chunk_of
-from xpmetrics._typing import Array, Arrays
+from xpmetrics._streaming.samples import chunk_of, joined
+from xpmetrics._typing import Array, Arrays, DType, Namespace
+
+# The arrays in which two models differ.
+_OF_MODEL = ("y_pred", "y_pred" + LOW, ENSEMBLE_SIZE)
 
 
 class Resampler:
-    """Holds screened arrays of shape (rows, samples in a row, *outputs)."""
+    """Holds screened arrays of shape (rows, samples in a row, *outputs).
+
+    The rows of a second model follow those of the first, so a swap is just another choice of rows.
+    """
 
     def __init__(
-        self, job: Job, arrays: Arrays, output_weights: OutputWeights, like: Array
+        self, models: list[tuple[Job, Arrays]], output_weights: OutputWeights, like: Array
     ) -> None:
-        self.job = job
+        job = models[0][0]
         self.output_weights = output_weights
         self.like = like
-        self.engine, chunk = engine_for({"like": like}).delegate(chunk_of(arrays, job, like))
-        rows = job.layout.shape[job.layout.axes[0]]
+        self.models = len(models)
+        self.length = job.layout.shape[job.layout.axes[0]]
+        self.job, chunks = padded_to_one_size(job, [chunk_of(a, j, like) for j, a in models])
+        whole = joined(tuple(chunks), like, job.layout.outputs, [], self.job.layout.members)
+        engine = engine_for({"like": like})
+        if self.models > 1:
+            whole = _paired(engine.xp, whole, like.dtype)
+        self.engine, whole = engine.delegate(whole)
         self.arrays = {
-            name: self.engine.xp.reshape(array, (rows, -1, *array.shape[1:]))
-            for name, array in chunk.items()
+            name: self.engine.xp.reshape(array, (self.models * self.length, -1, *array.shape[1:]))
+            for name, array in whole.items()
         }
-        self.row_size = prod(self.arrays["y_pred"].shape[1:])
-
-    def share_samples(self, other: "Resampler") -> None:
-        """Count, in both, only the samples that both count."""
-        weights = [each.arrays[WEIGHT] for each in (self, other) if WEIGHT in each.arrays]
-        if not weights:
-            return
-        xp, shape = self.engine.xp, self.arrays["y_true"].shape
-        weights = [xp.reshape(weight, shape) for weight in weights]
-        absent = (weights[0] == 0) | (weights[-1] == 0)
-        for each in (self, other):
-            weight = each.arrays.get(WEIGHT, xp.ones_like(each.arrays["y_true"]))
-            each.arrays[WEIGHT] = xp.where(xp.reshape(absent, weight.shape), 0.0, weight)
+        # One model needs no arrays apart, which spares sending the rows to the device twice.
+        self._of_model = [name for name in whole if self.models > 1 and name in _OF_MODEL]
+        self.row_size = self.models * prod(self.arrays["y_pred"].shape[1:])
 
     def counted_rows(self) -> Array:
         """Tell which rows hold a sample that counts."""
-        xp, rows = self.engine.xp, self.arrays["y_true"].shape[0]
         if WEIGHT not in self.arrays:
-            return np.ones(rows, bool)
-        return self.engine.to_host(xp.any(xp.reshape(self.arrays[WEIGHT] != 0, (rows, -1)), axis=1))
+            return np.ones(self.length, bool)
+        xp, counts = self.engine.xp, self.arrays[WEIGHT][: self.length, ...] != 0
+        return self.engine.to_host(xp.any(xp.reshape(counts, (self.length, -1)), axis=1))
 
-    def scores(self, draw: Draw) -> Array:
-        """Return float64 scores on the host, with a first axis for the resamples."""
-        xp, resamples = self.engine.xp, len(draw.rows)
-        rows = self.engine.from_host(draw.rows.ravel(), self.like)
-
-        def drawn(array: Array) -> Array:
-            return xp.reshape(array, (resamples, -1, *array.shape[2:]))
-
-        arrays = {name: xp.take(array, rows, axis=0) for name, array in self.arrays.items()}
+    def scores(self, draw: Draw) -> list[Array]:
+        """Return each model's float64 scores on the host, with a first axis for the resamples."""
+        shared = self._take([name for name in self.arrays if name not in self._of_model], draw.rows)
         if draw.counted is not None:
-            y_true = arrays["y_true"]
+            xp, y_true = self.engine.xp, shared["y_true"]
             counted = draw.counted.reshape(-1, *[1] * (y_true.ndim - 1))
-            weight = arrays[WEIGHT] if WEIGHT in arrays else xp.ones_like(y_true)
-            arrays[WEIGHT] = xp.where(self.engine.from_host(counted, self.like), weight, 0.0)
-        arrays = {name: drawn(array) for name, array in arrays.items()}
+            weight = shared[WEIGHT] if WEIGHT in shared else xp.ones_like(y_true)
+            shared[WEIGHT] = xp.where(self.engine.from_host(counted, self.like), weight, 0.0)
+        return [
+            self._score(shared | self._take(self._of_model, rows), len(rows))
+            for rows in self._rows_of_models(draw)
+        ]
+
+    def _rows_of_models(self, draw: Draw) -> Iterator[Array]:
+        if draw.swapped is None:
+            yield draw.rows
+            if self.models > 1:
+                yield draw.rows + self.length
+            return
+        for is_from_b in (draw.swapped, ~draw.swapped):
+            rows = is_from_b * self.length
+            rows += draw.rows
+            yield rows
+
+    def _take(self, names: list[str], rows: Array) -> Arrays:
+        if not names:
+            return {}
+        rows = self.engine.from_host(rows.ravel(), self.like)
+        return {name: self.engine.xp.take(self.arrays[name], rows, axis=0) for name in names}
+
+    def _score(self, arrays: Arrays, resamples: int) -> Array:
+        xp = self.engine.xp
+        arrays = {name: xp.reshape(a, (resamples, -1, *a.shape[2:])) for name, a in arrays.items()}
 
         # The resamples are summarised as outputs, and finished as groups.
         shape, outputs = tuple(arrays["y_true"].shape), self.job.layout.outputs
@@ -80,3 +102,13 @@ class Resampler:
         if isinstance(found, tuple):
             return np.stack(list(map(on_host, found)), axis=-1)
         return on_host(found)
+
+
+def _paired(xp: Namespace, both: Arrays, widest: DType) -> Arrays:
+    """Count only the samples that both models count, in floats wide enough to tell ties."""
+    both = {name: xp.astype(array, widest, copy=False) for name, array in both.items()}
+    if WEIGHT in both:
+        weights = xp.reshape(both[WEIGHT], (2, -1))
+        shared = xp.where(xp.any(weights == 0, axis=0), 0.0, weights)
+        both[WEIGHT] = xp.reshape(shared, both[WEIGHT].shape)
+    return both

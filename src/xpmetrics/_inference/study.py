@@ -1,5 +1,6 @@
 """Check the data of one model or two, and make it ready to be resampled."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
 from xpmetrics._inputs.labels import check_label_order, is_labelled
-from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.layout import Layout, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._job import Job, convert_scores, first_field, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of
 from xpmetrics._options import whole_number
 from xpmetrics._requests import Metric, bind, describe
+from xpmetrics._statistics.quantiles import Quantile
 from xpmetrics._training import with_scale
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
@@ -50,6 +52,7 @@ class Study:
             )
         check_labels(models, check_axis(axis))
         self.needs_all_samples = definition.needs_all_samples
+        self.reads_quantile = any(isinstance(each, Quantile) for each in definition.statistics)
         self._axis = check_axis(axis)
         self._labelled = {
             "y_true": y_true,
@@ -64,25 +67,27 @@ class Study:
         candidates = list(examples.values())
         self._example = next(filter(engine.owns, candidates), candidates[0])
         like = engine.zeros((), engine.widest_float(self._example), self._example)
+        # How far rounding may move a score of two models' data, as a share of its size.
+        self.relative_rounding = 5e-7 if engine.is_short_float(like) else 1e-13
 
         averaging = averaging_of(request.multioutput, definition)
         weights = [on_host(request.multioutput) if averaging == WEIGHTED else None]
         policy: NanPolicy = "omit" if nan_policy == "omit" else "propagate"
         settings = ((definition,), (averaging,), self._axis, policy, definition.demands)
-        self._resamplers = []
+        prepared = []
         for y_pred in models.values():
             arguments = {"y_true": y_true, "y_pred": y_pred, **data}
             arguments |= with_scale(request.arrays, definition, arguments, axis, nan_policy)
             reader = engine_for(arguments)
             arrays = reader.read({k: reader.detach(v) for k, v in arguments.items()}, self._axis)
             job = _with_row_axis_first(plan(inputs_of(arrays), *settings), self._axis)
-            self._resamplers.append(Resampler(job, arrays, weights, like))
-        if len(models) > 1:
-            self._resamplers[0].share_samples(self._resamplers[1])
-        self._counted = self._resamplers[0].counted_rows()
+            prepared.append((job, arrays))
+        _check_same_samples([job.layout for job, _ in prepared])
+        self._resampler = Resampler(prepared, weights, like)
+        self._counted = self._resampler.counted_rows()
         # With nothing to count, the first row gives the NaN.
         self._rows = np.flatnonzero(self._counted) if self._counted.any() else np.zeros(1, int)
-        self.row_size = self._resamplers[0].row_size
+        self.row_size = self._resampler.row_size
 
     def plan(self, clusters: ArrayLike | None, block_size: int | None) -> Plan:
         """Choose how to draw from the rows that count."""
@@ -107,10 +112,16 @@ class Study:
             )
         return Blocks(length, size)
 
-    def scores(self, draw: Draw) -> Array:
+    def model_scores(self, draw: Draw) -> list[Array]:
+        """Return each model's scores on the host, with a first axis for the resamples."""
         if len(self._rows) < len(self._counted):
             draw = draw._replace(rows=self._rows.take(draw.rows))
-        first, *other = [resampler.scores(draw) for resampler in self._resamplers]
+        return self._resampler.scores(draw)
+
+    @staticmethod
+    def combined(model_scores: list[Array]) -> Array:
+        """Return the score of one model, or the difference between two."""
+        first, *other = model_scores
         return first - other[0] if other else first
 
     def deliver(self, values: Array) -> Score:
@@ -122,7 +133,7 @@ class Study:
         return deliver(values[..., 0])
 
     def _codes(self, clusters: ArrayLike) -> Array:
-        row_axis = self._resamplers[0].job.layout.axes[0]
+        row_axis = self._resampler.job.layout.axes[0]
         labelled = _transposed(self._labelled, row_axis) if row_axis else self._labelled
         _, codes = read_labels("clusters", clusters, labelled, 0, "omit")
         if codes.shape not in (self._counted.shape, (*self._counted.shape, 1)):
@@ -143,6 +154,15 @@ def _with_row_axis_first(job: Job, axis: Axis) -> Job:
         return job
     axes = tuple([i % len(job.layout.shape) for i in axis])
     return job._replace(layout=job.layout._replace(axes=axes))
+
+
+def _check_same_samples(layouts: list[Layout]) -> None:
+    a, b = layouts[0], layouts[-1]
+    if prod(a.outputs) != prod(b.outputs):  # as axis=-1 makes of the shapes (n,) and (n, 1)
+        raise ValueError(
+            f"y_pred_a has shape {a.shape} and y_pred_b has {b.shape}, so `axis` names different "
+            "samples in each. Give both one shape."
+        )
 
 
 def _transposed(sources: dict[str, ArrayLike], row_axis: int) -> dict[str, ArrayLike]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._inference.bootstrap import Comparison, Interval
+from xpmetrics._inference.bootstrap import Interval
+from xpmetrics._inference.compare import Comparison
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._typing import Array, Score
 from xpmetrics.plot import _drawing as draw

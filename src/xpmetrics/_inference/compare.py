@@ -1,0 +1,121 @@
+"""The difference between two models' scores, with a p-value and an interval that agree."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmetrics._inference.intervals import percentile_p_value
+from xpmetrics._inference.procedure import Method, Options, Procedure, Resamples, Seed
+from xpmetrics._inference.study import Study
+from xpmetrics._inference.swaps import SwapTest, swap_test
+from xpmetrics._requests import Metric
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+
+
+class Comparison(NamedTuple):
+    """The result of `compare`: the score of a less that of b."""
+
+    estimate: Score
+    low: Score
+    high: Score
+    standard_error: Score
+    p_value: Score
+
+
+def compare(
+    metric: Metric,
+    y_true: ArrayLike,
+    y_pred_a: ArrayLike,
+    y_pred_b: ArrayLike,
+    *,
+    n_resamples: int = 2000,
+    confidence_level: float = 0.95,
+    method: Method = "auto",
+    rng: Seed = None,
+    clusters: ArrayLike | None = None,
+    block_size: int | None = None,
+    progress: bool = False,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: Axis = "auto",
+    multioutput: Multioutput = None,
+    nan_policy: NanPolicy = "propagate",
+    **per_sample: ArrayLike,
+) -> Comparison:
+    """Return the score of model a less that of model b, with an interval and a p-value.
+
+    The two-sided p-value comes from `n_resamples` random swaps of the two models' predictions, by
+    row, cluster or block, or from all swaps if there are no more than that. The interval is that
+    of `bootstrap`, with an end moved where needed: it leaves out 0 exactly when the p-value is
+    below 1 - `confidence_level`. Both models are scored on the samples that count for both. The
+    parameters are those of `bootstrap`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> y_true = np.arange(50.0)
+    >>> a, b = y_true + np.sin(y_true), y_true + 2 * np.cos(y_true)
+    >>> found = xm.compare(xm.mean_absolute_error, y_true, a, b, rng=0)
+    >>> print(f"{found.estimate:.2f}", found.high < 0, found.p_value < 0.05)
+    -0.64 True True
+    """
+    options = Options.checked(n_resamples, confidence_level, method, rng, progress)
+    data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
+    models = {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}
+    study = Study(metric, y_true, models, data, axis, multioutput, nan_policy)
+    with np.errstate(all="ignore"):
+        procedure = Procedure(study, study.plan(clusters, block_size), options)
+        parts = _infer(procedure) if procedure.has_interval else [np.nan] * 4
+    return Comparison(study.deliver(procedure.estimate), *procedure.deliver(*parts))
+
+
+def _infer(procedure: Procedure) -> list[Array]:
+    """Return the two ends, the standard error and the p-value, on the host."""
+    plan, options, estimate = procedure.plan, procedure.options, procedure.estimate
+    if not options.is_significant(plan.chance_of_one_side):
+        raise ValueError(
+            f"{plan.units} independent rows, clusters or blocks cannot tell two models apart at "
+            "this confidence_level: one wins them all by chance with probability "
+            f"{plan.chance_of_one_side:g}."
+        )
+    resamples, test = procedure.resample(), swap_test(procedure)
+    p_value = test.p_value
+    if procedure.study.reads_quantile:
+        # A quantile is as precise as its errors are dense around it. Swaps pool the two models'
+        # densities, and where those differ they find false differences at any number of rows.
+        p_value = np.maximum(p_value, percentile_p_value(resamples.scores))
+    is_significant = options.is_significant(p_value)
+    _warn_if_swaps_hide_a_difference(procedure, resamples, test, ~is_significant)
+
+    low = _agreeing_lower_end(resamples.low, estimate, test, is_significant)
+    high = 0 - _agreeing_lower_end(-resamples.high, -estimate, test, is_significant)
+    # A p-value of 0.05 must not pass for less than 1 - 0.95, which rounds up.
+    p_value = np.where(is_significant, p_value, np.maximum(p_value, options.alpha))
+    return [low, high, resamples.standard_error, p_value]
+
+
+def _agreeing_lower_end(
+    end: Array, estimate: Array, test: SwapTest, is_significant: Array
+) -> Array:
+    """Keep the bootstrap's end if it is on the right side of 0, and else take the test's own."""
+    must_be_positive = is_significant & (estimate > 0)
+    from_test = estimate - test.critical_difference
+    from_test = np.where(must_be_positive, from_test, np.minimum(from_test, 0))
+    return np.where((end > 0) == must_be_positive, end, from_test)
+
+
+def _warn_if_swaps_hide_a_difference(
+    procedure: Procedure, resamples: Resamples, test: SwapTest, is_undecided: Array
+) -> None:
+    # This is the spread of the swaps for a mean over rows, and about that for other metrics.
+    expected = np.hypot(resamples.standard_error, procedure.estimate / procedure.plan.units**0.5)
+    leaves_out_zero = (resamples.low > 0) | (resamples.high < 0)
+    if np.any(is_undecided & leaves_out_zero & (test.spread > 1.5 * expected)):
+        warnings.warn(
+            "The p-value may hide a real difference: swapping predictions changes this metric much "
+            "more than resampling does, as when the two models differ in scale or offset. "
+            "For a correlation, standardise or rank each model's predictions first.",
+            RuntimeWarning,
+            stacklevel=4,
+        )

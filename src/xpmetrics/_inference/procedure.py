@@ -1,0 +1,114 @@
+"""The steps that `bootstrap` and `compare` share: their options, and scoring many draws."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xpmetrics._engines.host.threads import one_ahead
+from xpmetrics._extras import require
+from xpmetrics._inference import intervals
+from xpmetrics._inference.plans import Draw, Plan
+from xpmetrics._inference.study import Study
+from xpmetrics._options import choice, flag, number, whole_number
+from xpmetrics._typing import Array, Score
+
+Method: TypeAlias = Literal["auto", "bca", "percentile"]
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+# Draws are scored together until they hold this many values.
+_VALUES_AT_ONCE = 2**19
+
+
+class Options(NamedTuple):
+    resamples: int
+    alpha: float  # 1 - confidence_level
+    method: str
+    rng: Any
+    progress: bool
+
+    @classmethod
+    def checked(
+        cls, n_resamples: int, confidence_level: float, method: Method, rng: Seed, progress: bool
+    ) -> "Options":
+        alpha = 1 - number("confidence_level", confidence_level, 0, 1)
+        fewest = int(2 / alpha + 1e-6)  # with fewer, no resample could lie beyond an end
+        meaning = f"the number of resamples, for confidence_level={confidence_level}"
+        return cls(
+            whole_number("n_resamples", n_resamples, fewest, meaning),
+            alpha,
+            choice("method", method, ("auto", "bca", "percentile")),
+            np.random.default_rng(rng),
+            flag("progress", progress),
+        )
+
+    def is_significant(self, p_value: Array) -> Array:
+        return p_value < self.alpha * (1 - 1e-9)  # 1 - 0.95 is a little above 0.05
+
+
+class Resamples(NamedTuple):
+    """The scores of the resamples on the host, and the interval that they give."""
+
+    scores: Array
+    low: Array
+    high: Array
+    standard_error: Array
+
+
+class Procedure:
+    """Draws from a study by one plan."""
+
+    def __init__(self, study: Study, plan: Plan, options: Options) -> None:
+        self.study, self.plan, self.options = study, plan, options
+        self.scores_of_models = [scores[0] for scores in study.model_scores(plan.unchanged(1))]
+        self.estimate = study.combined(self.scores_of_models)
+        self.has_interval = plan.length > 1 and bool(np.isfinite(self.estimate).any())
+
+    def resample(self) -> Resamples:
+        plan, options, rng = self.plan, self.options, self.options.rng
+        is_bca = options.method == "bca" or (
+            options.method == "auto" and not self.study.needs_all_samples
+        )
+        # A generator of its own leaves the resamples the same for either method.
+        groups = plan.jackknife_groups(np.random.default_rng(rng.integers(2**63)))
+        left_out = int(groups.max()) + 1 if is_bca else 0
+
+        def without_groups(chunk: Array) -> Draw:
+            return plan.unchanged(len(chunk))._replace(counted=groups != chunk[:, None])
+
+        with self.scoring("resamples", options.resamples + left_out) as score:
+            scores = score(options.resamples, lambda chunk: plan.draw(rng, len(chunk)))
+            correction = intervals.Correction()
+            if is_bca:
+                jackknife = score(left_out, without_groups)
+                correction = intervals.correction_for(self.estimate, scores, jackknife)
+        low, high = intervals.ends(scores, options.alpha / 2, plan.units, correction)
+        return Resamples(scores, low, high, intervals.standard_error(scores))
+
+    @contextmanager
+    def scoring(
+        self, label: str, total: int
+    ) -> Iterator[Callable[[int, Callable[[Array], Draw]], Array]]:
+        """Give a function that scores a number of draws. All its calls share one progress bar."""
+        most = max(_VALUES_AT_ONCE // (self.plan.length * self.study.row_size), 1)
+        bar = None
+        if self.options.progress:
+            bar = require("tqdm.auto", "progress").tqdm(total=total, desc=label)
+
+        def score(count: int, draw: Callable[[Array], Draw]) -> Array:
+            found = []
+            # One thread draws, in a fixed order, while this one scores.
+            for drawn in one_ahead(draw, np.array_split(np.arange(count), -(-count // most))):
+                found.append(self.study.combined(self.study.model_scores(drawn)))
+                if bar is not None:
+                    bar.update(len(drawn.rows))
+            return np.concatenate(found)
+
+        with nullcontext() if bar is None else bar:
+            yield score
+
+    def deliver(self, *parts: Array) -> list[Score]:
+        """Give results the form of the score, with NaN wherever the estimate is not finite."""
+        is_finite = np.isfinite(self.estimate)
+        return [self.study.deliver(np.where(is_finite, part, np.nan)) for part in parts]

@@ -1,0 +1,71 @@
+"""The swap test: if two models are as good as each other, their predictions may change places."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmetrics._inference.intervals import standard_error
+from xpmetrics._inference.plans import Draw, Generator
+from xpmetrics._inference.procedure import Procedure
+from xpmetrics._typing import Array
+
+
+class SwapTest(NamedTuple):
+    p_value: Array
+    # The size that a difference must exceed for a p-value below 1 - confidence_level.
+    critical_difference: Array
+    spread: Array  # the standard deviation of the difference under swaps
+
+
+def swap_test(procedure: Procedure) -> SwapTest:
+    differences, unswapped = _score_swaps(procedure)
+    # A swap without a score counts as extreme, which can only raise the p-value.
+    sizes = np.sort(np.where(np.isnan(differences), np.inf, np.abs(differences)), axis=0)
+    spread = standard_error(np.concatenate([differences, -differences]))
+
+    # Differences that are equal but for rounding must count as ties. The last term is the size of
+    # one unit's score, which bounds the rounding where the terms of a mean cancel.
+    scale = np.abs(procedure.scores_of_models).max(axis=0)
+    scale = scale + np.nan_to_num(spread, posinf=0) * procedure.plan.units**0.5
+    observed = np.abs([procedure.estimate, *unswapped]).min(axis=0)
+    threshold = observed - procedure.study.relative_rounding * scale
+
+    # The data as it stands is one of the arrangements.
+    arrangements = len(sizes) + 1
+    p_value = (1 + np.sum(sizes >= threshold, axis=0)) / arrangements
+    rank = procedure.options.is_significant(np.arange(1, arrangements) / arrangements).sum()
+    return SwapTest(p_value, sizes[-rank], spread)
+
+
+def _score_swaps(procedure: Procedure) -> tuple[Array, Array]:
+    """Return the differences after swaps, and without a swap but rounded as those are.
+
+    The swaps are random, unless there are no more of them than `n_resamples`. Rounding depends on
+    the size of a chunk, so the first and the last draw, in chunks of either size, swap nothing.
+    """
+    plan, options = procedure.plan, procedure.options
+    unit_of_row = plan.unit_of_row()
+    # Swapping the other units instead only changes the sign, so the last unit may stay in place.
+    distinct = 2 ** min(plan.units - 1, 62) - 1
+    count = min(distinct, options.resamples)
+
+    def draw(numbers: Array) -> Draw:
+        swapped = np.zeros((len(numbers), plan.units), bool)
+        is_swap = (numbers > 0) & (numbers <= count)
+        if count == distinct:
+            swapped[is_swap] = (numbers[is_swap, None] >> np.arange(plan.units)) % 2
+        else:
+            swapped[is_swap] = _coin_flips(options.rng, is_swap.sum(), plan.units)
+        if unit_of_row is not None:
+            swapped = swapped.take(unit_of_row, axis=1)
+        return plan.unchanged(len(numbers))._replace(swapped=swapped)
+
+    with procedure.scoring("swaps", count + 2) as score:
+        differences = score(count + 2, draw)
+    return differences[1:-1], differences[[0, -1]]
+
+
+def _coin_flips(rng: Generator, draws: int, units: int) -> Array:
+    # Whole words for each draw keep the flips the same however the draws are chunked.
+    words = rng.integers(2**32, size=(draws, -(-units // 32)), dtype=np.uint32)
+    return np.unpackbits(words.view(np.uint8), axis=1, count=units).view(bool)
