@@ -8,9 +8,9 @@ from importlib.metadata import version
 from benchmarks.catalogue import catalogue, catalogue_cuda, growth
 from benchmarks.chart import chart
 from benchmarks.cluster import cluster
-from benchmarks.coverage import coverage, false_positives
+from benchmarks.coverage import coverage, differences, false_positives, power, unlike_errors
 from benchmarks.footprint import footprint
-from benchmarks.inference import fits, groups, plots, resampling
+from benchmarks.inference import comparing, fits, groups, plots, resampling
 from benchmarks.one_shot import cuda, fused, ranks, shapes, targets
 from benchmarks.passes import passes
 from benchmarks.streams import long_stream, streams
@@ -20,7 +20,8 @@ TABLES = {
     table.__name__: table
     for table in (
         *(targets, fused, chart, shapes, ranks, catalogue, sweep, growth, streams),
-        *(groups, resampling, fits, plots, coverage, false_positives),
+        *(groups, resampling, comparing, fits, plots),
+        *(coverage, false_positives, unlike_errors, power, differences),
         *(cuda, passes, catalogue_cuda, footprint, long_stream, cluster),
     )
 }

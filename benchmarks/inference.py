@@ -115,6 +115,31 @@ def resampling(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager"))
         )
 
 
+def comparing(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
+    """A p-value for R² of two models. SciPy's `permutation_test` gives no interval beside it."""
+    print_row(*_HEADER, header=True)
+    cases = [*[(library, 1000, 10**4) for library in libraries], (libraries[0], 10**4, 300)]
+    for library, resamples, length in cases:
+        y, a = data_for(Case(library, (length,), mean=5))
+        b = y + np.roll(a - y, 1)  # as good, so that the p-value is large enough to check
+        options = {"n_resamples": resamples, "rng": 0}
+        ours = partial(xm.compare, xm.r2_score, *map(LIBRARIES[library].asarray, (y, a, b)))
+        theirs = partial(
+            scipy.stats.permutation_test,
+            (a, b),
+            lambda a, b, axis, y=y: vectorised_r2(y, a, axis) - vectorised_r2(y, b, axis),
+            permutation_type="samples",
+        )
+        _row(
+            f"{resamples:,} swaps and resamples of {length:,}",
+            library,
+            lambda ours=ours, options=options: ours(**options).p_value,
+            "SciPy",
+            lambda theirs=theirs, options=options: theirs(**options).pvalue,
+            2 if (library, length) == ("NumPy", 10**4) else None,
+        )
+
+
 def fits() -> None:
     """Statistics of a float64 fit with 20 columns. The summary's peer starts from its fit."""
     print_row(*_HEADER, header=True)
