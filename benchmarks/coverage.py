@@ -144,7 +144,8 @@ def coverage() -> None:
 def false_positives() -> None:
     """The share of 2,000 comparisons of two interchangeable models with a small p-value."""
     print_row("Scenario", "p < 0.05", "p < 0.01", header=True)
-    for label, metric, _, length, noise, options, shared in SCENARIOS:
+    correlation = Scenario("Pearson, 30 t(3) errors", PEARSON, np.nan, 30, _student)
+    for label, metric, _, length, noise, options, shared in [*SCENARIOS, correlation]:
         alarms = []
         for rng in _trials():
             errors = _errors_of_two(rng, length, noise, shared)

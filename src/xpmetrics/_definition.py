@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from xpmetrics._inputs.layout import Demands
 from xpmetrics._statistics.summary import Statistic, needs_all_samples
@@ -11,6 +11,8 @@ from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Namespace, Shape
 
 Divide: TypeAlias = Callable[[Array, Array], Array]
+# What a score ignores in the predictions.
+Invariance: TypeAlias = Literal["scale", "scale and offset", "all but order"]
 
 
 class Definition:
@@ -82,6 +84,12 @@ class Definition:
         self.name = "A metric"
         self.is_built_in = False  # only then does the host engine record its formula
         self.is_fused = False
+        self.invariance: Invariance | None = None
+
+    def ignoring(self, invariance: Invariance) -> Self:
+        """Declare what the score ignores, so that `compare` can make two models alike in it."""
+        self.invariance = invariance
+        return self
 
     def fused(self) -> Self:
         """Return the same definition, marked to be compiled if its statistics have a fixed size."""

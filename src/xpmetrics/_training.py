@@ -10,7 +10,7 @@ from xpmetrics._engines import are_narrow, as_host_data, engine_for, is_compilin
 from xpmetrics._inputs.axis_labels import labels_of
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.groups import encode
-from xpmetrics._inputs.labels import check_labels, check_pair, is_labelled
+from xpmetrics._inputs.labels import check_along, check_labels, is_labelled
 from xpmetrics._inputs.layout import Demands, check_axis, resolve_layout
 from xpmetrics._inputs.names import GROUPS, TRAIN_GROUPS, TRAINING
 from xpmetrics._one_shot import score_together
@@ -54,7 +54,7 @@ def with_scale(
         return arrays
     axis = check_axis(axis)
     series, train_groups = arrays[TRAINING], arrays.get(TRAIN_GROUPS)
-    _check_train_groups(train_groups, group_labels is not None)
+    check_train_groups(train_groups, group_labels is not None)
     if is_compiling():  # which follows no arithmetic on host data
         both = {**data, TRAINING: series}
         series = engine_for(both).read(both)[TRAINING]
@@ -78,7 +78,7 @@ def is_scaled_by_group(arrays: dict[str, ArrayLike]) -> bool:
     return not isinstance(arrays.get(TRAIN_GROUPS, SHARED), str)
 
 
-def _check_train_groups(train_groups: ArrayLike | None, has_groups: bool) -> None:
+def check_train_groups(train_groups: ArrayLike | None, has_groups: bool) -> None:
     if train_groups is None:
         if has_groups:
             raise ValueError(
@@ -143,8 +143,8 @@ def _codes_of_steps(
     engine, train_groups = engine_for({TRAIN_GROUPS: train_groups}), in_memory(train_groups)
     if engine.owns(train_groups):
         engine.check_readable([train_groups], _cannot_read)
-    steps = dict(enumerate(labels_of(series)[history.time :][:1]))
-    check_pair("y_train and train_groups", steps, dict(enumerate(labels_of(train_groups)[:1])))
+    labelled = {TRAINING: dict(enumerate(labels_of(series)))}
+    check_along(TRAIN_GROUPS, train_groups, labelled, history.time)
     labels, codes = encode(TRAIN_GROUPS, as_host_data(TRAIN_GROUPS, train_groups))
     if codes.shape not in ((history.steps,), (history.steps, 1)):
         raise ValueError(

@@ -243,3 +243,10 @@ def test_bad_data_is_named():
         xm.bootstrap(xm.r2_score, dask.array.from_array(Y), P)
     with pytest.raises(TypeError, match=r"under `jax\.jit`"):
         jax.jit(partial(xm.bootstrap, xm.r2_score))(Y, P)
+
+
+def test_an_output_without_samples_is_absent_from_every_resample(backend):
+    y_true, y_pred = noisy((40, 2))
+    resample = partial(xm.bootstrap, xm.r2_score, **FEW)
+    found = backend(resample, y_true, y_pred, mask=np.array([[False, True]]))
+    assert_allclose(found, resample(y_true[:, 1], y_pred[:, 1]), rtol=1e-5)

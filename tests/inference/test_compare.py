@@ -35,6 +35,11 @@ def share_as_extreme(differences):
     return np.mean(sizes >= sizes[0] - 1e-12, axis=0)
 
 
+def standardised(values):
+    centred = values - np.median(values)
+    return centred / np.median(abs(centred[centred != 0]))
+
+
 def enumerated_p_value(score, a, b, unit_of_row):
     swaps = every_swap(unit_of_row).reshape(-1, len(a), *[1] * (a.ndim - 1))
     a, b = np.float64(a), np.float64(b)
@@ -49,10 +54,18 @@ def test_the_p_value_is_that_of_scipys_permutation_test(backend):
 
     models = (P[:9], OTHER[:9])
     theirs = scipy.stats.permutation_test(
-        np.float64(models), difference, permutation_type="samples"
+        list(map(standardised, np.float64(models))), difference, permutation_type="samples"
     )
     found = compare_on(backend, xm.pearson_correlation, Y[:9], *models, n_resamples=257)
     assert found.p_value == theirs.pvalue
+
+
+ON_ONE_SCALE = {
+    "pearson_correlation": standardised,
+    "cosine_similarity": lambda p: p / np.median(abs(p)),
+    "spearman_correlation": scipy.stats.rankdata,
+    "kendall_tau": scipy.stats.rankdata,
+}
 
 
 def test_every_metric_is_swapped(family):
@@ -60,7 +73,8 @@ def test_every_metric_is_swapped(family):
     _, b = family.prepare(np.float64(Y[:6] + 3), np.float64(OTHER[:6] + 3))
     for key, metric in family.metrics().items():
         if key != "max_error" and "range" not in key and key != "median_absolute_error":
-            expected = enumerated_p_value(partial(metric, y_true), a, b, range(6))
+            models = map(ON_ONE_SCALE.get(key, np.asarray), (a, b))
+            expected = enumerated_p_value(partial(metric, y_true), *models, range(6))
             assert xm.compare(metric, y_true, a, b, **FEW).p_value == expected, key
 
 
@@ -228,10 +242,8 @@ def test_repeating_the_members_changes_nothing():
 
 
 def test_predictions_on_two_scales_give_a_warning():
-    worse = Y + 3 * (OTHER - Y)
-    assert xm.compare(xm.pearson_correlation, Y, P, worse, **FEW).p_value < 0.05
     with pytest.warns(RuntimeWarning, match="differ in scale or offset") as caught:
-        xm.compare(xm.pearson_correlation, Y, P / 100 + 9, worse, **FEW)
+        xm.compare(xm.concordance_correlation, Y, P + 3, P - 4, **FEW)
     assert caught[0].filename == __file__
 
 
@@ -250,3 +262,26 @@ def test_memory_does_not_grow_with_the_swaps():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 5e6  # the further swaps hold 10 MB even as booleans
+
+
+@pytest.mark.parametrize(
+    ("metric", "transform"),
+    [
+        (xm.pearson_correlation, lambda p: 64 * p + 256),
+        (xm.cosine_similarity, lambda p: 64 * p),
+        (xm.spearman_correlation, lambda p: np.exp(p) + 100),
+        (xm.kendall_tau, lambda p: np.exp(p) + 100),
+    ],
+)
+def test_what_a_metric_ignores_does_not_change_its_comparison(metric, transform):
+    y_true, a, b = np.float64([Y, P, Y + 4 * (OTHER - Y)])
+    weight = np.arange(60) % 4
+    b[weight == 0] = np.nan
+    plain, changed = (
+        xm.compare(metric, y_true, a, each, sample_weight=weight, rng=0)
+        for each in (b, transform(b))
+    )
+    scores = [metric(y_true, each, sample_weight=weight) for each in (a, b)]
+    assert plain.estimate == pytest.approx(scores[0] - scores[1], rel=1e-12)
+    assert plain.p_value < 0.05
+    assert changed == pytest.approx(plain, rel=1e-9)

@@ -127,3 +127,41 @@ def test_streams(asarray):
 def test_misuse_is_refused(keywords, message):
     with pytest.raises(ValueError, match=message):
         scores(**keywords)
+
+
+@pytest.mark.parametrize(
+    ("metric", "plain", "power"),
+    [
+        (mase, xm.mean_absolute_error, 1),
+        (xm.root_mean_squared_scaled_error, xm.root_mean_squared_error, 2),
+    ],
+)
+def test_clusters_are_scaled_by_their_own_histories(backend, metric, plain, power):
+    if not backend.can_read or backend.name == "dask":
+        pytest.skip("resampling reads the values")
+    (y_true, y_pred), other = noisy(24), noisy(24, seed=1)[1]
+    history = noisy((5, 8), seed=2)[0] * np.float32(10) ** np.arange(8, dtype=np.float32)
+    series = np.arange(24) % 8
+    scale = (np.mean(np.abs(np.diff(np.float64(history), axis=0)) ** power, 0) ** (1 / power))[
+        series
+    ]
+    options = {"clusters": series, "n_resamples": 60, "method": "percentile", "rng": 0}
+    training = {"y_train": history.ravel(), "train_groups": np.arange(40) % 8}
+    found = backend(partial(xm.bootstrap, metric, **options), y_true, y_pred, **training)
+    assert_allclose(found, xm.bootstrap(plain, y_true / scale, y_pred / scale, **options), 1e-5)
+    if backend.is_host:
+        found = xm.compare(partial(metric, **training), y_true, y_pred, other, **options)
+        expected = xm.compare(plain, y_true / scale, y_pred / scale, other / scale, **options)
+        assert_allclose(found, expected, 1e-9)
+
+
+def test_clusters_need_train_groups():
+    y_true, y_pred = noisy(24)
+    resample = partial(
+        xm.bootstrap, mase, y_true, y_pred, clusters=np.arange(24) % 8, y_train=HISTORY
+    )
+    with pytest.raises(ValueError, match="train_groups='shared'"):
+        resample()
+    assert resample(train_groups="shared").estimate == mase(y_true, y_pred, y_train=HISTORY)
+    with pytest.raises(ValueError, match="The series '2' has no history"):
+        resample(train_groups=[0, 0, 0, 1, 1, 1])

@@ -58,7 +58,8 @@ def bootstrap(
     rng : int or numpy.random.Generator, optional
         The same seed gives the same resamples in every array library.
     clusters : array, optional
-        A label for each row, such as a subject. Whole clusters are resampled.
+        A label for each row, such as a subject. Whole clusters are resampled. Beside it,
+        `y_train` needs `train_groups`, as it does beside `groups` in `evaluate`.
     block_size : int, optional
         Resamples moving blocks of this many neighbouring rows, for series.
     progress : bool, default False
@@ -74,9 +75,9 @@ def bootstrap(
     """
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
     data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
-    study = Study(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy)
+    study = Study(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy, clusters)
     with np.errstate(all="ignore"):
-        procedure = Procedure(study, study.plan(clusters, block_size), options)
+        procedure = Procedure(study, study.plan(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 3
     return Interval(study.plain_scores[0], *procedure.deliver(*parts))
 

@@ -63,9 +63,9 @@ def compare(
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
     data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
     models = {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}
-    study = Study(metric, y_true, models, data, axis, multioutput, nan_policy)
+    study = Study(metric, y_true, models, data, axis, multioutput, nan_policy, clusters)
     with np.errstate(all="ignore"):
-        procedure = Procedure(study, study.plan(clusters, block_size), options)
+        procedure = Procedure(study, study.plan(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 4
     return Comparison(study.deliver(procedure.estimate), *procedure.deliver(*parts))
 
@@ -115,7 +115,7 @@ def _warn_if_swaps_hide_a_difference(
         warnings.warn(
             "The p-value may hide a real difference: swapping predictions changes this metric much "
             "more than resampling does, as when the two models differ in scale or offset. "
-            "For a correlation, standardise or rank each model's predictions first.",
+            "Compare them by an error, such as mean_squared_error, or by a correlation too.",
             RuntimeWarning,
             stacklevel=4,
         )

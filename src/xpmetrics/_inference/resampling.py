@@ -10,6 +10,7 @@ from xpmetrics._engines.base import OutputWeights
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._inference.ensembles import ENSEMBLE_SIZE, padded_to_one_size
 from xpmetrics._inference.plans import Draw
+from xpmetrics._inference.scales import on_one_scale
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, WEIGHT
 from xpmetrics._job import Job
@@ -40,6 +41,8 @@ class Resampler:
         engine = engine_for({"like": like})
         if self.models > 1:
             whole = _paired(engine.xp, whole, like.dtype)
+            if invariance := job.definitions[0].invariance:
+                whole = on_one_scale(engine, whole, invariance)
         self.engine, whole = engine.delegate(whole)
         self.arrays = {
             name: self.engine.xp.reshape(array, (self.models * self.length, -1, *array.shape[1:]))

@@ -7,19 +7,20 @@ import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._evaluate import evaluate
-from xpmetrics._groups import read_labels
+from xpmetrics._inference.clusters import read_clusters, scaled_by_cluster
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
-from xpmetrics._inputs.labels import check_label_order, is_labelled
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import Layout, check_axis
-from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
+from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING, WEIGHT
 from xpmetrics._job import Job, convert_scores, first_field, inputs_of, plan
 from xpmetrics._multioutput import WEIGHTED, averaging_of
 from xpmetrics._options import whole_number
 from xpmetrics._requests import Metric, bind, describe
 from xpmetrics._statistics.quantiles import Quantile
-from xpmetrics._training import with_scale
+from xpmetrics._training import check_train_groups, is_scaled_by_group, with_scale
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -35,29 +36,38 @@ class Study:
         axis: Axis,
         multioutput: Multioutput,
         nan_policy: NanPolicy,
+        clusters: ArrayLike | None,
     ) -> None:
-        data = {name: value for name, value in data.items() if value is not None}
-        own = {name: value for name, value in data.items() if name not in (WEIGHT, MASK)}
+        y_true, self._axis = in_memory(y_true), check_axis(axis)
+        models = {name: in_memory(y_pred) for name, y_pred in models.items()}
+        data = {name: in_memory(value) for name, value in data.items() if value is not None}
+        selectors = {name: value for name, value in data.items() if name in (WEIGHT, MASK)}
+        own = {name: value for name, value in data.items() if name not in selectors}
         if GROUPS in own:
             raise TypeError(
                 "groups is not taken here. Pass `clusters` if rows share a subject, or a `mask` "
                 "for the interval of one group."
             )
         (request,) = describe(bind({"metric": metric}), multioutput, own).values()
+        check_labels({"y_true": y_true, **models}, self._axis)
+        self._clusters = None
+        if clusters is not None:
+            arguments = {"y_true": y_true, "y_pred": next(iter(models.values()))}
+            self._clusters = read_clusters(clusters, arguments | models | data, self._axis)
+            if TRAINING in request.arrays:
+                check_train_groups(request.arrays.get(TRAIN_GROUPS), has_groups=True)
+            if is_scaled_by_group(request.arrays):
+                metric = scaled_by_cluster(request, arguments, self._clusters, axis, nan_policy)
+                data = selectors
+                (request,) = describe(bind({"metric": metric}), multioutput, {}).values()
         definition = request.definition
         if any(statistic.is_extreme for statistic in definition.statistics):
             raise ValueError(
                 "The bootstrap is not valid for a metric that one extreme sample decides, such as "
                 "max_error: no resample can exceed the data. Use a quantile of the errors instead."
             )
-        check_labels(models, check_axis(axis))
         self.needs_all_samples = definition.needs_all_samples
         self.reads_quantile = any(isinstance(each, Quantile) for each in definition.statistics)
-        self._axis = check_axis(axis)
-        self._labelled = {
-            "y_true": y_true,
-            "y_pred": next(filter(is_labelled, models.values()), ()),
-        }
 
         # The ordinary calls check everything, and show the form of the results.
         keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
@@ -76,7 +86,7 @@ class Study:
         settings = ((definition,), (averaging,), self._axis, policy, definition.demands)
         prepared = []
         for y_pred in models.values():
-            arguments = {"y_true": y_true, "y_pred": y_pred, **data}
+            arguments = {"y_true": y_true, "y_pred": y_pred, **selectors}
             arguments |= with_scale(request.arrays, definition, arguments, axis, nan_policy)
             reader = engine_for(arguments)
             arrays = reader.read({k: reader.detach(v) for k, v in arguments.items()}, self._axis)
@@ -89,11 +99,11 @@ class Study:
         self._rows = np.flatnonzero(self._counted) if self._counted.any() else np.zeros(1, int)
         self.row_size = self._resampler.row_size
 
-    def plan(self, clusters: ArrayLike | None, block_size: int | None) -> Plan:
+    def plan(self, block_size: int | None) -> Plan:
         """Choose how to draw from the rows that count."""
-        if clusters is not None and block_size is not None:
+        if self._clusters is not None and block_size is not None:
             raise ValueError("clusters and block_size are both given. Choose one.")
-        codes = None if clusters is None else self._codes(clusters)
+        codes = None if self._clusters is None else self._clusters.codes.ravel()
         if len(self._counted) < 2:
             raise ValueError("The data has one row on its first sample axis, so none to resample.")
         length = len(self._rows)
@@ -132,21 +142,6 @@ class Study:
             return type(form)(*map(deliver, np.moveaxis(values, -1, 0)))
         return deliver(values[..., 0])
 
-    def _codes(self, clusters: ArrayLike) -> Array:
-        row_axis = self._resampler.job.layout.axes[0]
-        labelled = _transposed(self._labelled, row_axis) if row_axis else self._labelled
-        _, codes = read_labels("clusters", clusters, labelled, 0, "omit")
-        if codes.shape not in (self._counted.shape, (*self._counted.shape, 1)):
-            raise ValueError(
-                f"clusters has shape {codes.shape}, but the first sample axis (axis {row_axis}) "
-                f"has {len(self._counted)} rows. Give one label for each."
-            )
-        if np.ma.is_masked(codes):
-            raise ValueError(
-                "clusters has nulls. Give those rows a label, and mask them if need be."
-            )
-        return codes.ravel()
-
 
 def _with_row_axis_first(job: Job, axis: Axis) -> Job:
     """Put the sample axes in the order in which `axis` names them. Rows lie along the first."""
@@ -163,17 +158,6 @@ def _check_same_samples(layouts: list[Layout]) -> None:
             f"y_pred_a has shape {a.shape} and y_pred_b has {b.shape}, so `axis` names different "
             "samples in each. Give both one shape."
         )
-
-
-def _transposed(sources: dict[str, ArrayLike], row_axis: int) -> dict[str, ArrayLike]:
-    """Return the labelled sources with their row axis first, where the labels of clusters lie."""
-    found = {}
-    for name, source in sources.items():
-        if hasattr(type(source), "dims") and row_axis < source.ndim:  # xarray
-            found[f"transposed {name}"] = source.transpose(source.dims[row_axis], ...)
-        elif hasattr(type(source), "axes") and source.ndim == 2:  # pandas
-            found[f"transposed {name}"] = source.T
-    return found
 
 
 def _score(

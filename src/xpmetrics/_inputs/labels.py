@@ -43,6 +43,14 @@ def check_labels(arguments: dict[str, ArrayLike], axis: Axis) -> None:
             _check_other_coordinates(f"{name} and {other}", labelled[name], labelled[other])
 
 
+def check_along(name: str, source: ArrayLike, others: dict[str, Placed], place: int) -> None:
+    """Raise if a vector's labels disagree with those that other arguments have on one axis."""
+    own = dict(enumerate(labels_of(source)[:1]))
+    for other, placed in others.items():
+        if own and place in placed:
+            check_pair(f"{other} and {name}", {place: placed[place]}, {place: own[0]})
+
+
 def check_pair(pair: str, ours: Placed, theirs: Placed) -> None:
     their_places = {labels.dimension: place for place, labels in theirs.items()}
     for place, labels in ours.items():
@@ -81,7 +89,7 @@ def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Plac
             places = []
         elif name == "X":  # its columns are predictors, not outputs
             places = [0]
-        elif axes and is_own(name) and name != "clusters" and not name.startswith("y_pred"):
+        elif axes and is_own(name) and not name.startswith("y_pred"):
             places = _places_of_own_array(name, axes, _data_shape(arguments), axis)
         placed[name] = {i: each for i, each in zip(places, axes, strict=False) if i is not None}
     return placed

@@ -83,7 +83,7 @@ def pearson_correlation() -> Definition:
     >>> round(xm.pearson_correlation([0, 1, 2, 3], [0, 1, 2, 4]), 5)
     0.98271
     """
-    return Definition(_of_sums, _SPREADS, propagates_nan=True)
+    return Definition(_of_sums, _SPREADS, propagates_nan=True).ignoring("scale and offset")
 
 
 @built_in
@@ -106,7 +106,7 @@ def cosine_similarity() -> Definition:
     array([1., 0.])
     """
     statistics = [_PRODUCT, TARGET_ABOUT_ZERO, PREDICTION_ABOUT_ZERO]
-    return Definition(_of_sums, statistics, needs_axis=True, propagates_nan=True)
+    return Definition(_of_sums, statistics, needs_axis=True, propagates_nan=True).ignoring("scale")
 
 
 @built_in
@@ -149,7 +149,7 @@ def spearman_correlation() -> Definition:
     >>> xm.spearman_correlation([1, 2, 3, 4], [10, 30, 20, 99])
     0.8
     """
-    return Definition(_of_ranks, [_RANK_PRODUCTS])
+    return Definition(_of_ranks, [_RANK_PRODUCTS]).ignoring("all but order")
 
 
 @built_in
@@ -172,7 +172,7 @@ def kendall_tau() -> Definition:
     >>> round(xm.kendall_tau([1, 2, 3, 4], [10, 30, 20, 99]), 6)
     0.666667
     """
-    return Definition(_of_ranks, [_PAIR_COUNTS])
+    return Definition(_of_ranks, [_PAIR_COUNTS]).ignoring("all but order")
 
 
 @built_in

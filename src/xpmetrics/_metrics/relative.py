@@ -24,6 +24,7 @@ from xpmetrics.statistics import (
     TARGET_ABOUT_ZERO,
     TARGET_RANGE,
     TARGET_SPREAD,
+    sum_of,
 )
 
 _TARGET_DEVIATION = DeviationFromMean().named("target_deviation")
@@ -213,3 +214,11 @@ def root_mean_squared_scaled_error(
     0.25
     """
     return _against_naive(_ROOT_MEAN_SQUARE, y_train, season_length)
+
+
+@metric(direction="lower", per_sample=["scale"])
+def error_over_scale(*, scale: ArrayLike, is_squared: bool) -> Definition:
+    """Return the MASE or RMSSE of several series together, from the scale of each sample."""
+    if is_squared:
+        return Definition(root_mean, [sum_of(lambda xp, y, p, e, s: (e / s) ** 2, scale)])
+    return Definition(mean, [sum_of(lambda xp, y, p, e, s: xp.abs(e) / s, scale)])
