@@ -30,7 +30,7 @@ PACKAGES = [
     "scipy",
     "torch",
     "jax",
-    "numba",
+    "llvmlite",
     "scores",
     "polars",
     "scikit-learn",

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
-import numba
 import numpy as np
 import pytest
 import torch
@@ -18,7 +17,7 @@ from torch.testing import assert_close
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, check_everything, noisy
 from tests.support.exact import Exact
-from xpmetrics._engines.numba.kernels import Kernel, kernel_for
+from xpmetrics._compiler.cpu.kernels import Kernel, kernel_for
 
 Y, P = noisy(40, offset=1e4)
 R2 = pytest.approx(float(Exact(Y, P).r2()), abs=1e-7)
@@ -27,7 +26,7 @@ fast_r2 = xm.fuse(xm.r2_score)
 
 @pytest.fixture
 def samples_fused(monkeypatch):
-    """Lists how many samples each run of a Numba kernel took."""
+    """Lists how many samples each run of a kernel took."""
     lengths, add = [], Kernel.add
 
     def counting(kernel, tables, *others):
@@ -109,9 +108,9 @@ def test_new_lengths_and_numbers_of_outputs_compile_nothing():
     assert kernel_for.cache_info().currsize == compiled
 
 
-def test_a_missing_numba_names_the_command_and_loses_nothing():
+def test_a_missing_llvmlite_names_the_command_and_loses_nothing():
     program = """
-import sys; sys.modules["numba"] = None
+import sys; sys.modules["llvmlite"] = None
 import xpmetrics as xm, numpy as np
 accumulator = xm.Accumulator(["r2_score"], fuse=True)
 for call in (xm.fuse(xm.r2_score), accumulator.update):
@@ -122,7 +121,7 @@ print(accumulator.compute())
     *errors, score = subprocess.check_output(
         [sys.executable, "-c", program], text=True
     ).splitlines()
-    assert ["python -m pip install numba" in error for error in errors] == [True, True]
+    assert ["python -m pip install llvmlite" in error for error in errors] == [True, True]
     assert score == "{'r2_score': nan}"
 
 
@@ -170,8 +169,8 @@ def test_inside_other_compilers():
     assert [score.item() for score in compiled(torch.tensor(Y), torch.tensor(P))] == [R2, R2]
 
 
-def test_with_numba_switched_off_it_runs_unfused(monkeypatch, samples_fused):
-    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+def test_with_kernels_switched_off_it_runs_unfused(monkeypatch, samples_fused):
+    monkeypatch.setenv("XPMETRICS_KERNELS", "0")
     assert fast_r2(np.tile(Y, 3), np.tile(P, 3)) == R2
     assert samples_fused == []
 

@@ -5,15 +5,15 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from xpmetrics import statistics as statistics
-from xpmetrics._definition import Definition
-from xpmetrics._evaluate import evaluate
-from xpmetrics._formulas import mean_of
-from xpmetrics._fuse import fuse
+from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.fuse import fuse
+from xpmetrics._calls.metric import Metric, metric
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.formulas import mean_of
 from xpmetrics._inference.bootstrap import Interval, bootstrap
 from xpmetrics._inference.compare import Comparison, compare
 from xpmetrics._inference.press import predicted_r2_score
 from xpmetrics._inference.summary import RegressionSummary, regression_summary
-from xpmetrics._metric import Metric, metric
 from xpmetrics._metrics.correlations import (
     concordance_correlation,
     cosine_similarity,

@@ -7,7 +7,7 @@ samples of each output.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xpmetrics._options import number
+from xpmetrics._inputs.options import number
 from xpmetrics._statistics.extremes import Maximum, Range
 from xpmetrics._statistics.moments import CoSpread, Spread, SpreadOfDifference
 from xpmetrics._statistics.quantiles import Quantile

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 import torch
 
+from xpmetrics._compiler.cpu import kernels, walks
+from xpmetrics._compiler.cpu.threads import Team
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.host import blocks, replay
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.host.threads import Team
-from xpmetrics._engines.numba import kernels, walks
 from xpmetrics._engines.torch import fusion
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
 from xpmetrics._engines.torch.engine import _EAGER
-from xpmetrics._job import Job
 from xpmetrics._statistics.summary import needs_all_samples
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
@@ -107,8 +107,8 @@ class NumPyBlocks(NumPy):
 @contextmanager
 def all_fused():
     """Treat every metric as `fuse` would, whichever way a test calls it."""
-    is_fused = property(lambda job: not needs_all_samples(job.statistics))
-    with mock.patch.object(Job, "is_fused", is_fused):
+    is_fused = property(lambda plan: not needs_all_samples(plan.statistics))
+    with mock.patch.object(Plan, "is_fused", is_fused):
         forget_plans()
         yield
     forget_plans()
@@ -214,7 +214,7 @@ class TorchTraced(Torch):
         with (
             all_fused(),
             mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None),
-            mock.patch.object(_EAGER, "_fuses", lambda job, _: job.is_fused),
+            mock.patch.object(_EAGER, "_fuses", lambda plan, _: plan.is_fused),
             mock.patch("torch.compile", partial(torch.compile, backend="eager", fullgraph=True)),
         ):
             yield

@@ -9,7 +9,7 @@ from xpmetrics._engines.generic import GenericEngine, namespace_of
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["are_narrow", "as_host_data", "engine_for", "is_compiling"]
+__all__ = ["are_float32_or_less", "as_host_data", "engine_for", "is_compiling"]
 
 
 def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
@@ -31,7 +31,7 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
     return engine
 
 
-def are_narrow(*values: ArrayLike) -> bool:
+def are_float32_or_less(*values: ArrayLike) -> bool:
     """Tell whether these are all arrays of at most float32, as their scores then are."""
     for value in values:
         engine = engine_for({"value": value})

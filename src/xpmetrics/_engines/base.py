@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpmetrics._definition import Definition
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Inputs, Plan, make_plan
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
-from xpmetrics._job import Inputs, Job, plan
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
 from xpmetrics._statistics.summary import Statistic, Summary, merge, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
-# For each definition of a job, the weights of its outputs if it has any.
+# For each definition of a plan, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
 # The arrays of a summary in a row, as a stream's state holds them.
 Fields: TypeAlias = list[Array]
@@ -53,13 +53,13 @@ class Engine(ABC):
         self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
-        """Return the function that scores arrays like these. The arguments are those of `plan`."""
+        """Return the function that scores arrays like these. It takes what `make_plan` does."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
-        return self.runner(plan(inputs, *settings), data)
+        return self.runner(make_plan(inputs, *settings), data)
 
     @abstractmethod
-    def runner(self, job: Job, inputs: Inputs) -> Runner:
-        """Return a function that gives the score of each of the job's definitions."""
+    def runner(self, plan: Plan, inputs: Inputs) -> Runner:
+        """Return a function that gives the score of each of the plan's definitions."""
 
     @abstractmethod
     def as_number(self, array: Array, dtype: DType) -> Number:
@@ -67,28 +67,28 @@ class Engine(ABC):
 
     @abstractmethod
     def absorb(
-        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+        self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         """Merge a batch into fields, which keep their library, shape and dtype.
 
-        They are those of the job's first statistics. Any others only check the batch.
+        They are those of the plan's first statistics. Any others only check the batch.
         """
 
     @abstractmethod
-    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+    def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
         """Summarise samples that a stream has kept, and checked already."""
 
     @abstractmethod
     def scores(
-        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        """Finish a summary. `narrow` says that the data was at most float32."""
+        """Finish a summary. The flag tells the precision of the data."""
 
     @abstractmethod
     def is_short_float(self, array: Array) -> bool:
         """Tell float32 and half precision from float64, integers and booleans."""
 
-    def is_narrow(self, arrays: Arrays) -> bool:
+    def is_float32_or_less(self, arrays: Arrays) -> bool:
         """Tell whether the data is at most float32, as its scores then are."""
         return self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
 
@@ -96,9 +96,11 @@ class Engine(ABC):
         return merge(self.xp, statistics, a, b)
 
     def score_fields(
-        self, job: Job, fields: Fields, output_weights: OutputWeights, narrow: bool
+        self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        return self.scores(job, unpack(job.statistics, fields), output_weights, narrow)
+        return self.scores(
+            plan, unpack(plan.statistics, fields), output_weights, is_float32_or_less
+        )
 
     def can_remember(self) -> bool:
         """Tell whether dtypes and shapes may be keys of a cache just now."""

@@ -11,13 +11,25 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from xpmetrics._definition import demands_of
+from xpmetrics._definitions.definition import demands_of
+from xpmetrics._definitions.faults import (
+    explain_invalid_weights,
+    first_fault,
+    is_suspect,
+    warn_of_nan,
+)
+from xpmetrics._definitions.plan import (
+    Inputs,
+    Plan,
+    convert_scores,
+    inputs_of,
+    make_plan,
+    statistics_of,
+)
 from xpmetrics._engines.base import Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._faults import explain_invalid_weights, first_fault, is_suspect, warn_of_nan
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._job import Inputs, Job, convert_scores, inputs_of, plan, statistics_of
 from xpmetrics._statistics.summary import (
     Summary,
     field_names,
@@ -46,9 +58,9 @@ class _DaskEngine(GenericEngine):
                 ) from None
             raise
 
-    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-        layout = job.layout
-        if needs_all_samples(job.statistics):
+    def run(self, plan: Plan, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+        layout = plan.layout
+        if needs_all_samples(plan.statistics):
             raise TypeError(
                 "Medians, quantiles, ranks and the relative absolute error need all the samples "
                 "at once, and Dask arrays are never gathered unasked. Leave those metrics out, or "
@@ -58,14 +70,14 @@ class _DaskEngine(GenericEngine):
             raise ValueError(
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
             )
-        table = _summary_table(job, self.align(layout, arrays))
-        narrow = HOST.is_narrow(arrays)
+        table = _summary_table(plan, self.align(layout, arrays))
+        is_float32_or_less = HOST.is_float32_or_less(arrays)
         weights = [
             w if w is None else da.asarray(w).rechunk(-1).to_delayed().item()
             for w in output_weights
         ]
         whole = table.rechunk(-1).to_delayed(optimize_graph=False).item()
-        scores = delayed(partial(_scores, job, narrow), pure=False)(whole, weights)
+        scores = delayed(partial(_scores, plan, is_float32_or_less), pure=False)(whole, weights)
 
         def lazy(score: Any, example: Any) -> Any:
             if isinstance(example, tuple):
@@ -74,7 +86,7 @@ class _DaskEngine(GenericEngine):
 
         # Scoring no samples shows the form of each result.
         even = [None if w is None else np.ones(w.shape) for w in output_weights]
-        examples = _scores(job, narrow, np.zeros(table.shape), even)
+        examples = _scores(plan, is_float32_or_less, np.zeros(table.shape), even)
         return [lazy(scores[i], example) for i, example in enumerate(examples)]
 
     def align(self, layout: Layout, arrays: Arrays) -> Arrays:
@@ -112,10 +124,10 @@ def _not_streamed() -> TypeError:
     )
 
 
-def _summary_table(job: Job, arrays: Arrays) -> Array:
+def _summary_table(plan: Plan, arrays: Arrays) -> Array:
     """Return an array of the outputs' shape, with a last axis for a summary's arrays and groups."""
-    axes, rank = job.layout.axes, len(job.layout.shape)
-    statistics = statistics_of(job.definitions)
+    axes, rank = plan.layout.axes, len(plan.layout.shape)
+    statistics = statistics_of(plan.definitions)
     index = tuple(range(rank))
     like = next(array for array in arrays.values() if isinstance(array, da.Array))
     operands = []
@@ -128,24 +140,24 @@ def _summary_table(job: Job, arrays: Arrays) -> Array:
         operands += [array, index if array.ndim == rank else (*index, rank + 1)]
     meta = np.empty((0,) * (rank + 1))
     parts = da.blockwise(
-        partial(_summarize_chunk, job, {key: array.shape for key, array in arrays.items()}),
+        partial(_summarize_chunk, plan, {key: array.shape for key, array in arrays.items()}),
         (*index, rank),
         *operands,
-        new_axes={rank: len(field_names(statistics)) * (job.layout.groups or 1)},
+        new_axes={rank: len(field_names(statistics)) * (plan.layout.groups or 1)},
         adjust_chunks=dict.fromkeys(axes, 1),
         name=f"summarize-{uuid4().hex}",
         concatenate=True,
         meta=meta,
     )
-    combine = partial(_merge_chunks, job)
+    combine = partial(_merge_chunks, plan)
     return da.reduction(
         parts, _unchanged, combine, axis=axes, dtype=meta.dtype, combine=combine, meta=meta
     )
 
 
-def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Array:
+def _summarize_chunk(plan: Plan, shapes: dict[str, Shape], *chunks: Array) -> Array:
     arrays = HOST.read(dict(zip(shapes, chunks, strict=True)))
-    axes, shape = job.layout.axes, arrays["y_true"].shape
+    axes, shape = plan.layout.axes, arrays["y_true"].shape
     for key, whole in shapes.items():
         found = arrays[key].shape
         if any(isnan(whole[i]) and found[i] != shape[i] for i in axes):
@@ -153,51 +165,53 @@ def _summarize_chunk(job: Job, shapes: dict[str, Shape], *chunks: Array) -> Arra
                 f"A chunk of {key} has shape {found}, but that of y_true has {shape}. Filter all "
                 "arguments by one condition, or call `compute_chunk_sizes()` on each."
             )
-    groups = job.layout.groups
+    groups = plan.layout.groups
     outputs = [groups] * bool(groups) + [size for i, size in enumerate(shape) if i not in axes]
-    statistics = statistics_of(job.definitions)
+    statistics = statistics_of(plan.definitions)
     fields = [np.zeros(outputs)] * len(field_names(statistics))
     if arrays["y_true"].size:
-        settings = (job.definitions, job.averagings, axes, job.nan_policy)
+        settings = (plan.definitions, plan.averagings, axes, plan.nan_policy)
         # The arrays are aligned already, so any scale fits.
-        demands = demands_of(job.definitions, groups)._replace(is_scaled_by_group=True)
-        job = plan(inputs_of(arrays), *settings, demands)
-        fields = HOST.absorb(job, statistics, fields, arrays)
-        if is_suspect(np, job._replace(statistics=statistics), unpack(statistics, fields)):
-            samples = HOST.load(HOST.align(job.layout, arrays), np.float64)
-            if fault := first_fault(np, job.nan_policy, samples, statistics, groups):
+        demands = demands_of(plan.definitions, groups)._replace(is_scaled_by_group=True)
+        plan = make_plan(inputs_of(arrays), *settings, demands)
+        fields = HOST.absorb(plan, statistics, fields, arrays)
+        if is_suspect(np, plan._replace(statistics=statistics), unpack(statistics, fields)):
+            samples = HOST.load(HOST.align(plan.layout, arrays), np.float64)
+            if fault := first_fault(np, plan.nan_policy, samples, statistics, groups):
                 warn_of_nan(fault.describe("in a chunk"))
-    return np.expand_dims(_packed(job, fields), axes)
+    return np.expand_dims(_packed(plan, fields), axes)
 
 
 def _unchanged(table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     return table
 
 
-def _merge_chunks(job: Job, table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
-    statistics = statistics_of(job.definitions)
+def _merge_chunks(plan: Plan, table: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    statistics = statistics_of(plan.definitions)
     table = np.moveaxis(table, axis, range(len(axis)))
-    parts = (_unpacked(job, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
-    merged = _packed(job, leaves(reduce(partial(HOST.merge, statistics), parts)))
+    parts = (_unpacked(plan, table[i]) for i in np.ndindex(table.shape[: len(axis)]))
+    merged = _packed(plan, leaves(reduce(partial(HOST.merge, statistics), parts)))
     return np.expand_dims(merged, axis) if keepdims else merged
 
 
 @np.errstate(over="ignore")
-def _scores(job: Job, narrow: bool, table: Array, output_weights: OutputWeights) -> list[Any]:
+def _scores(
+    plan: Plan, is_float32_or_less: bool, table: Array, output_weights: OutputWeights
+) -> list[Any]:
     for weights in output_weights:
         explain_invalid_weights(weights)
-    summary = _unpacked(job, table)
-    scores = HOST.scores(job, summary, output_weights, narrow)
-    return convert_scores(scores, np.asarray, np.float32 if narrow else np.float64)
+    summary = _unpacked(plan, table)
+    scores = HOST.scores(plan, summary, output_weights, is_float32_or_less)
+    return convert_scores(scores, np.asarray, np.float32 if is_float32_or_less else np.float64)
 
 
-def _packed(job: Job, fields: Fields) -> Array:
-    return np.moveaxis(np.concatenate(fields) if job.layout.groups else np.stack(fields), 0, -1)
+def _packed(plan: Plan, fields: Fields) -> Array:
+    return np.moveaxis(np.concatenate(fields) if plan.layout.groups else np.stack(fields), 0, -1)
 
 
-def _unpacked(job: Job, table: Array) -> Summary:
-    statistics, table = statistics_of(job.definitions), np.moveaxis(table, -1, 0)
-    fields = np.split(table, len(field_names(statistics))) if job.layout.groups else list(table)
+def _unpacked(plan: Plan, table: Array) -> Summary:
+    statistics, table = statistics_of(plan.definitions), np.moveaxis(table, -1, 0)
+    fields = np.split(table, len(field_names(statistics))) if plan.layout.groups else list(table)
     return unpack(statistics, fields)
 
 

@@ -7,14 +7,21 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from xpmetrics._definition import Divide
+from xpmetrics._definitions.averaging import check_weights
+from xpmetrics._definitions.definition import Divide
+from xpmetrics._definitions.faults import cannot_read, is_suspect, raise_first_fault
+from xpmetrics._definitions.plan import (
+    Inputs,
+    Plan,
+    convert_scores,
+    finish,
+    inputs_of,
+    pooled_if_equal,
+)
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.floats import portable
-from xpmetrics._faults import cannot_read, is_suspect, raise_first_fault
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
-from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of, pooled_if_equal
-from xpmetrics._multioutput import check_weights
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number, high, split_integers
@@ -52,92 +59,103 @@ class GenericEngine(Engine):
                 )
         return super().read(arguments, axis)
 
-    def runner(self, job: Job, inputs: Inputs) -> Runner:
-        return partial(self.run, job)
+    def runner(self, plan: Plan, inputs: Inputs) -> Runner:
+        return partial(self.run, plan)
 
-    def run(self, job: Job, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
+    def run(self, plan: Plan, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
         like = next(array for array in (*arrays.values(), *output_weights) if self.owns(array))
         dtype = self.widest_float(like)
         arrays = self.adopt(arrays, like, dtype)
         output_weights = self._adopt_weights(output_weights, like, dtype)
-        scores, suspect = self.compute(job, arrays, output_weights, dtype)
-        if job.nan_policy == "raise":
-            self._raise_for_faults(job, arrays, dtype, suspect)
+        scores, suspect = self.compute(plan, arrays, output_weights, dtype)
+        if plan.nan_policy == "raise":
+            self._raise_for_faults(plan, arrays, dtype, suspect)
             for weights in output_weights:
                 if weights is not None:
                     check_weights(self.xp, self.xp.astype(weights, dtype))
         return scores
 
     def absorb(
-        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+        self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         like = fields[0]
         arrays = self.adopt(arrays, like, like.dtype)
-        fields, suspect = self.fold(job, arrays, fields, statistics)
-        if job.nan_policy == "raise":
-            self._raise_for_faults(job, arrays, like.dtype, suspect)
+        fields, suspect = self.fold(plan, arrays, fields, statistics)
+        if plan.nan_policy == "raise":
+            self._raise_for_faults(plan, arrays, like.dtype, suspect)
         return fields
 
     def scores(
-        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
         like = high(summary.size)
         output_weights = self._adopt_weights(output_weights, like, like.dtype)
-        return self.finish(job, summary, output_weights, narrow, False)
+        return self.finish(plan, summary, output_weights, is_float32_or_less, False)
 
     # The next four take only this library's arrays, so that they can be compiled.
 
     def compute(
-        self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType
+        self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
-        roomy = self._is_roomy(arrays, dtype)
-        job = pooled_if_equal(job, inputs_of(arrays)) if roomy else job
-        arrays = self.align(job.layout, arrays)
-        if job.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
+        is_upcast_to_float64 = self._can_upcast_to_float64(arrays, dtype)
+        plan = pooled_if_equal(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
+        arrays = self.align(plan.layout, arrays)
+        if plan.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
             # An output that no metric weighs is absent, so its NaN must not reach a gradient.
             unused = self.xp.all(self.xp.stack([w == 0 for w in output_weights]), axis=0)
             arrays = {
                 **arrays,
-                MULTIOUTPUT + MISSING: self.xp.reshape(unused, job.layout.per_output),
+                MULTIOUTPUT + MISSING: self.xp.reshape(unused, plan.layout.per_output),
             }
-        summary = self.summarize(job, arrays, dtype, roomy)
-        scores = self.finish(job, summary, output_weights, self.is_narrow(arrays), roomy)
-        return scores, self._suspicion(job, summary)
+        summary = self.summarize(plan, arrays, dtype, is_upcast_to_float64)
+        scores = self.finish(
+            plan, summary, output_weights, self.is_float32_or_less(arrays), is_upcast_to_float64
+        )
+        return scores, self._suspicion(plan, summary)
 
     def fold(
-        self, job: Job, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
+        self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
         dtype = fields[0].dtype
-        roomy = self._is_roomy(arrays, dtype)
-        batch = self.summarize(job, self.align(job.layout, arrays), dtype, roomy)
+        is_upcast_to_float64 = self._can_upcast_to_float64(arrays, dtype)
+        batch = self.summarize(plan, self.align(plan.layout, arrays), dtype, is_upcast_to_float64)
         fields = merge_batch(self.xp, statistics, fields, batch, self.merge)
-        return fields, self._suspicion(job, batch)
+        return fields, self._suspicion(plan, batch)
 
-    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
+    def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
         dtype = self.widest_float(arrays["y_true"])
-        return self.summarize(job, arrays, dtype, self._is_roomy(arrays, dtype))
+        return self.summarize(plan, arrays, dtype, self._can_upcast_to_float64(arrays, dtype))
 
     def finish(
-        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
+        self,
+        plan: Plan,
+        summary: Summary,
+        output_weights: OutputWeights,
+        is_float32_or_less: bool,
+        is_upcast_to_float64: bool,
     ) -> list[Any]:
         xp, dtype = self.xp, high(summary.size).dtype
         output_weights = [None if w is None else xp.astype(w, dtype) for w in output_weights]
-        limits = None if roomy else xp.finfo(dtype)
-        scores = finish(xp, job, summary, output_weights, limits, self.divide)
-        return convert_scores(scores, xp.astype, xp.float32) if narrow else scores
+        limits = None if is_upcast_to_float64 else xp.finfo(dtype)
+        scores = finish(xp, plan, summary, output_weights, limits, self.divide)
+        return convert_scores(scores, xp.astype, xp.float32) if is_float32_or_less else scores
 
-    def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
-        samples, omit_nan = self.load(arrays, dtype), job.nan_policy == "omit"
-        if job.layout.groups:
+    def summarize(
+        self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool
+    ) -> Summary:
+        samples, omit_nan = self.load(arrays, dtype), plan.nan_policy == "omit"
+        if plan.layout.groups:
             ordering = self.batch_type.ordering_type(self.xp, dtype, self.device(arrays["y_true"]))
-            segments_of = partial(self.segments_type, ordering, roomy=roomy)
-            settings = (job.layout, omit_nan, segments_of, ordering)
-            return GroupedBatch.summary_of(job.statistics, samples, *settings)
+            segments_of = partial(
+                self.segments_type, ordering, is_upcast_to_float64=is_upcast_to_float64
+            )
+            settings = (plan.layout, omit_nan, segments_of, ordering)
+            return GroupedBatch.summary_of(plan.statistics, samples, *settings)
         columns, weight = screen(self.xp, samples, omit_nan)
-        batch = self.batch_type(self.xp, columns, weight, job.layout, roomy)
+        batch = self.batch_type(self.xp, columns, weight, plan.layout, is_upcast_to_float64)
         batch.has_rounded_weights = samples.has_rounded_weights
-        return summarize(job.statistics, batch)
+        return summarize(plan.statistics, batch)
 
     def as_number(self, array: Array, dtype: DType) -> Number:
         xp = self.xp
@@ -145,7 +163,7 @@ class GenericEngine(Engine):
             return split_integers(xp, array, dtype)
         return xp.astype(array, dtype, copy=False)
 
-    def _is_roomy(self, arrays: Arrays, dtype: DType) -> bool:
+    def _can_upcast_to_float64(self, arrays: Arrays, dtype: DType) -> bool:
         return dtype != self.xp.float32 and all(
             [
                 self.is_short_float(a) or a.dtype == self.xp.bool
@@ -154,14 +172,16 @@ class GenericEngine(Engine):
             ]
         )
 
-    def _suspicion(self, job: Job, summary: Summary) -> Array | None:
-        return is_suspect(self.xp, job, summary) if job.nan_policy == "raise" else None
+    def _suspicion(self, plan: Plan, summary: Summary) -> Array | None:
+        return is_suspect(self.xp, plan, summary) if plan.nan_policy == "raise" else None
 
-    def _raise_for_faults(self, job: Job, arrays: Arrays, dtype: DType, suspect: Array) -> None:
+    def _raise_for_faults(self, plan: Plan, arrays: Arrays, dtype: DType, suspect: Array) -> None:
         self.check_readable([suspect, *arrays.values()], cannot_read)
         if bool(suspect):
-            samples = self.load(self.align(job.layout, arrays), dtype)
-            raise_first_fault(self.xp, job.nan_policy, samples, job.statistics, job.layout.groups)
+            samples = self.load(self.align(plan.layout, arrays), dtype)
+            raise_first_fault(
+                self.xp, plan.nan_policy, samples, plan.statistics, plan.layout.groups
+            )
 
     def _in_numpy(self, dtype: DType) -> DType:
         return np.float32 if dtype == self.xp.float32 else np.float64

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.procedure import Method, Options, Procedure, Seed
 from xpmetrics._inference.study import Study
-from xpmetrics._requests import Metric
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -77,19 +77,19 @@ def bootstrap(
     data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
     study = Study(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy, clusters)
     with np.errstate(all="ignore"):
-        procedure = Procedure(study, study.plan(block_size), options)
+        procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 3
     return Interval(study.plain_scores[0], *procedure.deliver(*parts))
 
 
 def _infer(procedure: Procedure) -> list[Array]:
     """Return the two ends and the standard error, on the host."""
-    plan = procedure.plan
-    if not procedure.options.is_significant(plan.chance_of_one_side):
+    scheme = procedure.scheme
+    if not procedure.options.is_significant(scheme.chance_of_one_side):
         warnings.warn(
-            f"{plan.units} independent rows, clusters or blocks are too few for this "
+            f"{scheme.units} independent rows, clusters or blocks are too few for this "
             "confidence_level, so the interval is too narrow: all of them fall on one side of the "
-            f"true score with probability {plan.chance_of_one_side:g}. Lower the level.",
+            f"true score with probability {scheme.chance_of_one_side:g}. Lower the level.",
             RuntimeWarning,
             stacklevel=3,
         )

@@ -5,15 +5,15 @@ from typing import cast
 
 import numpy as np
 
-from xpmetrics._formulas import root_mean
-from xpmetrics._groups import Grouping, read_labels
+from xpmetrics._calls.groups import Grouping, read_labels
+from xpmetrics._calls.metric_lists import Metric, Request
+from xpmetrics._calls.naive_scale import ScaledDefinition, with_scale
+from xpmetrics._definitions.formulas import root_mean
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_along, placed_labels
 from xpmetrics._inputs.names import GROUPS, TRAINING
 from xpmetrics._metrics.relative import error_over_scale
-from xpmetrics._requests import Metric, Request
-from xpmetrics._training import ScaledDefinition, with_scale
 from xpmetrics._typing import ArrayLike, Axis, NanPolicy
 
 

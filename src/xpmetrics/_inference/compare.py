@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.intervals import percentile_p_value
 from xpmetrics._inference.procedure import Method, Options, Procedure, Resamples, Seed
 from xpmetrics._inference.study import Study
 from xpmetrics._inference.swaps import SwapTest, swap_test
-from xpmetrics._requests import Metric
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -65,19 +65,19 @@ def compare(
     models = {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}
     study = Study(metric, y_true, models, data, axis, multioutput, nan_policy, clusters)
     with np.errstate(all="ignore"):
-        procedure = Procedure(study, study.plan(block_size), options)
+        procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 4
     return Comparison(study.deliver(procedure.estimate), *procedure.deliver(*parts))
 
 
 def _infer(procedure: Procedure) -> list[Array]:
     """Return the two ends, the standard error and the p-value, on the host."""
-    plan, options, estimate = procedure.plan, procedure.options, procedure.estimate
-    if not options.is_significant(plan.chance_of_one_side):
+    scheme, options, estimate = procedure.scheme, procedure.options, procedure.estimate
+    if not options.is_significant(scheme.chance_of_one_side):
         raise ValueError(
-            f"{plan.units} independent rows, clusters or blocks cannot tell two models apart at "
+            f"{scheme.units} independent rows, clusters or blocks cannot tell two models apart at "
             "this confidence_level: one wins them all by chance with probability "
-            f"{plan.chance_of_one_side:g}."
+            f"{scheme.chance_of_one_side:g}."
         )
     resamples, test = procedure.resample(), swap_test(procedure)
     p_value = test.p_value
@@ -109,7 +109,7 @@ def _warn_if_swaps_hide_a_difference(
     procedure: Procedure, resamples: Resamples, test: SwapTest, is_undecided: Array
 ) -> None:
     # This is the spread of the swaps for a mean over rows, and about that for other metrics.
-    expected = np.hypot(resamples.standard_error, procedure.estimate / procedure.plan.units**0.5)
+    expected = np.hypot(resamples.standard_error, procedure.estimate / procedure.scheme.units**0.5)
     leaves_out_zero = (resamples.low > 0) | (resamples.high < 0)
     if np.any(is_undecided & leaves_out_zero & (test.spread > 1.5 * expected)):
         warnings.warn(

@@ -30,9 +30,9 @@ class Delivery:
 
     def __call__(self, values: ArrayLike) -> Score:
         engine = engine_for({"like": self.like})
-        narrow = hasattr(self.like, "dtype") and engine.is_short_float(self.like)
+        is_float32_or_less = hasattr(self.like, "dtype") and engine.is_short_float(self.like)
         with np.errstate(over="ignore"):
-            values = np.array(values, np.float32 if narrow else np.float64)
+            values = np.array(values, np.float32 if is_float32_or_less else np.float64)
         if engine is HOST:
             return values if values.ndim else float(values)
         return engine.keep(engine.from_host(values, self.like))

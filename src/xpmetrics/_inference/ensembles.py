@@ -5,10 +5,10 @@ from copy import copy
 from functools import lru_cache, partial
 from typing import Any
 
-from xpmetrics._definition import Definition
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Plan, statistics_of
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.names import LOW
-from xpmetrics._job import Job, statistics_of
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._statistics.terms import Column, Elementwise
 from xpmetrics._typing import Array, Arrays, Namespace
@@ -17,18 +17,18 @@ from xpmetrics._typing import Array, Arrays, Namespace
 ENSEMBLE_SIZE = "ensemble size"
 
 
-def padded_to_one_size(job: Job, chunks: list[Arrays]) -> tuple[Job, list[Arrays]]:
-    """Pad the smaller ensemble, and return a job whose terms read only the real members."""
+def padded_to_one_size(plan: Plan, chunks: list[Arrays]) -> tuple[Plan, list[Arrays]]:
+    """Pad the smaller ensemble, and return a plan whose terms read only the real members."""
     sizes = sorted({chunk["y_pred"].shape[-1] for chunk in chunks})
-    if not job.layout.members or len(sizes) == 1:
-        return job, chunks
-    definition = _for_two_sizes(job.definitions[0], sizes[0])
-    job = job._replace(
+    if not plan.layout.members or len(sizes) == 1:
+        return plan, chunks
+    definition = _for_two_sizes(plan.definitions[0], sizes[0])
+    plan = plan._replace(
         definitions=(definition,),
         statistics=statistics_of((definition,)),
-        layout=job.layout._replace(members=sizes[-1]),
+        layout=plan.layout._replace(members=sizes[-1]),
     )
-    return job, [_padded(chunk, sizes[-1]) for chunk in chunks]
+    return plan, [_padded(chunk, sizes[-1]) for chunk in chunks]
 
 
 def _padded(chunk: Arrays, size: int) -> Arrays:

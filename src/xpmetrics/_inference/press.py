@@ -4,21 +4,21 @@ from math import log2, sqrt
 
 import numpy as np
 
-from xpmetrics._engines import are_narrow, engine_for
-from xpmetrics._engines.base import Engine
-from xpmetrics._engines.host.engine import HOST
-from xpmetrics._faults import (
+from xpmetrics._definitions.faults import (
     cannot_read,
     check_nan_policy,
     first_fault,
     raise_first_fault,
     warn_of_nan,
 )
+from xpmetrics._engines import are_float32_or_less, engine_for
+from xpmetrics._engines.base import Engine
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inference.delivery import Delivery
 from xpmetrics._inputs import frames
 from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._inputs.options import flag
 from xpmetrics._metrics.r2 import r2_score
-from xpmetrics._options import flag
 from xpmetrics._statistics.pairs import Number, difference, high, map_parts, rounded
 from xpmetrics._statistics.screening import screen
 from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, Namespace, NanPolicy, Score
@@ -76,7 +76,7 @@ def predicted_r2_score(
         raise TypeError("A least-squares fit needs all of X at once. Compute the arrays first.")
     arrays = _in_rows(owner, owner.read(arguments))
     like = next(filter(owner.owns, arrays.values()), None)
-    narrow = are_narrow(*[arrays[key] for key in list(arguments)[:2]])
+    is_float32_or_less = are_float32_or_less(*[arrays[key] for key in list(arguments)[:2]])
     if owner is not HOST and owner.widest_float(like) == owner.xp.float32:
         owner.check_readable(list(filter(owner.owns, arrays.values())), _needs_float64)
         engine = HOST
@@ -102,7 +102,7 @@ def predicted_r2_score(
     score = r2_score(y, left_out, axis=0, **keywords)
     if engine is not owner:
         return Delivery(owner.zeros((), owner.xp.float32, like))(score)
-    return xp.astype(score, xp.float32) if narrow and hasattr(score, "dtype") else score
+    return xp.astype(score, xp.float32) if is_float32_or_less and hasattr(score, "dtype") else score
 
 
 def _roundings(source: ArrayLike, table: Array) -> Array:

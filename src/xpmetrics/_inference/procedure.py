@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpmetrics._engines.host.threads import one_ahead
+from xpmetrics._compiler.cpu.threads import one_ahead
 from xpmetrics._extras import require
 from xpmetrics._inference import intervals
-from xpmetrics._inference.plans import Draw, Plan
+from xpmetrics._inference.schemes import Draw, Scheme
 from xpmetrics._inference.study import Study
-from xpmetrics._options import choice, flag, number, whole_number
+from xpmetrics._inputs.options import choice, flag, number, whole_number
 from xpmetrics._typing import Array, Score
 
 Method: TypeAlias = Literal["auto", "bca", "percentile"]
@@ -57,33 +57,33 @@ class Resamples(NamedTuple):
 
 
 class Procedure:
-    """Draws from a study by one plan."""
+    """Draws from a study by one scheme."""
 
-    def __init__(self, study: Study, plan: Plan, options: Options) -> None:
-        self.study, self.plan, self.options = study, plan, options
-        self.scores_of_models = [scores[0] for scores in study.model_scores(plan.unchanged(1))]
+    def __init__(self, study: Study, scheme: Scheme, options: Options) -> None:
+        self.study, self.scheme, self.options = study, scheme, options
+        self.scores_of_models = [scores[0] for scores in study.model_scores(scheme.unchanged(1))]
         self.estimate = study.combined(self.scores_of_models)
-        self.has_interval = plan.length > 1 and bool(np.isfinite(self.estimate).any())
+        self.has_interval = scheme.length > 1 and bool(np.isfinite(self.estimate).any())
 
     def resample(self) -> Resamples:
-        plan, options, rng = self.plan, self.options, self.options.rng
+        scheme, options, rng = self.scheme, self.options, self.options.rng
         is_bca = options.method == "bca" or (
             options.method == "auto" and not self.study.needs_all_samples
         )
         # A generator of its own leaves the resamples the same for either method.
-        groups = plan.jackknife_groups(np.random.default_rng(rng.integers(2**63)))
+        groups = scheme.jackknife_groups(np.random.default_rng(rng.integers(2**63)))
         left_out = int(groups.max()) + 1 if is_bca else 0
 
         def without_groups(chunk: Array) -> Draw:
-            return plan.unchanged(len(chunk))._replace(counted=groups != chunk[:, None])
+            return scheme.unchanged(len(chunk))._replace(counted=groups != chunk[:, None])
 
         with self.scoring("resamples", options.resamples + left_out) as score:
-            scores = score(options.resamples, lambda chunk: plan.draw(rng, len(chunk)))
+            scores = score(options.resamples, lambda chunk: scheme.draw(rng, len(chunk)))
             correction = intervals.Correction()
             if is_bca:
                 jackknife = score(left_out, without_groups)
                 correction = intervals.correction_for(self.estimate, scores, jackknife)
-        low, high = intervals.ends(scores, options.alpha / 2, plan.units, correction)
+        low, high = intervals.ends(scores, options.alpha / 2, scheme.units, correction)
         return Resamples(scores, low, high, intervals.standard_error(scores))
 
     @contextmanager
@@ -91,7 +91,7 @@ class Procedure:
         self, label: str, total: int
     ) -> Iterator[Callable[[int, Callable[[Array], Draw]], Array]]:
         """Give a function that scores a number of draws. All its calls share one progress bar."""
-        most = max(_VALUES_AT_ONCE // (self.plan.length * self.study.row_size), 1)
+        most = max(_VALUES_AT_ONCE // (self.scheme.length * self.study.row_size), 1)
         bar = None
         if self.options.progress:
             bar = require("tqdm.auto", "progress").tqdm(total=total, desc=label)

@@ -5,15 +5,15 @@ from math import prod
 
 import numpy as np
 
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import OutputWeights
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._inference.ensembles import ENSEMBLE_SIZE, padded_to_one_size
-from xpmetrics._inference.plans import Draw
 from xpmetrics._inference.scales import on_one_scale
+from xpmetrics._inference.schemes import Draw
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._statistics.summary import reshaped
 from xpmetrics._streaming.samples import chunk_of, joined
 from xpmetrics._typing import Array, Arrays, DType, Namespace
@@ -29,19 +29,19 @@ class Resampler:
     """
 
     def __init__(
-        self, models: list[tuple[Job, Arrays]], output_weights: OutputWeights, like: Array
+        self, models: list[tuple[Plan, Arrays]], output_weights: OutputWeights, like: Array
     ) -> None:
-        job = models[0][0]
+        plan = models[0][0]
         self.output_weights = output_weights
         self.like = like
         self.models = len(models)
-        self.length = job.layout.shape[job.layout.axes[0]]
-        self.job, chunks = padded_to_one_size(job, [chunk_of(a, j, like) for j, a in models])
-        whole = joined(tuple(chunks), like, job.layout.outputs, [], self.job.layout.members)
+        self.length = plan.layout.shape[plan.layout.axes[0]]
+        self.plan, chunks = padded_to_one_size(plan, [chunk_of(a, j, like) for j, a in models])
+        whole = joined(tuple(chunks), like, plan.layout.outputs, [], self.plan.layout.members)
         engine = engine_for({"like": like})
         if self.models > 1:
             whole = _paired(engine.xp, whole, like.dtype)
-            if invariance := job.definitions[0].invariance:
+            if invariance := plan.definitions[0].invariance:
                 whole = on_one_scale(engine, whole, invariance)
         self.engine, whole = engine.delegate(whole)
         self.arrays = {
@@ -94,14 +94,14 @@ class Resampler:
         arrays = {name: xp.reshape(a, (resamples, -1, *a.shape[2:])) for name, a in arrays.items()}
 
         # The resamples are summarised as outputs, and finished as groups.
-        shape, outputs = tuple(arrays["y_true"].shape), self.job.layout.outputs
-        layout = Layout(shape, (1,), (resamples, *outputs), (), self.job.layout.members)
-        job = self.job._replace(layout=layout, nan_policy="propagate")
-        summary = self.engine.summarize_kept(job, arrays)
+        shape, outputs = tuple(arrays["y_true"].shape), self.plan.layout.outputs
+        layout = Layout(shape, (1,), (resamples, *outputs), (), self.plan.layout.members)
+        plan = self.plan._replace(layout=layout, nan_policy="propagate")
+        summary = self.engine.summarize_kept(plan, arrays)
         if resamples * prod(outputs) == 1:  # the host engine gives scalars then
             summary = reshaped(xp, summary, layout.outputs)
-        job = job._replace(layout=Layout((), (), outputs, (), groups=resamples), is_resample=True)
-        (found,) = self.engine.scores(job, summary, self.output_weights, False)
+        plan = plan._replace(layout=Layout((), (), outputs, (), groups=resamples), is_resample=True)
+        (found,) = self.engine.scores(plan, summary, self.output_weights, False)
         if isinstance(found, tuple):
             return np.stack(list(map(on_host, found)), axis=-1)
         return on_host(found)

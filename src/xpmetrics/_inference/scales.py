@@ -6,7 +6,7 @@ higher.
 
 import numpy as np
 
-from xpmetrics._definition import Invariance
+from xpmetrics._definitions.definition import Invariance
 from xpmetrics._engines.base import Engine
 from xpmetrics._inputs.names import LOW, WEIGHT
 from xpmetrics._typing import Array, Arrays

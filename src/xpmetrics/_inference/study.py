@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.metric_lists import Metric, bind, describe
+from xpmetrics._calls.naive_scale import check_train_groups, is_scaled_by_group, with_scale
+from xpmetrics._definitions.averaging import WEIGHTED, averaging_of
+from xpmetrics._definitions.plan import Plan, convert_scores, first_field, inputs_of, make_plan
 from xpmetrics._engines import engine_for
-from xpmetrics._evaluate import evaluate
 from xpmetrics._inference.clusters import read_clusters, scaled_by_cluster
 from xpmetrics._inference.delivery import Delivery, on_host
-from xpmetrics._inference.plans import Blocks, Clusters, Draw, Plan, Rows
 from xpmetrics._inference.resampling import Resampler
+from xpmetrics._inference.schemes import Blocks, Clusters, Draw, Rows, Scheme
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import Layout, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING, WEIGHT
-from xpmetrics._job import Job, convert_scores, first_field, inputs_of, plan
-from xpmetrics._multioutput import WEIGHTED, averaging_of
-from xpmetrics._options import whole_number
-from xpmetrics._requests import Metric, bind, describe
+from xpmetrics._inputs.options import whole_number
 from xpmetrics._statistics.quantiles import Quantile
-from xpmetrics._training import check_train_groups, is_scaled_by_group, with_scale
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -90,16 +90,16 @@ class Study:
             arguments |= with_scale(request.arrays, definition, arguments, axis, nan_policy)
             reader = engine_for(arguments)
             arrays = reader.read({k: reader.detach(v) for k, v in arguments.items()}, self._axis)
-            job = _with_row_axis_first(plan(inputs_of(arrays), *settings), self._axis)
-            prepared.append((job, arrays))
-        _check_same_samples([job.layout for job, _ in prepared])
+            plan = _with_row_axis_first(make_plan(inputs_of(arrays), *settings), self._axis)
+            prepared.append((plan, arrays))
+        _check_same_samples([plan.layout for plan, _ in prepared])
         self._resampler = Resampler(prepared, weights, like)
         self._counted = self._resampler.counted_rows()
         # With nothing to count, the first row gives the NaN.
         self._rows = np.flatnonzero(self._counted) if self._counted.any() else np.zeros(1, int)
         self.row_size = self._resampler.row_size
 
-    def plan(self, block_size: int | None) -> Plan:
+    def scheme(self, block_size: int | None) -> Scheme:
         """Choose how to draw from the rows that count."""
         if self._clusters is not None and block_size is not None:
             raise ValueError("clusters and block_size are both given. Choose one.")
@@ -143,12 +143,12 @@ class Study:
         return deliver(values[..., 0])
 
 
-def _with_row_axis_first(job: Job, axis: Axis) -> Job:
+def _with_row_axis_first(plan: Plan, axis: Axis) -> Plan:
     """Put the sample axes in the order in which `axis` names them. Rows lie along the first."""
     if not isinstance(axis, tuple):
-        return job
-    axes = tuple([i % len(job.layout.shape) for i in axis])
-    return job._replace(layout=job.layout._replace(axes=axes))
+        return plan
+    axes = tuple([i % len(plan.layout.shape) for i in axis])
+    return plan._replace(layout=plan.layout._replace(axes=axes))
 
 
 def _check_same_samples(layouts: list[Layout]) -> None:

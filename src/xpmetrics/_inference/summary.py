@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._definition import Definition, Tally
+from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.metric import metric
+from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._engines import engine_for
-from xpmetrics._evaluate import evaluate
 from xpmetrics._extras import require
 from xpmetrics._inference import report
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inputs.labels import column_names
-from xpmetrics._metric import metric
+from xpmetrics._inputs.options import flag
 from xpmetrics._metrics.errors import mean_error
 from xpmetrics._metrics.r2 import adjusted_r2_score, r2_score
 from xpmetrics._metrics.sum_of_squares import SumOfSquares, sum_of_squares
-from xpmetrics._options import flag
 from xpmetrics._statistics.sums import LogWeights
 from xpmetrics._typing import Array, ArrayLike, Axis, Namespace, NanPolicy, Score
 from xpmetrics.statistics import PREDICTION_ABOUT_ZERO
@@ -155,8 +155,8 @@ def regression_summary(
                 ("total", count - intercept, sums.total),
             )
         ]
-        is_narrow = _is_narrow(y_pred) or _is_narrow(found["r2"])
-        is_no_fit = _is_no_fit(sums, sizes, count, bias if intercept else 0.0, is_narrow)
+        is_float32_or_less = _is_float32_or_less(y_pred) or _is_float32_or_less(found["r2"])
+        is_no_fit = _is_no_fit(sums, sizes, count, bias if intercept else 0.0, is_float32_or_less)
         reasons = {
             "the target has no spread to explain": sums.total == 0,
             "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),
@@ -188,20 +188,20 @@ def regression_summary(
     )
 
 
-def _is_narrow(values: ArrayLike) -> bool:
+def _is_float32_or_less(values: ArrayLike) -> bool:
     engine = engine_for({"values": values})
     return engine.is_short_float(engine.read({"values": values})["values"])
 
 
 def _is_no_fit(
-    sums: SumOfSquares, sizes: _Sizes, count: Array, bias: Array, is_narrow: bool
+    sums: SumOfSquares, sizes: _Sizes, count: Array, bias: Array, is_float32_or_less: bool
 ) -> Array:
     """Tell where the errors follow the fit or a constant by more than rounding can explain."""
-    epsilon = np.finfo(np.float32 if is_narrow else np.float64).eps
+    epsilon = np.finfo(np.float32 if is_float32_or_less else np.float64).eps
     rounding = 4 * epsilon * sizes.prediction_norm
     errors, fit = np.sqrt(sums.residual), np.sqrt(sums.regression)
     # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
-    correlation = np.maximum(_MOST_CORRELATION, is_narrow * 0.02 / np.sqrt(count))
+    correlation = np.maximum(_MOST_CORRELATION, is_float32_or_less * 0.02 / np.sqrt(count))
     allowed = correlation * errors + rounding
     in_cross = 2 * (allowed * fit + rounding * errors) + 16 * epsilon * (sums.total + sums.residual)
     is_biased = np.abs(bias) * np.sqrt(count * sizes.mean_weight) > allowed

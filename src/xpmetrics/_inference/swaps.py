@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmetrics._inference.intervals import standard_error
-from xpmetrics._inference.plans import Draw, Generator
 from xpmetrics._inference.procedure import Procedure
+from xpmetrics._inference.schemes import Draw, Generator
 from xpmetrics._typing import Array
 
 
@@ -26,7 +26,7 @@ def swap_test(procedure: Procedure) -> SwapTest:
     # Differences that are equal but for rounding must count as ties. The last term is the size of
     # one unit's score, which bounds the rounding where the terms of a mean cancel.
     scale = np.abs(procedure.scores_of_models).max(axis=0)
-    scale = scale + np.nan_to_num(spread, posinf=0) * procedure.plan.units**0.5
+    scale = scale + np.nan_to_num(spread, posinf=0) * procedure.scheme.units**0.5
     observed = np.abs([procedure.estimate, *unswapped]).min(axis=0)
     threshold = observed - procedure.study.relative_rounding * scale
 
@@ -43,22 +43,22 @@ def _score_swaps(procedure: Procedure) -> tuple[Array, Array]:
     The swaps are random, unless there are no more of them than `n_resamples`. Rounding depends on
     the size of a chunk, so the first and the last draw, in chunks of either size, swap nothing.
     """
-    plan, options = procedure.plan, procedure.options
-    unit_of_row = plan.unit_of_row()
+    scheme, options = procedure.scheme, procedure.options
+    unit_of_row = scheme.unit_of_row()
     # Swapping the other units instead only changes the sign, so the last unit may stay in place.
-    distinct = 2 ** min(plan.units - 1, 62) - 1
+    distinct = 2 ** min(scheme.units - 1, 62) - 1
     count = min(distinct, options.resamples)
 
     def draw(numbers: Array) -> Draw:
-        swapped = np.zeros((len(numbers), plan.units), bool)
+        swapped = np.zeros((len(numbers), scheme.units), bool)
         is_swap = (numbers > 0) & (numbers <= count)
         if count == distinct:
-            swapped[is_swap] = (numbers[is_swap, None] >> np.arange(plan.units)) % 2
+            swapped[is_swap] = (numbers[is_swap, None] >> np.arange(scheme.units)) % 2
         else:
-            swapped[is_swap] = _coin_flips(options.rng, is_swap.sum(), plan.units)
+            swapped[is_swap] = _coin_flips(options.rng, is_swap.sum(), scheme.units)
         if unit_of_row is not None:
             swapped = swapped.take(unit_of_row, axis=1)
-        return plan.unchanged(len(numbers))._replace(swapped=swapped)
+        return scheme.unchanged(len(numbers))._replace(swapped=swapped)
 
     with procedure.scoring("swaps", count + 2) as score:
         differences = score(count + 2, draw)

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._formulas import correlation, root, within_one
-from xpmetrics._metric import built_in, metric
-from xpmetrics._options import choice
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, Tally
+from xpmetrics._definitions.formulas import correlation, root, within_one
+from xpmetrics._inputs.options import choice
 from xpmetrics._statistics.ranks import Association, PairCounts, RankProducts
 from xpmetrics._statistics.sums import ProductSum
 from xpmetrics._typing import Array, Namespace

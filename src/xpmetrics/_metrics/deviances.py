@@ -1,10 +1,10 @@
 """Deviances of the Tweedie family, and the share of them that a model explains."""
 
-from xpmetrics._definition import Definition, Tally, mean
-from xpmetrics._formulas import explained
-from xpmetrics._metric import built_in, metric
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, Tally, mean
+from xpmetrics._definitions.formulas import explained
+from xpmetrics._inputs.options import number
 from xpmetrics._metrics import tweedie
-from xpmetrics._options import number
 from xpmetrics._statistics.divergence import Divergence
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace

@@ -2,10 +2,10 @@
 
 from math import inf
 
-from xpmetrics._definition import Definition, Tally, mean
-from xpmetrics._formulas import itself, root_mean
-from xpmetrics._metric import built_in, metric
-from xpmetrics._options import number
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, Tally, mean
+from xpmetrics._definitions.formulas import itself, root_mean
+from xpmetrics._inputs.options import number
 from xpmetrics._statistics.extremes import Norm
 from xpmetrics._statistics.quantiles import Quantile
 from xpmetrics._statistics.terms import absolute_error, error

@@ -1,9 +1,9 @@
 """Losses that weigh large errors, or the two signs of error, differently."""
 
-from xpmetrics._definition import Definition, mean
-from xpmetrics._formulas import explained
-from xpmetrics._metric import built_in, metric
-from xpmetrics._options import number
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, mean
+from xpmetrics._definitions.formulas import explained
+from xpmetrics._inputs.options import number
 from xpmetrics._statistics.quantiles import DeviationFromQuantile
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace

@@ -2,9 +2,9 @@
 
 from sys import float_info
 
-from xpmetrics._definition import Definition, mean
-from xpmetrics._formulas import root_mean
-from xpmetrics._metric import built_in, metric
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, mean
+from xpmetrics._definitions.formulas import root_mean
 from xpmetrics._statistics.sums import SquaredSum
 from xpmetrics._statistics.terms import Domain, Elementwise
 from xpmetrics._typing import Array, Namespace

@@ -2,9 +2,9 @@
 
 from math import log, pi, sqrt
 
-from xpmetrics._definition import Definition, mean
-from xpmetrics._metric import built_in, metric
-from xpmetrics._options import flag, number
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, mean
+from xpmetrics._inputs.options import flag, number
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._statistics.terms import Domain
 from xpmetrics._typing import Array, ArrayLike, Namespace

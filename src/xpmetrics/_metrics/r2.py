@@ -1,10 +1,10 @@
 """Scores of the form 1 - unexplained / total."""
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._formulas import explained, unexplained
-from xpmetrics._metric import built_in, metric
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, Tally
+from xpmetrics._definitions.formulas import explained, unexplained
+from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._metrics.sum_of_squares import TARGET_ABOUT_BASELINE
-from xpmetrics._options import flag, whole_number
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._statistics.terms import Column
 from xpmetrics._typing import Array, ArrayLike, Namespace

@@ -6,15 +6,15 @@ A scale of 0 gives inf, or NaN if the error is 0 too.
 from collections.abc import Callable
 from typing import Literal
 
-from xpmetrics._definition import Definition, Tally, mean
-from xpmetrics._formulas import ratio, root_mean
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._calls.naive_scale import ScaledDefinition
+from xpmetrics._definitions.definition import Definition, Tally, mean
+from xpmetrics._definitions.formulas import ratio, root_mean
 from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
-from xpmetrics._metric import built_in, metric
-from xpmetrics._options import choice, whole_number
+from xpmetrics._inputs.options import choice, whole_number
 from xpmetrics._statistics.extremes import Maximum
 from xpmetrics._statistics.quantiles import DeviationFromMean
 from xpmetrics._statistics.terms import column
-from xpmetrics._training import ScaledDefinition
 from xpmetrics._typing import Array, ArrayLike, Namespace
 from xpmetrics.statistics import (
     ABSOLUTE_ERROR,

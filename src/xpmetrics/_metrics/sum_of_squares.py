@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from xpmetrics._definition import Definition, Tally
-from xpmetrics._metric import built_in, metric
+from xpmetrics._calls.metric import built_in, metric
+from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._statistics.sums import SquaredSum
 from xpmetrics._statistics.terms import Column, about_baseline
 from xpmetrics._typing import Array, ArrayLike, Namespace, Score

@@ -30,7 +30,7 @@ class Batch:
     # If so, how far an anchor may lie from the mean: the squared distance, in variances.
     reach = 2.0
     # Whether float32 data is held in float64, where no square can leave the range.
-    roomy = False
+    is_upcast_to_float64 = False
     # Whether sums about any one sample are then precise enough, which spares a pass. Not so
     # in groups, whose values are added one by one.
     trusts_pivot = False
@@ -44,13 +44,13 @@ class Batch:
         columns: dict[str, Number],
         weight: Array | None,
         layout: Layout,
-        roomy: bool,
+        is_upcast_to_float64: bool,
     ) -> None:
         self.xp = xp
         self.columns = columns
         self.weight = weight
         self.layout = layout
-        self.roomy = self.trusts_pivot = roomy
+        self.is_upcast_to_float64 = self.trusts_pivot = is_upcast_to_float64
         self.shared: dict[str, object] = {}
         if weight is None:
             length = prod([layout.shape[i] for i in layout.axes])
@@ -188,7 +188,7 @@ class Batch:
         return self._add_up(values) if self.weight is None else self._dot(self.weight, values)
 
     def _checked(self, total: Array, values: Source) -> Array:
-        return total if self.roomy else total + self._range_mark(total, values)
+        return total if self.is_upcast_to_float64 else total + self._range_mark(total, values)
 
     def _range_mark(self, total: Array, values: Source) -> Array:
         """Return what to add to a sum so that it is 0 or infinite only if a term says so.

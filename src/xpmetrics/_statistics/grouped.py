@@ -64,7 +64,7 @@ class GroupedBatch(Batch):
         self.columns = columns
         self.weight = weight
         self.segments = segments
-        self.roomy = segments.roomy
+        self.is_upcast_to_float64 = segments.is_upcast_to_float64
         self.shared = {}
         self._ordering: Ordering | None = None
         like = high(columns["y_true"])

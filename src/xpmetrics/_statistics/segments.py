@@ -12,16 +12,18 @@ class Segments:
     The standard cannot scatter, so this sorts by cell and combines neighbours in a tree.
     """
 
-    def __init__(self, ordering: Ordering, cells: Array, size: int, roomy: bool) -> None:
+    def __init__(
+        self, ordering: Ordering, cells: Array, size: int, is_upcast_to_float64: bool
+    ) -> None:
         self.xp = ordering.xp
         self.ordering = ordering
         self.cells = cells
         self.size = size
-        self.roomy = roomy  # whether sums have digits to spare
+        self.is_upcast_to_float64 = is_upcast_to_float64  # whether sums have digits to spare
         self._order: Array = None
 
     def of(self, cells: Array) -> "Segments":
-        return type(self)(self.ordering, cells, self.size, self.roomy)
+        return type(self)(self.ordering, cells, self.size, self.is_upcast_to_float64)
 
     def constant(self, values: Array) -> Array:
         """Cut values from their gradient."""
@@ -78,7 +80,7 @@ class ScatteredSegments(Segments):
 
     def sum(self, values: Array) -> Array:
         xp, length = self.xp, values.shape[0]
-        if self.roomy:
+        if self.is_upcast_to_float64:
             return self._scatter(values, self.cells, self.size)
         if values.dtype != xp.float32 or length <= self._RUN:
             return self._extracted(values, self.cells, self.size)

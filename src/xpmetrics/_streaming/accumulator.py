@@ -3,15 +3,15 @@
 from math import prod
 from typing import Any, Self, cast
 
-from xpmetrics._engines import are_narrow, engine_for
+from xpmetrics._calls.fuse import fuse_each
+from xpmetrics._calls.metric_lists import Metrics, given
+from xpmetrics._calls.one_shot import collect
+from xpmetrics._engines import are_float32_or_less, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch import ranks as torch_ranks
-from xpmetrics._fuse import fuse_each
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.names import SELECTORS, is_own
-from xpmetrics._one_shot import collect
-from xpmetrics._options import flag
-from xpmetrics._requests import Metrics, given
+from xpmetrics._inputs.options import flag
 from xpmetrics._streaming import checkpoint, faults, samples
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
@@ -118,7 +118,7 @@ class Accumulator:
             stream = self._streams.plainest
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
         stream = self._streams.of(state)
-        scores = stream.compute(state, held.narrow, held.kept)
+        scores = stream.compute(state, held.is_float32_or_less, held.kept)
         faults.explain(stream, state, scores, held.fault)
         return scores
 
@@ -147,10 +147,13 @@ class Accumulator:
             like = stream.first(state if engine_for(ours.state) is HOST else ours.state)
             state = stream.merge(_beside(ours.state, like), _beside(state, like))
             kept = stream.join_kept(samples.moved(ours.kept, like), samples.moved(kept, like))
-        narrow, axes = ours.narrow and theirs.narrow, ours.axes or theirs.axes
+        is_float32_or_less, axes = (
+            ours.is_float32_or_less and theirs.is_float32_or_less,
+            ours.axes or theirs.axes,
+        )
         leading = tuple(sorted({*ours.leading, *theirs.leading}))
         fault = faults.first_of(ours.fault, theirs.fault)
-        self._replace(Content(state, kept, narrow, labels, axes, leading, fault))
+        self._replace(Content(state, kept, is_float32_or_less, labels, axes, leading, fault))
         return self
 
     def state_dict(self) -> dict[str, Any]:
@@ -203,31 +206,35 @@ class Accumulator:
         batches = stream.inspect(arguments, held.state, held.leading)
         if not batches:
             return
-        engine, arrays, job, _ = max(batches, key=lambda batch: batch.engine is not HOST)
+        engine, arrays, plan, _ = max(batches, key=lambda batch: batch.engine is not HOST)
         engine.check_keepable(arrays.values())
-        labels = join_labels(held.labels, stream.labels_of(arguments, job.layout))
+        labels = join_labels(held.labels, stream.labels_of(arguments, plan.layout))
         like = next(filter(engine.owns, arrays.values()), None)
         if held.state is None:
-            held = held._replace(state=stream.empty(engine, like, stream.state_outputs(job.layout)))
+            held = held._replace(
+                state=stream.empty(engine, like, stream.state_outputs(plan.layout))
+            )
         elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
             held, staging = _moved(self._settled(), like), None
 
         # Under "raise", a batch has to be summarised now to be refused now.
         can_wait = stream.nan_policy != "raise" and not stream.is_by_rows
         if staging is None and engine.stager and can_wait:
-            staging = Staging(engine.stager, prod(job.layout.summary_shape))
+            staging = Staging(engine.stager, prod(plan.layout.summary_shape))
         if staging is not None:
-            staging.admit(arguments, job.layout)
+            staging.admit(arguments, plan.layout)
         # The first batch compiles, so that no samples wait behind a compiler that is missing.
-        must_compile = self._staging is None and any(batch.job.is_fused for batch in batches)
+        must_compile = self._staging is None and any(batch.plan.is_fused for batch in batches)
         if staging is None or must_compile or not staging.add(arguments):
             held = self._with(held, batches)
-        narrow = held.narrow and are_narrow(arrays["y_true"], arrays["y_pred"])
+        is_float32_or_less = held.is_float32_or_less and are_float32_or_less(
+            arrays["y_true"], arrays["y_pred"]
+        )
         self._held = held._replace(
-            narrow=narrow,
+            is_float32_or_less=is_float32_or_less,
             labels=labels,
-            axes=held.axes or stream.axes.resolved(len(job.layout.shape)),
-            leading=tuple(sorted({*held.leading, *job.layout.leading})),
+            axes=held.axes or stream.axes.resolved(len(plan.layout.shape)),
+            leading=tuple(sorted({*held.leading, *plan.layout.leading})),
         )
         self._staging = staging
         if staging is not None and staging.is_full:

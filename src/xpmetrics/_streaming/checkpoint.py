@@ -28,7 +28,7 @@ class Content(NamedTuple):
 
     state: State | None = None
     kept: Kept = ()
-    narrow: bool = True  # whether all the data was at most float32
+    is_float32_or_less: bool = True  # whether all the data was at most float32
     labels: Labels = ()
     axes: Resolved | None = None
     leading: tuple[str, ...] = ()  # as in `Demands`
@@ -48,7 +48,7 @@ def write(held: Content, streams: Streams) -> dict[str, Any]:
         "leading": list(held.leading),
         "outputs": list(stream.outputs(fields)) if fields else None,
         "labels": list(map(json.loads, held.labels)),
-        "precision": "float32" if held.narrow else "float64",
+        "precision": "float32" if held.is_float32_or_less else "float64",
         "fault": held.fault,
         "fields": {name: array.ravel().tolist() for name, array in fields.items()},
         "samples": {
@@ -89,8 +89,10 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
         stream.check_weights_fit(tuple(content["outputs"]))
     stored = content.get("samples", {})
     kept = tuple(tuple(map(_decoded, stored.get(part.prefix, ()))) for part in stream.parts)
-    narrow = content["precision"] == "float32"
-    return held._replace(state=state or None, kept=kept if stored else (), narrow=narrow)
+    is_float32_or_less = content["precision"] == "float32"
+    return held._replace(
+        state=state or None, kept=kept if stored else (), is_float32_or_less=is_float32_or_less
+    )
 
 
 def _intact_content(checkpoint: object) -> dict[str, Any]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from xpmetrics._calls.explanations import find_fault, may_be_invalid, shows_nan
+from xpmetrics._definitions.faults import warn_of_nan
 from xpmetrics._engines import engine_for
-from xpmetrics._explanations import find_fault, may_be_invalid, shows_nan
-from xpmetrics._faults import warn_of_nan
 from xpmetrics._statistics.pairs import high
 from xpmetrics._statistics.summary import unpack
 from xpmetrics._streaming.stream import CheckedBatch, State, Stream
@@ -15,8 +15,8 @@ _HOW_TO_FIND = "Use nan_policy='raise' in an eager call to find it."
 
 def find(stream: Stream, before: State, after: State, batches: list[CheckedBatch]) -> str | None:
     """Describe an invalid value of a batch. Return "" for none, or None if that is unknown."""
-    for part, (engine, arrays, job, _) in zip(stream.parts, batches, strict=False):
-        if not may_be_invalid(arrays, job.definitions + part.keeping.definitions):
+    for part, (engine, arrays, plan, _) in zip(stream.parts, batches, strict=False):
+        if not may_be_invalid(arrays, plan.definitions + part.keeping.definitions):
             continue
         if not engine.is_on_cpu(stream.first(after)):
             return None
@@ -24,8 +24,8 @@ def find(stream: Stream, before: State, after: State, batches: list[CheckedBatch
         unseen = tuple([statistic for statistic in part.keeping.statistics if statistic.domains])
         spoilt = sum(_signs(stream, after).values())
         is_suspect = unseen or (spoilt and spoilt > sum(_signs(stream, before).values()))
-        job = job._replace(statistics=job.statistics + unseen)
-        if is_suspect and (fault := find_fault(job, arrays)):
+        plan = plan._replace(statistics=plan.statistics + unseen)
+        if is_suspect and (fault := find_fault(plan, arrays)):
             return fault.describe("in a batch")
     return ""
 

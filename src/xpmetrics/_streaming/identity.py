@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpmetrics._calls.metric import Recipe
+from xpmetrics._calls.metric_lists import Bindings, Request
+from xpmetrics._calls.one_shot import score_together
+from xpmetrics._definitions.probes import comparable, fingerprint, plain_samples
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.host.floats import exact_floats
 from xpmetrics._inputs.groups import encode
 from xpmetrics._inputs.names import LOW, MISSING, MULTIOUTPUT, TRAIN_GROUPS, TRAINING
-from xpmetrics._metric import Recipe
-from xpmetrics._one_shot import score_together
-from xpmetrics._probes import comparable, fingerprint, plain_samples
-from xpmetrics._requests import Bindings, Request
 from xpmetrics._statistics.pairs import Pair
 from xpmetrics._typing import ArrayLike
 

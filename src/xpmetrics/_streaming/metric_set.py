@@ -4,14 +4,14 @@ import json
 import zlib
 from typing import Any
 
+from xpmetrics._calls.metric_lists import Metrics, given
+from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._inputs.names import SELECTORS
-from xpmetrics._one_shot import collect
-from xpmetrics._requests import Metrics, given
 from xpmetrics._streaming import faults
 from xpmetrics._streaming.labels import Labels, join_labels
 from xpmetrics._streaming.stream import CheckedBatch, State, Stream
@@ -129,7 +129,7 @@ class MetricSet:
         batches = self._inspect(stream, arguments, state)
         for batch in batches:
             _check_same_library(batch.engine, stream.first(state))
-        if batches and (labels := stream.labels_of(arguments, batches[0].job.layout)):
+        if batches and (labels := stream.labels_of(arguments, batches[0].plan.layout)):
             state = self._with_labels(state, join_labels(_labels_of(state), labels))
         return stream.add(state, (), batches)[0]
 
@@ -140,10 +140,10 @@ class MetricSet:
         # once that has changed.
         batches = stream.inspect(arguments, state, SELECTORS)
         for batch in batches[:1]:
-            if ambiguous := batch.job.layout.ambiguous:
+            if ambiguous := batch.plan.layout.ambiguous:
                 known = tuple([name for name in ambiguous if getattr(self._leading, name)])
                 batches = stream.inspect(arguments, state, known)
-            for name in batch.job.layout.leading:
+            for name in batch.plan.layout.leading:
                 setattr(self._leading, name, True)
         return batches
 

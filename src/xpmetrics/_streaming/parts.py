@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from xpmetrics._definition import Definition
+from xpmetrics._calls.metric_lists import Request
+from xpmetrics._definitions.averaging import averaging_of
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import statistics_of
 from xpmetrics._inputs.names import TRAINING
-from xpmetrics._job import statistics_of
-from xpmetrics._multioutput import averaging_of
-from xpmetrics._requests import Request
 from xpmetrics._statistics.summary import Statistic, field_names
 from xpmetrics._typing import ArrayLike
 

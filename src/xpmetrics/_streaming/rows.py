@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._definition import Definition, Tally
+from xpmetrics._calls.metric_lists import Request
+from xpmetrics._definitions.averaging import PARTIAL, PARTIAL_BY_VARIANCE, PartialAverage
+from xpmetrics._definitions.definition import Definition, Tally
+from xpmetrics._definitions.plan import inputs_of, statistics_of
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, TRAINING
-from xpmetrics._job import inputs_of, statistics_of
-from xpmetrics._multioutput import PARTIAL, PARTIAL_BY_VARIANCE, PartialAverage
-from xpmetrics._requests import Request
 from xpmetrics._statistics.summary import Summary, field_names, merge_batch
 from xpmetrics._statistics.sums import Sum
 from xpmetrics._statistics.terms import column
@@ -62,13 +62,13 @@ class RowStream(Stream):
         for part, batch in zip(self.parts, batches, strict=False):
             fields, raw = [state[name] for name in part.fields], {}
             if part.reading is part.summarized:
-                job = batch.job._replace(layout=batch.job.layout.pooled())
-                fields = self._absorbed(part, fields, batch._replace(job=job))
+                plan = batch.plan._replace(layout=batch.plan.layout.pooled())
+                fields = self._absorbed(part, fields, batch._replace(plan=plan))
             else:
                 fields, found = _with_scores(part, fields, batch)
                 for key in filter(growing.__contains__, found):
                     for name, scores in zip(_names(part, key), found[key].scores, strict=True):
-                        raw[name] = self._by_rows(scores, batch.job.layout, fields[0])
+                        raw[name] = self._by_rows(scores, batch.plan.layout, fields[0])
             updated.update(zip(part.fields, fields, strict=True))
             chunks.append((raw,) if raw else ())
         return updated, self.join_kept(kept, tuple(chunks)) if growing and batches else kept
@@ -97,23 +97,27 @@ class RowStream(Stream):
         return super().join_kept(a, b)
 
     def _scores_of(
-        self, part: Part, state: State, narrow: bool, chunks: Chunks
+        self, part: Part, state: State, is_float32_or_less: bool, chunks: Chunks
     ) -> dict[str, Score]:
-        scores = super()._scores_of(part, state, narrow, ())
+        scores = super()._scores_of(part, state, is_float32_or_less, ())
         if chunks:
             (table,) = samples.compacted(chunks)
             for key in filter(scores.__contains__, self.growing()):
-                fields = [self._as_result(table, name, narrow) for name in _names(part, key)]
+                fields = [
+                    self._as_result(table, name, is_float32_or_less) for name in _names(part, key)
+                ]
                 scores[key] = _like(scores[key], fields)
         return scores
 
-    def _as_result(self, table: Arrays, name: str, narrow: bool) -> Array:
+    def _as_result(self, table: Arrays, name: str, is_float32_or_less: bool) -> Array:
         engine = engine_for(table)
         xp, scores = engine.xp, table[name] + table.get(name + LOW, 0.0)
         rank = scores.ndim - bool(self.groups) + len(self.axes.axis)  # type: ignore[arg-type]
         scores = xp.moveaxis(scores, 0, self._place_of_rows(rank))
         with np.errstate(over="ignore"):
-            return xp.astype(scores, xp.float32 if narrow else engine.widest_float(scores))
+            return xp.astype(
+                scores, xp.float32 if is_float32_or_less else engine.widest_float(scores)
+            )
 
 
 def _is(request: Request, averaging: str) -> bool:
@@ -191,9 +195,9 @@ def _with_scores(
     engine, arrays = batch.engine.delegate({**batch.arrays, STATE: fields[0]})
     like = arrays.pop(STATE)
     arrays = {key: engine.keep(a) for key, a in engine.adopt(arrays, like, like.dtype).items()}
-    job = batch.job
-    settings = (job.definitions, job.averagings, job.layout.axes, job.nan_policy, batch.demands)
-    found = engine.prepare(inputs_of(arrays), *settings)(arrays, [None] * len(job.definitions))
+    plan = batch.plan
+    settings = (plan.definitions, plan.averagings, plan.layout.axes, plan.nan_policy, batch.demands)
+    found = engine.prepare(inputs_of(arrays), *settings)(arrays, [None] * len(plan.definitions))
     sums = tuple([total for each in found for total in each.sums])
     summary = Summary(found[0].outputs, found[0].outputs, sums)
     statistics = part.summarized.statistics

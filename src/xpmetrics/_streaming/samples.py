@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import Pair
 from xpmetrics._statistics.screening import invalid_codes, screen
 from xpmetrics._typing import Array, Arrays, Shape
@@ -30,15 +30,15 @@ _SMALL = 2**16
 
 
 @np.errstate(all="ignore")
-def chunk_of(arrays: Arrays, job: Job, like: Array) -> Arrays:
+def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
     """Copy a batch to the library and device of `like`, whose dtype is their widest."""
-    engine, layout = engine_for({"like": like}), job.layout
+    engine, layout = engine_for({"like": like}), plan.layout
     xp = engine.xp
     arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
     numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
     dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
     samples = engine.load(arrays, dtype)
-    columns, weight = screen(xp, samples, job.nan_policy == "omit")
+    columns, weight = screen(xp, samples, plan.nan_policy == "omit")
     parts = {} if weight is None else {WEIGHT: weight}
     if samples.has_rounded_weights:
         parts[WEIGHT + LOW] = arrays[WEIGHT + LOW]

@@ -6,37 +6,47 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpmetrics._definition import demands_of
+from xpmetrics._calls.groups import with_labels
+from xpmetrics._calls.metric_lists import Bindings, Request, describe
+from xpmetrics._calls.naive_scale import (
+    ScalesByGroup,
+    is_scaled_by_group,
+    scale_of_each_sample,
+    with_scale,
+)
+from xpmetrics._definitions.averaging import (
+    WEIGHTED,
+    averaging_of,
+    check_weights_shape,
+    take_weights,
+)
+from xpmetrics._definitions.definition import demands_of
+from xpmetrics._definitions.faults import check_nan_policy
+from xpmetrics._definitions.plan import Plan, inputs_of, make_plan
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine, Fields
-from xpmetrics._faults import check_nan_policy
-from xpmetrics._groups import with_labels
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.labels import check_labels, is_labelled
 from xpmetrics._inputs.layout import Demands, Layout
 from xpmetrics._inputs.names import GROUPS, MULTIOUTPUT, TRAINING, is_own
-from xpmetrics._job import Job, inputs_of, plan
-from xpmetrics._multioutput import WEIGHTED, averaging_of, check_weights_shape, take_weights
-from xpmetrics._requests import Bindings, Request, describe
 from xpmetrics._statistics.summary import leaves, shaped_like, unpack
 from xpmetrics._streaming import samples
 from xpmetrics._streaming.axes import StreamAxes
 from xpmetrics._streaming.labels import Labels, labels_of_batch
 from xpmetrics._streaming.parts import PER_BATCH, Group, Part, part_of, prefix_of
 from xpmetrics._streaming.samples import Chunks, Kept
-from xpmetrics._training import ScalesByGroup, is_scaled_by_group, scale_of_each_sample, with_scale
 from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, NanPolicy, Score, Shape
 
 State: TypeAlias = dict[str, Array]
 # The name of the state among the arguments of an engine.
 STATE = "the state"
-_remembered_plan = lru_cache(maxsize=1024)(plan)
+_remembered_plan = lru_cache(maxsize=1024)(make_plan)
 
 
 class CheckedBatch(NamedTuple):
     engine: Engine
     arrays: Arrays
-    job: Job
+    plan: Plan
     demands: Demands
 
 
@@ -145,15 +155,15 @@ class Stream:
             demands = Demands(*self.demands[:3], leading, is_by_group)
             settings = (self.axes.axis, self.nan_policy, demands)
             group = part.reading
-            planner = _remembered_plan if engine.can_remember() else plan
-            job = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
-            if job.nan_policy == "raise":  # so that a batch outside a domain is refused now
+            planner = _remembered_plan if engine.can_remember() else make_plan
+            plan = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
+            if plan.nan_policy == "raise":  # so that a batch outside a domain is refused now
                 checked = tuple([s for s in part.keeping.statistics if s.domains])
-                job = job._replace(statistics=job.statistics + checked)
-            self._check_layout(part, arrays, job.layout)
+                plan = plan._replace(statistics=plan.statistics + checked)
+            self._check_layout(part, arrays, plan.layout)
             if state is not None:
-                check_outputs("This batch", self.state_outputs(job.layout), self.outputs(state))
-            batches.append(CheckedBatch(engine, arrays, job, demands))
+                check_outputs("This batch", self.state_outputs(plan.layout), self.outputs(state))
+            batches.append(CheckedBatch(engine, arrays, plan, demands))
         return batches
 
     def _check_arguments(self, arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
@@ -226,14 +236,14 @@ class Stream:
             updated.update(zip(part.fields, fields, strict=True))
             is_kept = bool(part.keeping.keys)
             chunks.append(
-                (samples.chunk_of(batch.arrays, batch.job, fields[0]),) if is_kept else ()
+                (samples.chunk_of(batch.arrays, batch.plan, fields[0]),) if is_kept else ()
             )
         return updated, self.join_kept(kept, tuple(chunks))
 
     def _absorbed(self, part: Part, fields: Fields, batch: CheckedBatch) -> Fields:
         engine, views = batch.engine.delegate({**batch.arrays, STATE: fields[0]})
         del views[STATE]
-        return engine.absorb(batch.job, part.summarized.statistics, fields, views)
+        return engine.absorb(batch.plan, part.summarized.statistics, fields, views)
 
     def join_kept(self, a: Kept, b: Kept) -> Kept:
         if not any([len(chunks) > 0 for chunks in b]):
@@ -253,28 +263,35 @@ class Stream:
             merged.update(zip(part.fields, map(engine.keep, leaves(summary)), strict=True))
         return merged
 
-    def compute(self, state: State, narrow: bool, kept: Kept = ()) -> dict[str, Score]:
+    def compute(self, state: State, is_float32_or_less: bool, kept: Kept = ()) -> dict[str, Score]:
         results: dict[str, Score] = {}
         for i, part in enumerate(self.parts):
-            results.update(self._scores_of(part, state, narrow, kept[i] if kept else ()))
+            results.update(
+                self._scores_of(part, state, is_float32_or_less, kept[i] if kept else ())
+            )
         return with_labels({key: results[key] for key in self.requests}, self.groups)
 
     def _scores_of(
-        self, part: Part, state: State, narrow: bool, chunks: Chunks
+        self, part: Part, state: State, is_float32_or_less: bool, chunks: Chunks
     ) -> dict[str, Score]:
         outputs, scores = self.outputs(state), {}
         if part.summarized.keys:
             fields, like = [state[name] for name in part.fields], {STATE: self.first(state)}
-            scores.update(self._scores(part.summarized, like, outputs, narrow, fields))
+            scores.update(self._scores(part.summarized, like, outputs, is_float32_or_less, fields))
         if part.keeping.keys:
             members = (self.demands.members or (0,))[0]
             own = [*part.arrays, *[GROUPS] * bool(self.groups)]
             table = samples.joined(chunks, self.first(state), outputs, own, members)
-            scores.update(self._scores(part.keeping, table, outputs, narrow, None))
+            scores.update(self._scores(part.keeping, table, outputs, is_float32_or_less, None))
         return scores
 
     def _scores(
-        self, group: Group, arrays: Arrays, outputs: Shape, narrow: bool, fields: Fields | None
+        self,
+        group: Group,
+        arrays: Arrays,
+        outputs: Shape,
+        is_float32_or_less: bool,
+        fields: Fields | None,
     ) -> dict[str, Score]:
         """Score the fields of a summary, which `arrays` shows, or else a table of samples."""
         weighted = [k for k, a in zip(group.keys, group.averagings, strict=True) if a == WEIGHTED]
@@ -289,11 +306,13 @@ class Stream:
         ]
         layout = Layout((), (), outputs, ()) if fields else samples.layout_of(arrays)
         layout = layout._replace(groups=self.groups)
-        job = Job(group.definitions, group.averagings, group.statistics, layout, "propagate")
+        plan = Plan(group.definitions, group.averagings, group.statistics, layout, "propagate")
         if fields:
-            scores = engine.score_fields(job, fields, weights, narrow)
+            scores = engine.score_fields(plan, fields, weights, is_float32_or_less)
         else:
-            scores = engine.scores(job, engine.summarize_kept(job, arrays), weights, narrow)
+            scores = engine.scores(
+                plan, engine.summarize_kept(plan, arrays), weights, is_float32_or_less
+            )
         return dict(zip(group.keys, scores, strict=True))
 
 

@@ -5,17 +5,17 @@ from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
+from xpmetrics._calls.groups import check_num_groups
+from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused
+from xpmetrics._calls.naive_scale import SHARED
 from xpmetrics._engines import engine_for
-from xpmetrics._groups import check_num_groups
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.names import TRAINING
-from xpmetrics._requests import Metrics, bind, per_batch_keywords, unused
 from xpmetrics._streaming.axes import StreamAxes, a_sample_axis
 from xpmetrics._streaming.identity import Identity, identify
 from xpmetrics._streaming.rows import RowStream
 from xpmetrics._streaming.stream import State, Stream
-from xpmetrics._training import SHARED
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
 
 

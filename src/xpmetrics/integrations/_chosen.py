@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from xpmetrics._metric import Direction
-from xpmetrics._requests import Metric, bind, describe, per_batch_keywords
+from xpmetrics._calls.metric import Direction
+from xpmetrics._calls.metric_lists import Metric, bind, describe, per_batch_keywords
 from xpmetrics._streaming.axes import StreamAxes
 from xpmetrics._typing import Axis
 from xpmetrics.integrations._keywords import options_of

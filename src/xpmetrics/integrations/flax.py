@@ -8,8 +8,8 @@ from typing import Any, Never
 import jax.numpy as jnp
 from flax import nnx
 
+from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._requests import Metric
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score

@@ -7,10 +7,10 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from xpmetrics._calls.metric import METRICS
+from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._inputs.containers import shape_of
-from xpmetrics._metric import METRICS
-from xpmetrics._requests import Metric
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 import torchmetrics
 
+from xpmetrics._calls.metric_lists import Metric
+from xpmetrics._definitions.plan import convert_scores
 from xpmetrics._engines.torch.ranks import gather
-from xpmetrics._job import convert_scores
-from xpmetrics._options import flag
-from xpmetrics._requests import Metric
+from xpmetrics._inputs.options import flag
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 from xpmetrics.integrations._callers import callers, module_of

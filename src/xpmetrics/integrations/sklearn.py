@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.metrics import make_scorer
 
+from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inputs.names import MULTIOUTPUT
-from xpmetrics._requests import Metric
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._typing import Axis, Multioutput, NanPolicy

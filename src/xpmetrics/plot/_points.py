@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpmetrics._definitions.faults import raise_first_fault
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._extras import require
-from xpmetrics._faults import raise_first_fault
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.names import MASK, WEIGHT

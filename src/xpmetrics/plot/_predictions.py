@@ -5,9 +5,9 @@ way to a density. Samples that are masked or have weight 0 are absent; those tha
 and a few far off in a density, are counted in a corner.
 """
 
-from xpmetrics._evaluate import evaluate
+from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.metric_lists import Metrics
 from xpmetrics._inference.delivery import on_host
-from xpmetrics._requests import Metrics
 from xpmetrics._statistics.pairs import difference
 from xpmetrics._typing import ArrayLike
 from xpmetrics.plot import _drawing as draw

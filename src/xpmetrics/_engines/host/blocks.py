@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.host.batch import HostBatch, UnscreenedError, is_small
 from xpmetrics._engines.host.floats import is_short_float
 from xpmetrics._engines.host.kernels import repeated
@@ -20,7 +21,6 @@ from xpmetrics._engines.host.tables import (
 )
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
-from xpmetrics._job import Job
 from xpmetrics._statistics.pairs import Number, Pair, high
 from xpmetrics._statistics.screening import Samples, find_present, invalid_selections, screen
 from xpmetrics._statistics.summary import (
@@ -44,33 +44,33 @@ _TILE_WIDTH = 2048
 
 
 class BlockReader:
-    """Summarises the aligned arrays of one job. With one output, every number is a scalar."""
+    """Summarises the aligned arrays of one plan. With one output, every number is a scalar."""
 
     def __init__(
         self,
-        job: Job,
+        plan: Plan,
         dtypes: dict[str, DType],
         load: Callable[[Arrays, DType], Samples],
         batch_type: type[HostBatch],
         in_float64: bool = False,
     ) -> None:
-        self.job = job
+        self.plan = plan
         self.load = load
         self.batch_type = batch_type
-        size, one_output = prod(job.layout.shape), prod(job.layout.outputs) == 1
-        self.xp = namespace_for(job.layout)
-        self.at_once = needs_all_samples(job.statistics)
-        size *= job.layout.members or 1
+        size, one_output = prod(plan.layout.shape), prod(plan.layout.outputs) == 1
+        self.xp = namespace_for(plan.layout)
+        self.at_once = needs_all_samples(plan.statistics)
+        size *= plan.layout.members or 1
         # Where a quantile falls depends on every digit of the weights.
         others = (MASK,) if self.at_once else (MASK, WEIGHT)
         columns = [d for key, d in dtypes.items() if not key.endswith((*others, MISSING))]
         short = all(map(is_short_float, columns)) and not is_small(size, one_output)
-        short = short and all([statistic.name is not None for statistic in job.statistics])
+        short = short and all([statistic.name is not None for statistic in plan.statistics])
         self.dtype = _FLOAT32 if short and not in_float64 else _FLOAT64
         plain = list(dtypes.values()) == [self.dtype] * 2
         self.block_size = (_PLAIN_BLOCK_BYTES if plain else _BLOCK_BYTES) // self.dtype.itemsize
         self.is_one_block = (
-            size <= self.block_size and len(job.layout.outputs) <= 1 and not self.at_once
+            size <= self.block_size and len(plan.layout.outputs) <= 1 and not self.at_once
         )
         # Sums that pass without screening are in range, though weights may move a mean out.
         self.is_in_range = WEIGHT not in dtypes
@@ -79,11 +79,11 @@ class BlockReader:
     def summarize_one_block(self, arrays: Arrays) -> Summary:
         """Summarise arrays that fit one block, or raise `UnscreenedError`."""
         return self._unscreened(
-            as_table(arrays, sample_axes(arrays["y_true"], self.job.layout.axes))
+            as_table(arrays, sample_axes(arrays["y_true"], self.plan.layout.axes))
         )
 
     def summarize(self, arrays: Arrays) -> Summary:
-        layout = self.job.layout
+        layout = self.plan.layout
         y_true = arrays["y_true"]
         innermost_first = by_stride(y_true, range(y_true.ndim))
         block = _block_shape(layout, innermost_first, self._per_member(self.block_size))
@@ -100,7 +100,7 @@ class BlockReader:
             return summarize_tile({})
         summary: Summary = map_numbers(
             lambda _: Pair(np.zeros(layout.outputs), np.zeros(layout.outputs)),
-            empty_summary(self.job.statistics, None),
+            empty_summary(self.plan.statistics, None),
         )
         output_axes = [i for i in range(len(block)) if i not in layout.axes]
         for tile in _cuts(layout.shape, block, output_axes):
@@ -108,10 +108,10 @@ class BlockReader:
         return summary
 
     def _per_member(self, size: int) -> int:
-        return max(size // (self.job.layout.members or 1), 1)
+        return max(size // (self.plan.layout.members or 1), 1)
 
     def _merged(self, summaries: Iterator[Summary]) -> Summary:
-        return reduce(partial(merge, self.xp, self.job.statistics), summaries)
+        return reduce(partial(merge, self.xp, self.plan.statistics), summaries)
 
     def _block(self, table: Arrays) -> Summary:
         try:
@@ -132,11 +132,11 @@ class BlockReader:
             table = table | {key: repeated(table[key], table["y_true"]) for key in factors}
         samples = self.load(table, self.dtype)
         batch = self.batch_type(samples.columns, _unscreened_weight(samples, table), False)
-        return summarize(self.job.statistics, batch)
+        return summarize(self.plan.statistics, batch)
 
     def _screened(self, table: Arrays) -> Summary:
-        columns, weight = screen(np, self.load(table, _FLOAT64), self.job.nan_policy == "omit")
-        return summarize(self.job.statistics, HostBatch(columns, weight, True))
+        columns, weight = screen(np, self.load(table, _FLOAT64), self.plan.nan_policy == "omit")
+        return summarize(self.plan.statistics, HostBatch(columns, weight, True))
 
 
 def keep_freed_memory(size: int) -> None:

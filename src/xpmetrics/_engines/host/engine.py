@@ -1,5 +1,6 @@
 """The engine for host memory."""
 
+import os
 from collections.abc import Callable
 from functools import lru_cache
 from math import prod
@@ -8,6 +9,16 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from xpmetrics._compiler.cpu.threads import Team, default_team
+from xpmetrics._definitions.faults import is_suspect, raise_first_fault
+from xpmetrics._definitions.plan import (
+    Inputs,
+    Plan,
+    convert_scores,
+    finish,
+    inputs_of,
+    pooled_if_equal,
+)
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Shelf, Stager
 from xpmetrics._engines.host.batch import HostBatch, UnscreenedError
 from xpmetrics._engines.host.blocks import BlockReader
@@ -16,10 +27,7 @@ from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.replay import Replay
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._engines.host.states import merger_for
-from xpmetrics._engines.host.threads import Team
 from xpmetrics._extras import require
-from xpmetrics._faults import is_suspect, raise_first_fault
-from xpmetrics._job import Inputs, Job, convert_scores, finish, inputs_of, pooled_if_equal
 from xpmetrics._statistics.pairs import Number, high
 from xpmetrics._statistics.summary import Statistic, Summary, merge, pack
 from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
@@ -31,9 +39,9 @@ _CHEAP_IN_FLOAT64 = 2**19
 
 
 class Reader(Protocol):
-    """Summarises the aligned arrays of one job."""
+    """Summarises the aligned arrays of one plan."""
 
-    job: Job
+    plan: Plan
     xp: Namespace
     # Whether it has `summarize_one_block`, and whether no sum from that can have underflowed.
     is_one_block: bool
@@ -62,37 +70,39 @@ class HostEngine(Engine):
         super().__init__(np, library, remember=True)
         self.prepare_batch = lru_cache(maxsize=1024)(self._prepare_batch)
 
-    def runner(self, job: Job, inputs: Inputs) -> Runner:
-        narrow = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
-        job = pooled_if_equal(job, inputs) if narrow else job
-        reader = self._reader(job, inputs)
+    def runner(self, plan: Plan, inputs: Inputs) -> Runner:
+        is_float32_or_less = all(
+            [is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")]
+        )
+        plan = pooled_if_equal(plan, inputs) if is_float32_or_less else plan
+        reader = self._reader(plan, inputs)
 
         def score(summary: Summary, in_range: bool, output_weights: OutputWeights) -> list[Any]:
-            return finish(reader.xp, job, summary, output_weights, None if in_range else _LIMITS)
+            return finish(reader.xp, plan, summary, output_weights, None if in_range else _LIMITS)
 
         read = self._reading(reader, inputs, score, self.raises_for_invalid)
 
         @np.errstate(all="ignore")
         def run(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-            return convert_scores(read(arrays, output_weights), self.deliver, narrow)
+            return convert_scores(read(arrays, output_weights), self.deliver, is_float32_or_less)
 
         return run
 
     @np.errstate(all="ignore")
     def absorb(
-        self, job: Job, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+        self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
-        absorb = self.prepare_batch(job, statistics, inputs_of(arrays))
+        absorb = self.prepare_batch(plan, statistics, inputs_of(arrays))
         return self.unstack(absorb(self.stack(fields), arrays))
 
     def _prepare_batch(
-        self, job: Job, statistics: tuple[Statistic, ...], inputs: Inputs
+        self, plan: Plan, statistics: tuple[Statistic, ...], inputs: Inputs
     ) -> Callable[[Array, Arrays], Array]:
         """Return a function that merges arrays like these into stacked fields."""
-        layout = job.layout
-        reader = self._reader(job, inputs, prod(layout.shape) <= _CHEAP_IN_FLOAT64)
+        layout = plan.layout
+        reader = self._reader(plan, inputs, prod(layout.shape) <= _CHEAP_IN_FLOAT64)
         # A kernel merges by itself, but names no fault and marks no invalid code.
-        if hasattr(reader, "absorb") and job.nan_policy != "raise" and not layout.groups:
+        if hasattr(reader, "absorb") and plan.nan_policy != "raise" and not layout.groups:
             return lambda fields, arrays: reader.absorb(fields, self.align(layout, arrays))
 
         def as_fields(summary: Summary, *_: object) -> Fields:
@@ -116,15 +126,15 @@ class HostEngine(Engine):
         raises_for_invalid: bool,
     ) -> Runner:
         """Return a function that summarises and then ends, as one recording where it can."""
-        job, keys = reader.job, [key for key, _, _ in inputs]
+        plan, keys = reader.plan, [key for key, _, _ in inputs]
 
         def read_one_block(*values: Array) -> list[Any]:
-            arrays = self.align(job.layout, dict(zip(keys, values, strict=False)))
+            arrays = self.align(plan.layout, dict(zip(keys, values, strict=False)))
             summary = cast("BlockReader", reader).summarize_one_block(arrays)
             return ending(summary, reader.is_in_range, values[len(keys) :])
 
         # Only these formulas are known to use nothing that a recording would miss.
-        is_recordable = all([definition.is_built_in for definition in job.definitions])
+        is_recordable = all([definition.is_built_in for definition in plan.definitions])
         at_once = Replay(read_one_block) if is_recordable else read_one_block
 
         def read(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
@@ -140,17 +150,19 @@ class HostEngine(Engine):
         return read
 
     @np.errstate(all="ignore")
-    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
-        return self._reader(job, inputs_of(arrays)).summarize(arrays)
+    def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
+        return self._reader(plan, inputs_of(arrays)).summarize(arrays)
 
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
         return merge(np if a.size.high.ndim else SCALARS, statistics, a, b)
 
     def score_fields(
-        self, job: Job, fields: Fields, output_weights: OutputWeights, narrow: bool
+        self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        return super().score_fields(job, list(self.stack(fields)), output_weights, narrow)
+        return super().score_fields(
+            plan, list(self.stack(fields)), output_weights, is_float32_or_less
+        )
 
     def stack(self, fields: Fields) -> Array:
         """Return the fields of a caller's state as one NumPy array."""
@@ -161,37 +173,37 @@ class HostEngine(Engine):
 
     @np.errstate(all="ignore")
     def scores(
-        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool
+        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
         scores = finish(
-            np if job.layout.summary_shape else SCALARS, job, summary, output_weights, _LIMITS
+            np if plan.layout.summary_shape else SCALARS, plan, summary, output_weights, _LIMITS
         )
-        return convert_scores(scores, self.deliver, narrow)
+        return convert_scores(scores, self.deliver, is_float32_or_less)
 
-    def _reader(self, job: Job, inputs: Inputs, in_float64: bool = False) -> Reader:
-        if job.is_fused:
-            require("numba", "fuse")
-            from xpmetrics._engines.numba.reader import FusedReader
+    def _reader(self, plan: Plan, inputs: Inputs, in_float64: bool = False) -> Reader:
+        if plan.is_fused and os.environ.get("XPMETRICS_KERNELS") != "0":
+            require("llvmlite", "fuse")
+            from xpmetrics._engines.host.compiled import FusedReader
 
-            fused = FusedReader(job, inputs, self.as_number, self.team)
+            fused = FusedReader(plan, inputs, self.as_number, self.team)
             if fused.is_possible:
                 return fused
         dtypes = {key: dtype for key, dtype, _ in inputs}
-        if job.layout.groups:
-            return GroupReader(job, dtypes, self.load)
-        return BlockReader(job, dtypes, self.load, self.batch_type, in_float64)
+        if plan.layout.groups:
+            return GroupReader(plan, dtypes, self.load)
+        return BlockReader(plan, dtypes, self.load, self.batch_type, in_float64)
 
     def _summarize(self, reader: Reader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
-        arrays = self.align(reader.job.layout, arrays)
+        arrays = self.align(reader.plan.layout, arrays)
         summary = reader.summarize(arrays)
-        job = reader.job
-        if (raises_for_invalid or job.nan_policy == "raise") and is_suspect(np, job, summary):
+        plan = reader.plan
+        if (raises_for_invalid or plan.nan_policy == "raise") and is_suspect(np, plan, summary):
             samples = self.load(arrays, _FLOAT64)
-            raise_first_fault(np, job.nan_policy, samples, job.statistics, job.layout.groups)
+            raise_first_fault(np, plan.nan_policy, samples, plan.statistics, plan.layout.groups)
         return summary
 
     def team(self) -> Team:
-        return Team(require("numba", "fuse").config.NUMBA_NUM_THREADS)
+        return default_team()
 
     def keep(self, array: Array) -> Array:
         return np.asarray(array)
@@ -199,9 +211,13 @@ class HostEngine(Engine):
     def is_short_float(self, array: Array) -> bool:
         return is_short_float(array.dtype)
 
-    def deliver(self, score: Array, narrow: bool) -> Score:
-        """Give a result its final type. `narrow` says that the inputs were at most float32."""
-        return score.astype(np.float32 if narrow else np.float64) if score.ndim else float(score)
+    def deliver(self, score: Array, is_float32_or_less: bool) -> Score:
+        """Give a result its final type, which follows that of the inputs."""
+        return (
+            score.astype(np.float32 if is_float32_or_less else np.float64)
+            if score.ndim
+            else float(score)
+        )
 
     def as_number(self, array: Array, dtype: DType) -> Number:
         return exact_floats(array, dtype)

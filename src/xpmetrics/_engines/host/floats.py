@@ -13,7 +13,7 @@ def is_short_float(dtype: DType) -> bool:
     return bool(dtype.kind in "fV" and dtype.itemsize <= 4)
 
 
-def is_roomy(dtypes: dict[str, DType]) -> bool:
+def can_upcast_to_float64(dtypes: dict[str, DType]) -> bool:
     """Tell whether float64 has digits and range to spare for arrays of these dtypes."""
     numbers = [dtype for key, dtype in dtypes.items() if key not in (GROUPS, MASK)]
     return all([is_short_float(dtype) or dtype.kind == "b" for dtype in numbers])

@@ -6,14 +6,14 @@ from math import prod
 
 import numpy as np
 
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.host.batch import refine
 from xpmetrics._engines.host.blocks import keep_freed_memory
-from xpmetrics._engines.host.floats import is_roomy
+from xpmetrics._engines.host.floats import can_upcast_to_float64
 from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._engines.host.scalars import UNANIMOUS
 from xpmetrics._engines.host.tables import as_table, cut_block, without_absent_rows
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._job import Job
 from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples
@@ -65,7 +65,7 @@ class _HostGroups(GroupedBatch):
         return super()._valid_codes(xp, codes, groups, weight)
 
 
-class _RoomyGroups(_HostGroups):
+class _Float32Groups(_HostGroups):
     """Tries one anchor for all groups of float32 values, which spares two passes."""
 
     can_branch = True
@@ -87,45 +87,45 @@ class _RoomyGroups(_HostGroups):
 
 
 class GroupReader:
-    """Takes the place of a `BlockReader` for a job with groups."""
+    """Takes the place of a `BlockReader` for a plan with groups."""
 
     xp: Namespace = np
     is_one_block = is_in_range = False
 
     def __init__(
-        self, job: Job, dtypes: dict[str, DType], load: Callable[[Arrays, DType], Samples]
+        self, plan: Plan, dtypes: dict[str, DType], load: Callable[[Arrays, DType], Samples]
     ) -> None:
-        self.job = job
+        self.plan = plan
         self.load = load
-        self.roomy = is_roomy(dtypes)
-        keep_freed_memory(prod(job.layout.shape))
+        self.is_upcast_to_float64 = can_upcast_to_float64(dtypes)
+        keep_freed_memory(prod(plan.layout.shape))
 
     def summarize(self, arrays: Arrays) -> Summary:
-        layout = self.job.layout
-        if needs_all_samples(self.job.statistics):
+        layout = self.plan.layout
+        if needs_all_samples(self.plan.statistics):
             table = without_absent_rows(as_table(arrays, layout.axes))
             flat = layout._replace(axes=(0,), outputs=table["y_true"].shape[1:])
             return reshaped(np, self._block(flat, table), layout.summary_shape)
         axis = max(layout.axes, key=layout.shape.__getitem__)
-        has_terms = any([isinstance(s.term, Elementwise) for s in self.job.statistics])
-        is_plain = self.roomy and len(arrays) == 3 and self.job.nan_policy != "omit"
+        has_terms = any([isinstance(s.term, Elementwise) for s in self.plan.statistics])
+        is_plain = self.is_upcast_to_float64 and len(arrays) == 3 and self.plan.nan_policy != "omit"
         size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
         size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
         length = layout.shape[axis]
         step = max(size * length // arrays["y_pred"].size, 1)
         blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
         return reduce(
-            partial(merge, UNANIMOUS, self.job.statistics),
+            partial(merge, UNANIMOUS, self.plan.statistics),
             map(partial(self._block, layout), blocks),
         )
 
     def _block(self, layout: Layout, arrays: Arrays) -> Summary:
-        job, ordering = self.job, HostOrdering(np, _FLOAT64, None)
-        return (_RoomyGroups if self.roomy else _HostGroups).summary_of(
-            job.statistics,
+        plan, ordering = self.plan, HostOrdering(np, _FLOAT64, None)
+        return (_Float32Groups if self.is_upcast_to_float64 else _HostGroups).summary_of(
+            plan.statistics,
             self.load(arrays, _FLOAT64),
             layout._replace(shape=arrays["y_true"].shape),
-            job.nan_policy == "omit",
-            partial(_HostSegments, ordering, roomy=self.roomy),
+            plan.nan_policy == "omit",
+            partial(_HostSegments, ordering, is_upcast_to_float64=self.is_upcast_to_float64),
             ordering,
         )

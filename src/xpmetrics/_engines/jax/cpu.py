@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
 from xpmetrics._engines.jax.gradients import NAMESPACE
-from xpmetrics._job import Job
 from xpmetrics._statistics.batch import Source, State, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference
 from xpmetrics._statistics.pairs import Number, difference
@@ -32,36 +32,36 @@ _NARROW = 32
 _STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 
-def applies(job: Job, arrays: Arrays) -> bool:
+def applies(plan: Plan, arrays: Arrays) -> bool:
     return (
         arrays["y_pred"].size > _BLOCK
-        and not needs_all_samples(job.statistics)
+        and not needs_all_samples(plan.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))
     )
 
 
 def summarize_large(
-    job: Job, arrays: Arrays, dtype: DType, whole: Callable[[Job, Arrays], Summary]
+    plan: Plan, arrays: Arrays, dtype: DType, whole: Callable[[Plan, Arrays], Summary]
 ) -> Summary:
     plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
     if (
         plain
-        and all([type(s) in _STREAMED and not s.domains for s in job.statistics])
-        and job.nan_policy == "propagate"
-        and prod(job.layout.outputs) == 1
+        and all([type(s) in _STREAMED and not s.domains for s in plan.statistics])
+        and plan.nan_policy == "propagate"
+        and prod(plan.layout.outputs) == 1
     ):
         return summarize(
-            job.statistics, _StreamingBatch(NAMESPACE, arrays, None, job.layout, False)
+            plan.statistics, _StreamingBatch(NAMESPACE, arrays, None, plan.layout, False)
         )
 
     @jax.custom_jvp
     def in_blocks(arrays: Arrays) -> Summary:
-        return _summarize_blocks(job, arrays, dtype, whole)
+        return _summarize_blocks(plan, arrays, dtype, whole)
 
     # Differentiating the loop would add up a full-size gradient for every block.
     def at_once(arrays: Arrays) -> Summary:
-        return merge(jnp, job.statistics, _empty(job, dtype), whole(job, arrays))
+        return merge(jnp, plan.statistics, _empty(plan, dtype), whole(plan, arrays))
 
     in_blocks.defjvp(partial(jax.jvp, at_once))
     return in_blocks(arrays)
@@ -104,14 +104,14 @@ class _StreamingBatch(JaxBatch):
         return lax.cond(in_range, lambda: jnp.zeros_like(total), mark)
 
 
-def _empty(job: Job, dtype: DType) -> Summary:
-    return empty_summary(job.statistics, jnp.zeros(job.layout.summary_shape, dtype))
+def _empty(plan: Plan, dtype: DType) -> Summary:
+    return empty_summary(plan.statistics, jnp.zeros(plan.layout.summary_shape, dtype))
 
 
 def _summarize_blocks(
-    job: Job, arrays: Arrays, dtype: DType, whole: Callable[[Job, Arrays], Summary]
+    plan: Plan, arrays: Arrays, dtype: DType, whole: Callable[[Plan, Arrays], Summary]
 ) -> Summary:
-    layout = job.layout
+    layout = plan.layout
     axis = max(layout.axes, key=lambda i: layout.shape[i])
     length = layout.shape[axis]
     step = min(max(_BLOCK * length // arrays["y_pred"].size, 16), length)
@@ -125,12 +125,12 @@ def _summarize_blocks(
             for key, array in arrays.items()
         }
         axes = tuple(sorted(map(order.index, layout.axes)))
-        block_job = job._replace(layout=layout._replace(shape=block["y_true"].shape, axes=axes))
-        return merge(jnp, job.statistics, summary, whole(block_job, block))
+        block_plan = plan._replace(layout=layout._replace(shape=block["y_true"].shape, axes=axes))
+        return merge(jnp, plan.statistics, summary, whole(block_plan, block))
 
     steps, rest = divmod(length, step)
     summary: Summary = lax.fori_loop(
-        0, steps, lambda i, summary: add_block(summary, i * step, step), _empty(job, dtype)
+        0, steps, lambda i, summary: add_block(summary, i * step, step), _empty(plan, dtype)
     )
     return add_block(summary, steps * step, rest) if rest else summary
 

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpmetrics._definition import Definition
+from xpmetrics._definitions.averaging import WEIGHTED
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.jax import cpu, gradients
@@ -16,8 +18,6 @@ from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
 from xpmetrics._engines.jax.host import on_host
 from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._job import Inputs, Job
-from xpmetrics._multioutput import WEIGHTED
 from xpmetrics._statistics.summary import Statistic, Summary
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 
@@ -39,9 +39,9 @@ class _JaxEngine(GenericEngine):
                 raise not_real(name, f"complex numbers (dtype {value.dtype})")
         return Engine.read(self, arguments, axis)
 
-    def runner(self, job: Job, inputs: Inputs) -> Runner:
-        general = super().runner(job, inputs)
-        if job.nan_policy == "raise" or WEIGHTED in job.averagings:
+    def runner(self, plan: Plan, inputs: Inputs) -> Runner:
+        general = super().runner(plan, inputs)
+        if plan.nan_policy == "raise" or WEIGHTED in plan.averagings:
             return general
 
         @jax.jit
@@ -57,20 +57,20 @@ class _JaxEngine(GenericEngine):
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
     def compute(
-        self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType
+        self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType
     ) -> tuple[list[Any], Array | None]:
         # XLA regroups sums around constants, which would undo the centring.
-        return super().compute(job, barrier(arrays), output_weights, dtype)
+        return super().compute(plan, barrier(arrays), output_weights, dtype)
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
     def fold(
-        self, job: Job, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
+        self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
-        return super().fold(job, barrier(arrays), fields, statistics)
+        return super().fold(plan, barrier(arrays), fields, statistics)
 
     @partial(jax.jit, static_argnums=(0, 1))
-    def summarize_kept(self, job: Job, arrays: Arrays) -> Summary:
-        return super().summarize_kept(job, arrays)
+    def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
+        return super().summarize_kept(plan, arrays)
 
     @partial(jax.jit, static_argnums=(0, 1))
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
@@ -78,9 +78,16 @@ class _JaxEngine(GenericEngine):
 
     @partial(jax.jit, static_argnums=(0, 1, 4, 5))
     def finish(
-        self, job: Job, summary: Summary, output_weights: OutputWeights, narrow: bool, roomy: bool
+        self,
+        plan: Plan,
+        summary: Summary,
+        output_weights: OutputWeights,
+        is_float32_or_less: bool,
+        is_upcast_to_float64: bool,
     ) -> list[Any]:
-        return super().finish(job, summary, output_weights, narrow, roomy)
+        return super().finish(
+            plan, summary, output_weights, is_float32_or_less, is_upcast_to_float64
+        )
 
     def all_gather(self, array: Array, axis_name: Any, process_group: Any) -> Array:
         if axis_name is None or process_group is not None:
@@ -89,18 +96,20 @@ class _JaxEngine(GenericEngine):
         own = jnp.arange(jax.lax.axis_size(axis_name)) == jax.lax.axis_index(axis_name)
         return jax.lax.psum(jnp.where(own.reshape(-1, *[1] * array.ndim), array, 0), axis_name)
 
-    def summarize(self, job: Job, arrays: Arrays, dtype: DType, roomy: bool) -> Summary:
-        whole = partial(super().summarize, dtype=dtype, roomy=roomy)
+    def summarize(
+        self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool
+    ) -> Summary:
+        whole = partial(super().summarize, dtype=dtype, is_upcast_to_float64=is_upcast_to_float64)
         split = [jax.typeof(array).sharding for array in arrays.values() if is_split(array)]
         axes = {i for sharding in split for i, name in enumerate(sharding.spec) if name}
-        if axes and (job.layout.groups or not axes <= set(job.layout.axes)):
+        if axes and (plan.layout.groups or not axes <= set(plan.layout.axes)):
             # On an explicit mesh, each scatter, gather and count would need to be told its layout.
             with jax.sharding.use_abstract_mesh(split[0].mesh):
-                automatic = jax.sharding.auto_axes(partial(whole, job), out_sharding=jax.P())
+                automatic = jax.sharding.auto_axes(partial(whole, plan), out_sharding=jax.P())
                 return cast("Summary", automatic(arrays))
-        if cpu.applies(job, arrays):
-            return cpu.summarize_large(job, arrays, dtype, whole)
-        return whole(job, arrays)
+        if cpu.applies(plan, arrays):
+            return cpu.summarize_large(plan, arrays, dtype, whole)
+        return whole(plan, arrays)
 
     def owns(self, value: ArrayLike) -> bool:
         return isinstance(value, jax.Array)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xpmetrics._definition import Definition
+from xpmetrics._definitions.definition import Definition
 from xpmetrics._engines.host.engine import HostEngine
 from xpmetrics._inputs.names import LOW
 from xpmetrics._typing import Array, ArrayLike, Score
@@ -54,8 +54,8 @@ class _JaxHostEngine(HostEngine):
         # A compiled identity takes a fraction of the time of `device_put`.
         self._put = jax.jit(jax.numpy.asarray, out_shardings=sharding)
 
-    def deliver(self, score: Array, narrow: bool) -> Score:
-        dtype = np.float32 if narrow else jax.dtypes.canonicalize_dtype(np.float64)
+    def deliver(self, score: Array, is_float32_or_less: bool) -> Score:
+        dtype = np.float32 if is_float32_or_less else jax.dtypes.canonicalize_dtype(np.float64)
         with jax.transfer_guard_host_to_device("allow"):
             return self._put(np.array(score, dtype))
 

@@ -22,7 +22,11 @@ class TorchBatch(Batch):
     def _dot(self, a: Array, b: Array) -> Array:
         # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
         # can spare the digits that its order of summation costs.
-        if self.roomy and not self.layout.outputs and not torch.compiler.is_compiling():
+        if (
+            self.is_upcast_to_float64
+            and not self.layout.outputs
+            and not torch.compiler.is_compiling()
+        ):
             return torch.dot(a.flatten(), b.flatten())
         return self._add_up(a * b)
 

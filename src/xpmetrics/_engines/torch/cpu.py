@@ -9,9 +9,9 @@ from torch import Tensor, bfloat16, from_numpy, strided
 from torch._C import _to_dlpack_versioned
 from torch.autograd import forward_ad
 
+from xpmetrics._compiler.cpu.threads import Team, is_forked
 from xpmetrics._engines.base import Fields
 from xpmetrics._engines.host.engine import HostEngine
-from xpmetrics._engines.host.threads import Team, is_forked
 from xpmetrics._engines.torch.kernels import ThreadedBatch
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
@@ -90,8 +90,8 @@ class _TensorHostEngine(HostEngine):
     def unstack(self, fields: Array) -> Fields:
         return list(map(from_numpy, super().unstack(fields)))
 
-    def deliver(self, score: Array, narrow: bool) -> Score:
-        return from_numpy(np.array(score, np.float32 if narrow else np.float64))
+    def deliver(self, score: Array, is_float32_or_less: bool) -> Score:
+        return from_numpy(np.array(score, np.float32 if is_float32_or_less else np.float64))
 
     def as_number(self, array: Array, dtype: DType) -> Number:
         return super().as_number(_widened(array), dtype)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from xpmetrics._definition import Definition
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.base import Engine, OutputWeights
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch import namespace
@@ -17,7 +18,6 @@ from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views
 from xpmetrics._engines.torch.fusion import compiled
 from xpmetrics._engines.torch.staging import STAGER
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._job import Job
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
@@ -95,24 +95,26 @@ class _TorchEngine(GenericEngine):
 class _EagerEngine(_TorchEngine):
     """Serves where nothing traces the call, so that plans can be kept and kernels compiled."""
 
-    def compute(self, job: Job, arrays: Arrays, output_weights: OutputWeights, dtype: DType) -> Any:
-        if not self._fuses(job, arrays):
-            return super().compute(job, arrays, output_weights, dtype)
-        arrays = self.align(job.layout, arrays)
-        return compiled(TORCH.compute, job, arrays)(arrays, output_weights, dtype)
+    def compute(
+        self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType
+    ) -> Any:
+        if not self._fuses(plan, arrays):
+            return super().compute(plan, arrays, output_weights, dtype)
+        arrays = self.align(plan.layout, arrays)
+        return compiled(TORCH.compute, plan, arrays)(arrays, output_weights, dtype)
 
-    def fold(self, job: Job, arrays: Arrays, *state: Any) -> Any:
-        if not self._fuses(job, arrays):
-            return super().fold(job, arrays, *state)
-        arrays = self.align(job.layout, arrays)
-        return compiled(TORCH.fold, job, arrays)(arrays, *state)
+    def fold(self, plan: Plan, arrays: Arrays, *state: Any) -> Any:
+        if not self._fuses(plan, arrays):
+            return super().fold(plan, arrays, *state)
+        arrays = self.align(plan.layout, arrays)
+        return compiled(TORCH.fold, plan, arrays)(arrays, *state)
 
-    def _fuses(self, job: Job, arrays: Arrays) -> bool:
-        if not job.is_fused or forward_ad._current_level >= 0:
+    def _fuses(self, plan: Plan, arrays: Arrays) -> bool:
+        if not plan.is_fused or forward_ad._current_level >= 0:
             return False
         y_true = arrays["y_true"]
         # On the CPU the compiler adds float64 one after the other, which is short of its digits.
-        return bool(y_true.is_cuda or (y_true.is_cpu and self.is_narrow(arrays)))
+        return bool(y_true.is_cuda or (y_true.is_cpu and self.is_float32_or_less(arrays)))
 
 
 def _widest_float(device: torch.device) -> DType:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from xpmetrics._job import Job
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._typing import Array, Arrays
 
 # The compiler decides how to share out a sum from the first length that it sees. A plan for
@@ -16,17 +16,17 @@ _PLANNED_LENGTH = 2**24
 
 
 class Compiled:
-    """Calls `step(job, arrays, *others)`, with aligned arrays."""
+    """Calls `step(plan, arrays, *others)`, with aligned arrays."""
 
-    def __init__(self, step: Callable[..., Any], job: Job) -> None:
+    def __init__(self, step: Callable[..., Any], plan: Plan) -> None:
         def at_any_length(arrays: Arrays, *others: Any) -> Any:
-            layout = job.layout._replace(shape=arrays["y_true"].shape)
-            return step(job._replace(layout=layout), arrays, *others)
+            layout = plan.layout._replace(shape=arrays["y_true"].shape)
+            return step(plan._replace(layout=layout), arrays, *others)
 
         # The compiler allows each code object only a few variants.
         code, closure = at_any_length.__code__.replace(), at_any_length.__closure__
         self._function = torch.compile(FunctionType(code, globals(), closure=closure))
-        self._axes = job.layout.axes
+        self._axes = plan.layout.axes
 
     def __call__(self, arrays: Arrays, *others: Any) -> Any:
         arrays = {key: _plain(array) for key, array in arrays.items()}
@@ -55,16 +55,16 @@ def _plain(array: Array) -> Array:
     return _Alias.apply(array) if array.requires_grad else array.detach()  # type: ignore[no-untyped-call]
 
 
-def compiled(step: Callable[..., Any], job: Job, arrays: Arrays) -> Compiled:
-    shape = (1,) * len(job.layout.shape)
-    layout = job.layout._replace(shape=shape, reshapes=(), leading=(), ambiguous=())
+def compiled(step: Callable[..., Any], plan: Plan, arrays: Arrays) -> Compiled:
+    shape = (1,) * len(plan.layout.shape)
+    layout = plan.layout._replace(shape=shape, reshapes=(), leading=(), ambiguous=())
     kinds = [
         (key, array.dtype, array.device, array.requires_grad, *[n == 1 for n in array.shape])
         for key, array in arrays.items()
     ]
-    return _compiled(step, job._replace(layout=layout), torch.is_grad_enabled(), *kinds)
+    return _compiled(step, plan._replace(layout=layout), torch.is_grad_enabled(), *kinds)
 
 
 @cache
-def _compiled(step: Callable[..., Any], job: Job, *kinds: Any) -> Compiled:
-    return Compiled(step, job)
+def _compiled(step: Callable[..., Any], plan: Plan, *kinds: Any) -> Compiled:
+    return Compiled(step, plan)

@@ -1,0 +1,127 @@
+"""Turn a list or dict of metrics into their definitions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from xpmetrics._calls.metric import METRICS, Recipe, recipe_of
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
+from xpmetrics._typing import ArrayLike, Multioutput
+
+Metric: TypeAlias = Callable[..., Any] | str
+# mypy takes a list of metrics with different options for a list of objects.
+Metrics: TypeAlias = Iterable[Any] | Mapping[str, Any]
+# By result key: a metric and the keywords bound to it.
+Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
+
+_SHARED_KEYWORDS = ("y_true", "y_pred", "sample_weight", "mask", "axis", "nan_policy")
+
+
+class Request(NamedTuple):
+    """A metric with its own keywords applied."""
+
+    definition: Definition
+    multioutput: Multioutput
+    arrays: dict[str, ArrayLike]  # those of its own keywords
+
+
+def bind(metrics: Metrics) -> Bindings:
+    if isinstance(metrics, str) or not isinstance(metrics, Iterable):
+        raise TypeError(
+            f"metrics must be a list or a dict, but is {metrics!r:.60}. Put it in a list."
+        )
+    entries = metrics.items() if isinstance(metrics, Mapping) else [(None, m) for m in metrics]
+    bindings = {}
+    for given_key, entry in entries:
+        recipe, keywords = unwrap(entry)
+        key = recipe.name if given_key is None else given_key
+        if key in bindings:
+            raise ValueError(f"metrics holds {key!r} twice. Pass a dict to give each its own key.")
+        if key == "group":
+            raise ValueError("metrics has the key 'group', which is reserved. Use another key.")
+        bindings[key] = (recipe, keywords)
+    if not bindings:
+        raise ValueError("metrics is empty. Name at least one, such as [xm.r2_score].")
+    return bindings
+
+
+def given(
+    baseline: ArrayLike | None, std: ArrayLike | None, others: dict[str, ArrayLike]
+) -> dict[str, ArrayLike]:
+    """Return the per-sample arguments that are not None."""
+    arrays = {BASELINE: baseline, "std": std, **others}
+    return {name: value for name, value in arrays.items() if value is not None}
+
+
+def unbound(bindings: Bindings) -> dict[str, bool]:
+    """Return the per-sample keywords that some metric does not bind, and whether one is needed."""
+    needed: dict[str, bool] = {}
+    for recipe, keywords in bindings.values():
+        for name in recipe.per_sample:
+            if name not in keywords:
+                needed[name] = needed.get(name, False) or name not in recipe.defaults
+    return needed
+
+
+def per_batch_keywords(bindings: Bindings) -> dict[str, bool]:
+    """Return those of the `unbound` keywords that the batches of a stream may bring."""
+    return {name: needed for name, needed in unbound(bindings).items() if name != TRAIN_GROUPS}
+
+
+def unused(name: str) -> TypeError:
+    if name == "fuse":
+        return TypeError("fuse is no keyword here. Pass `xpmetrics.fuse(metrics)` as the metrics.")
+    return TypeError(
+        f"{name} is given, but none of the metrics would use it as an array. Leave it out, or "
+        "bind it to its metric with `functools.partial`."
+    )
+
+
+def describe(
+    bindings: Bindings, multioutput: Multioutput, arrays: dict[str, ArrayLike]
+) -> dict[str, Request]:
+    """Apply each metric's keywords, and the shared ones that it does not bind."""
+    for name in arrays:
+        if name not in unbound(bindings):
+            raise unused(name)
+    requests = {}
+    for key, (recipe, keywords) in bindings.items():
+        own = {**{n: value for n, value in arrays.items() if n in recipe.per_sample}, **keywords}
+        averaging = own.pop(MULTIOUTPUT) if MULTIOUTPUT in own else multioutput
+        try:
+            definition, own_arrays = recipe.define(own)
+        except TypeError as error:
+            raise TypeError(
+                f"metrics[{key!r}]: {error} (bind a metric's keywords with `functools.partial`)"
+            ) from None
+        if averaging is None and MULTIOUTPUT not in keywords:
+            averaging = recipe.multioutput
+        requests[key] = Request(definition, averaging, own_arrays)
+    return requests
+
+
+def unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
+    """Return the metric behind a function, name or partial, and the keywords bound to it."""
+    keywords = {}
+    if isinstance(entry, partial):
+        keywords = dict(entry.keywords)
+        shared = [name for name in _SHARED_KEYWORDS if name in keywords]
+        if shared or entry.args:
+            raise TypeError(
+                f"metrics holds a partial that binds {', '.join(shared) or 'data'}, which all "
+                "metrics of a call share. Pass that beside the metrics instead."
+            )
+        entry = entry.func
+    recipe = recipe_of(METRICS.get(entry) if isinstance(entry, str) else entry)
+    if recipe is not None:
+        return recipe, keywords
+    if isinstance(entry, str):
+        raise ValueError(
+            f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Pass a metric of "
+            f"your own as its function, or use one of these names: {', '.join(sorted(METRICS))}."
+        )
+    raise TypeError(
+        f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Use one of its "
+        "functions, a name or a partial of one, or define your own with `xpmetrics.metric`."
+    )

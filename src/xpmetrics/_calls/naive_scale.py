@@ -1,0 +1,244 @@
+"""Reduce a training series to the error of its seasonal naive forecast."""
+
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from xpmetrics._calls.one_shot import score_together
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._engines import are_float32_or_less, as_host_data, engine_for, is_compiling
+from xpmetrics._inputs.axis_labels import labels_of
+from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.groups import encode
+from xpmetrics._inputs.labels import check_along, check_labels, is_labelled
+from xpmetrics._inputs.layout import Demands, check_axis, resolve_layout
+from xpmetrics._inputs.names import GROUPS, TRAIN_GROUPS, TRAINING
+from xpmetrics._statistics.screening import invalid_codes
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, NanPolicy
+
+_CHEAP_TO_WIDEN = 2**16
+SHARED = "shared"
+
+
+class ScaledDefinition(Definition):
+    """A metric whose `y_train` arrives as the `naive_error` of predicting one season back."""
+
+    naive_error: Definition
+    season_length: int
+
+    def fused(self) -> Self:
+        marked = super().fused()
+        marked.naive_error = self.naive_error.fused()
+        return marked
+
+
+class ScalesByGroup(NamedTuple):
+    table: Array  # (groups, *outputs)
+
+
+def with_scale(
+    arrays: dict[str, ArrayLike],
+    definition: Definition,
+    data: dict[str, ArrayLike],
+    axis: Axis,
+    nan_policy: NanPolicy,
+    group_labels: Array | None = None,
+) -> dict[str, ArrayLike]:
+    """Return a metric's own arrays, with its scale in place of a training series.
+
+    With `group_labels` the scale may differ by group. It is then given for each sample, unless
+    there is no `data` yet.
+    """
+    if not isinstance(definition, ScaledDefinition):
+        return arrays
+    axis = check_axis(axis)
+    series, train_groups = arrays[TRAINING], arrays.get(TRAIN_GROUPS)
+    check_train_groups(train_groups, group_labels is not None)
+    if is_compiling():  # which follows no arithmetic on host data
+        both = {**data, TRAINING: series}
+        series = engine_for(both).read(both)[TRAINING]
+    elif is_labelled(series):
+        series = in_memory(series)
+        check_labels({**data, TRAINING: series}, axis)
+    # With one sample axis the series is laid out like the data. Otherwise time comes first.
+    time = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else 0
+    # A float32 series needs a wider scale, unless the data is known to be float32 too.
+    widen = not (data and are_float32_or_less(data["y_true"], data["y_pred"]))
+    history = _read_history(series, definition.season_length, time, axis is None, widen)
+    if not is_scaled_by_group(arrays):
+        return {TRAINING: _shared_scale(definition, history, nan_policy)}
+    codes = _codes_of_steps(train_groups, series, history, group_labels, nan_policy)
+    scales = _scales_by_group(definition, history, codes, group_labels, nan_policy)
+    return {TRAINING: scale_of_each_sample(scales, data, axis) if data else scales}
+
+
+def is_scaled_by_group(arrays: dict[str, ArrayLike]) -> bool:
+    """Tell from a metric's own arrays whether each group has a history of its own."""
+    return not isinstance(arrays.get(TRAIN_GROUPS, SHARED), str)
+
+
+def check_train_groups(train_groups: ArrayLike | None, has_groups: bool) -> None:
+    if train_groups is None:
+        if has_groups:
+            raise ValueError(
+                "y_train is given beside groups or clusters, so it may hold one series or many. "
+                "Pass `train_groups` with a label for each training row, to scale each series by "
+                f"its own history, or train_groups={SHARED!r} if one history serves them all."
+            )
+    elif isinstance(train_groups, str):
+        if train_groups != SHARED:
+            raise ValueError(
+                f"train_groups={train_groups!r} is not known. Pass a label for each row of "
+                f"y_train, or {SHARED!r}."
+            )
+    elif not has_groups:
+        raise ValueError(
+            "train_groups is given, but the samples have no labels to match. Pass those as "
+            "`groups` to `evaluate`, or as `clusters` to `bootstrap` or `compare`."
+        )
+
+
+class _History(NamedTuple):
+    parts: Arrays  # the values, and their companions
+    time: int
+    steps: int
+    outputs: tuple[int, ...]
+
+
+def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: bool) -> _History:
+    engine = engine_for({TRAINING: series})
+    parts = engine.read({TRAINING: series})
+    values = parts[TRAINING]
+    shape = tuple(values.shape)
+    if not -len(shape) <= time < len(shape) or shape[time] <= lag or (pooled and len(shape) > 1):
+        raise ValueError(
+            f"y_train has shape {shape}, but needs more than season_length={lag} steps on axis "
+            f"{time}, and other axes only for the outputs."
+        )
+    time %= len(shape)
+    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_short_float(values):
+        parts[TRAINING] = engine.xp.astype(values, engine.widest_float(values))
+    return _History(parts, time, shape[time], shape[:time] + shape[time + 1 :])
+
+
+def _shared_scale(definition: ScaledDefinition, history: _History, nan_policy: NanPolicy) -> Array:
+    lag, arguments = definition.season_length, {}
+    for name, steps in (("y_true", slice(lag, None)), ("y_pred", slice(None, -lag))):
+        for key, part in history.parts.items():
+            arguments[key.replace(TRAINING, name)] = part[
+                (*[slice(None)] * history.time, steps, ...)
+            ]
+    return _naive_error(definition, history, arguments, nan_policy, 0)
+
+
+def _codes_of_steps(
+    train_groups: ArrayLike,
+    series: ArrayLike,
+    history: _History,
+    group_labels: Array,
+    nan_policy: NanPolicy,
+) -> Array:
+    """Return the place in `group_labels` of each training row's label, or -1 if it has none."""
+    engine, train_groups = engine_for({TRAIN_GROUPS: train_groups}), in_memory(train_groups)
+    if engine.owns(train_groups):
+        engine.check_readable([train_groups], _cannot_read)
+    labelled = {TRAINING: dict(enumerate(labels_of(series)))}
+    check_along(TRAIN_GROUPS, train_groups, labelled, history.time)
+    labels, codes = encode(TRAIN_GROUPS, as_host_data(TRAIN_GROUPS, train_groups))
+    if codes.shape not in ((history.steps,), (history.steps, 1)):
+        raise ValueError(
+            f"train_groups has shape {codes.shape}, but y_train has {history.steps} steps. "
+            "Give one label for each."
+        )
+    if codes.min() < 0 and nan_policy != "omit":
+        raise ValueError(
+            f"train_groups has a null at index {codes.argmin()}. Give it a label, or drop such "
+            "rows with nan_policy='omit'."
+        )
+    known = as_host_data(GROUPS, group_labels)
+    if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
+        labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
+    places = {label: i for i, label in enumerate(known.tolist())}
+    return np.array([*[places.get(label, -1) for label in labels.tolist()], -1])[codes.ravel()]
+
+
+def _scales_by_group(
+    definition: ScaledDefinition,
+    history: _History,
+    codes: Array,
+    group_labels: Array,
+    nan_policy: NanPolicy,
+) -> ScalesByGroup:
+    lag, groups = definition.season_length, group_labels.shape[0]
+    lengths = np.bincount(codes + 1, minlength=groups + 1)[1:]
+    if len(short := np.flatnonzero(lengths <= lag)):
+        label = as_host_data(GROUPS, group_labels)[short[0]]
+        others = f" (nor do {len(short) - 1} more)" if len(short) > 1 else ""
+        raise ValueError(
+            f"The series '{label}' has no history to be scaled by{others}: train_groups gives it "
+            f"{lengths[short[0]]} rows, and it needs more than season_length={lag}."
+        )
+    # A stable sort keeps each series in its order of time.
+    order = np.argsort(codes, kind="stable")[len(codes) - lengths.sum() :]
+    is_within_series = codes[order[lag:]] == codes[order[:-lag]]
+    later, earlier = order[lag:][is_within_series], order[:-lag][is_within_series]
+    along_time = [-1 if i == history.time else 1 for i in range(len(history.outputs) + 1)]
+    arguments = {GROUPS: codes[later].reshape(along_time)}
+    for name, steps in (("y_true", later), ("y_pred", earlier)):
+        for key, part in history.parts.items():
+            engine = engine_for({key: part})
+            rows = engine.from_host(steps, part)
+            arguments[key.replace(TRAINING, name)] = engine.xp.take(part, rows, axis=history.time)
+    return ScalesByGroup(_naive_error(definition, history, arguments, nan_policy, groups))
+
+
+def _naive_error(
+    definition: ScaledDefinition,
+    history: _History,
+    arguments: Arrays,
+    nan_policy: NanPolicy,
+    groups: int,
+) -> Array:
+    error = definition.naive_error
+    demands = error.demands._replace(groups=groups)
+    try:
+        (scale,) = score_together(
+            (error,), ("raw_values",), arguments, history.time, nan_policy, demands
+        )
+    except ValueError as fault:
+        if nan_policy != "raise" or " holds " not in str(fault):
+            raise
+        raise ValueError(
+            "y_train holds NaN or inf, which nan_policy='raise' does not allow."
+        ) from None
+    shape = (groups, *history.outputs) if groups else history.outputs
+    return engine_for({TRAINING: scale}).xp.reshape(scale, shape)
+
+
+def scale_of_each_sample(scales: ScalesByGroup, data: dict[str, ArrayLike], axis: Axis) -> Array:
+    """Look up the scale of each sample's group and output, without reading a device's codes."""
+    groups, *outputs = scales.table.shape
+    given = {name: data[name] for name in ("y_true", "y_pred", GROUPS)} | {TRAINING: scales.table}
+    engine = engine_for(given)
+    xp, arrays = engine.xp, engine.read(given, axis)
+    shapes = {name: tuple(arrays[name].shape) for name in given} | {TRAINING: tuple(outputs)}
+    # The call itself checks that the codes cannot be read in another way.
+    layout = resolve_layout(shapes, axis, Demands(leading=(GROUPS,)))
+    arrays = {name: arrays[name] for name in (GROUPS, TRAINING)}
+    if (like := next(filter(engine.owns, given.values()), None)) is not None:
+        adopted = engine.adopt(arrays, like, engine.widest_float(like))
+        arrays = {name: engine.keep(adopted[name]) for name in arrays}
+    codes = xp.reshape(arrays[GROUPS], dict(layout.reshapes).get(GROUPS, shapes[GROUPS]))
+    places = xp.arange(prod(outputs), device=engine.device(codes))
+    # An invalid code is absent or spoils the score, whichever scale it gets.
+    codes = xp.where(invalid_codes(xp, codes, groups), xp.zeros_like(codes), codes)
+    cells = xp.astype(codes, places.dtype) * prod(outputs) + xp.reshape(places, layout.per_output)
+    found = xp.take(xp.reshape(arrays[TRAINING], (-1,)), xp.reshape(cells, (-1,)))
+    return xp.reshape(found, cells.shape)
+
+
+def _cannot_read(situation: str) -> TypeError:
+    return TypeError(
+        f"train_groups has to be read, which is not possible {situation}. Pass it as host data."
+    )

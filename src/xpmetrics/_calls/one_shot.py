@@ -1,0 +1,75 @@
+"""Score whole arrays: check a call and hand it to its engine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xpmetrics._calls.explanations import explain_nan, may_be_invalid, shows_nan
+from xpmetrics._definitions.averaging import WEIGHTED, averaging_of, take_weights
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.faults import check_nan_policy
+from xpmetrics._definitions.plan import inputs_of, make_plan
+from xpmetrics._engines import engine_for
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._inputs.layout import Demands, check_axis
+from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy
+
+
+def collect(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    sample_weight: ArrayLike | None,
+    mask: ArrayLike | None,
+    groups: ArrayLike | None = None,
+) -> dict[str, ArrayLike]:
+    arguments = {"y_true": y_true, "y_pred": y_pred}
+    if sample_weight is not None:
+        arguments[WEIGHT] = sample_weight
+    if mask is not None:
+        arguments[MASK] = mask
+    if groups is not None:
+        arguments[GROUPS] = groups
+    return arguments
+
+
+def score_together(
+    definitions: tuple[Definition, ...],
+    multioutputs: Sequence[Multioutput],
+    arguments: dict[str, ArrayLike],
+    axis: Axis,
+    nan_policy: NanPolicy,
+    demands: Demands,
+) -> list[Any]:
+    """Compute several metrics from one set of statistics."""
+    check_nan_policy(nan_policy)
+    if type(axis) is not str or axis != "auto":
+        axis = check_axis(axis)
+    averagings: tuple[str, ...] = ()
+    for i, definition in enumerate(definitions):
+        averagings += (averaging_of(multioutputs[i], definition),)
+        if averagings[i] == WEIGHTED:
+            arguments = {**arguments, _weights_key(i, definitions): multioutputs[i]}
+
+    owner = engine_for(arguments)
+    engine, delegated = owner.delegate(arguments, definitions)
+    arrays = engine.read(delegated, axis)
+    run = engine.prepare(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
+    output_weights: list[Array | None] = [None] * len(definitions)
+    if WEIGHTED in averagings:
+        for i, averaging in enumerate(averagings):
+            if averaging == WEIGHTED:
+                must_check = nan_policy == "raise" or not owner.owns(multioutputs[i])
+                output_weights[i] = take_weights(arrays, _weights_key(i, definitions), must_check)
+    scores = run(arrays, output_weights)
+    # Invalid host data has been refused by now.
+    is_at_risk = WEIGHTED in averagings or may_be_invalid(arrays, definitions)
+    if is_at_risk and owner is not HOST and shows_nan(owner, scores):
+        plan = make_plan(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
+        # The delegate's views may be in a form that only it can read.
+        own = {key: arguments[key] for key in arrays if owner.owns(arguments.get(key))}
+        explain_nan(plan, arrays | own, output_weights)
+    return scores
+
+
+def _weights_key(i: int, definitions: tuple[Definition, ...]) -> str:
+    return MULTIOUTPUT if len(definitions) == 1 else f"{MULTIOUTPUT} of metric {i}"

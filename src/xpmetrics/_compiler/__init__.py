@@ -1,0 +1,1 @@
+"""Trace statistics into a graph of scalar operations, and compile that into kernels."""

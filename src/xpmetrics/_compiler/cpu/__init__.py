@@ -1,0 +1,1 @@
+"""Lower a graph to loops for the CPU, with llvmlite."""

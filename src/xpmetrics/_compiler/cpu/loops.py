@@ -1,0 +1,215 @@
+"""The loops that summarise a block of samples in the cache, and merge it into a state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TypeAlias
+
+from llvmlite import ir
+
+from xpmetrics._compiler.cpu.building import (
+    ADDRESS,
+    FLAG,
+    FLOAT,
+    INTEGER,
+    ONE,
+    ZERO,
+    ArrayView,
+    loop,
+    member,
+    variable,
+)
+from xpmetrics._compiler.cpu.instructions import compute, widen
+from xpmetrics._compiler.cpu.schedule import Schedule
+from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE
+from xpmetrics._compiler.programs import Program
+
+MERGE = ir.FunctionType(ir.VoidType(), [ADDRESS, ADDRESS, INTEGER, INTEGER])
+# Which input, and which of its members.
+Load: TypeAlias = tuple[int, int]
+
+
+def emit_merge(
+    builder: Any, program: Program, state: Any, others: Any, count: Any, cells: Any
+) -> None:
+    """Merge `count` states in a row into one, cell by cell. The first field counts the samples."""
+    summary = ir.ArrayType(FLOAT, len(program.fields))
+    with loop(builder, ZERO, count) as other, loop(builder, ZERO, cells) as cell:
+        places = [cell, builder.add(builder.mul(other, cells), cell)]
+        sides = [
+            builder.gep(builder.bitcast(side, summary.as_pointer()), [place])
+            for side, place in zip((state, others), places, strict=True)
+        ]
+
+        def field(side: int, i: int) -> Any:
+            return member(builder, sides[side], ZERO, i)
+
+        def has_samples(side: int) -> Any:
+            return builder.fcmp_unordered("!=", builder.load(field(side, 0)), FLOAT(0))
+
+        with builder.if_then(has_samples(1)), builder.if_else(has_samples(0)) as (both, only_other):
+            with both:
+                merged = compute(
+                    builder, program.graph, program.fields, {}, lambda at: builder.load(field(*at))
+                )
+                for i, value in enumerate(merged):
+                    builder.store(value, field(0, i))
+            with only_other:
+                builder.store(builder.load(sides[1]), sides[0])
+
+
+class Span(NamedTuple):
+    start: Any
+    stop: Any
+
+
+class Operands(NamedTuple):
+    """What a kernel is called with."""
+
+    tables: list[ArrayView]  # which broadcast to (samples, outputs, members)
+    states: ArrayView  # (pieces, groups, outputs, fields)
+    scratch: ArrayView  # (pieces, floats)
+    step: Any  # the samples in a block
+    fold: Any  # the samples in a run of `AcrossOutputs`
+
+
+class Loops(ABC):
+    """Emits the work on one piece. A subclass decides in which order it meets the samples.
+
+    While a block is read, each cell holds the reductions of one output's samples, or of some.
+    """
+
+    # The first sample of the block, how many it has, and its first output.
+    start: Any
+    length: Any
+    output: Any
+
+    def __init__(
+        self, builder: Any, schedule: Schedule, operands: Operands, piece: Any, merge: int
+    ) -> None:
+        self.builder = builder
+        self.schedule = schedule
+        self.tables, self.states, scratch, self.step, self.fold = operands
+        self.piece = piece
+        self.scratch = self._element(scratch, piece)
+        self.merge = builder.inttoptr(INTEGER(merge), MERGE.as_pointer())
+
+    @abstractmethod
+    def _each_tile(self, outputs: Span) -> AbstractContextManager[None]:
+        """Loop over the outputs that are read together, and set `output`."""
+
+    @abstractmethod
+    def _each_cell(self) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def _each_sample(self, length: Any) -> AbstractContextManager[tuple[Any, Callable[..., Any]]]:
+        """Loop over a block's first samples. Give each one's cell, and the address of a `Load`."""
+
+    @abstractmethod
+    def _slot(self, cell: Any, role: str, node: int) -> Any: ...
+
+    @abstractmethod
+    def _place(self, cell: Any) -> tuple[Any, Any]:
+        """Return the group and the output of a cell."""
+
+    @abstractmethod
+    def _one_for_each_cell(self) -> Any:
+        """Return how many of the block's samples it takes to meet every cell."""
+
+    def emit(self, samples: Span, outputs: Span) -> None:
+        builder = self.builder
+        with loop(builder, *samples, self.step) as self.start:
+            self.length = self._least(builder.sub(samples.stop, self.start), self.step)
+            with self._each_tile(outputs):
+                self._block()
+
+    def _block(self) -> None:
+        builder, schedule = self.builder, self.schedule
+        done: list[int] = []
+        for reductions, carried in zip(schedule.passes, schedule.carried, strict=True):
+            self._pass(reductions, carried, self._begin(reductions, carried, done))
+            done += reductions
+
+        summary = variable(builder, FLOAT, len(schedule.fields))
+        with self._each_cell() as cell:
+            for i, value in enumerate(self._of_cell(cell, schedule.fields, done)):
+                builder.store(value, builder.gep(summary, [INTEGER(i)]))
+            sides = [self._element(self.states, self.piece, *self._place(cell)), summary]
+            builder.call(
+                self.merge, [*[builder.bitcast(side, ADDRESS) for side in sides], ONE, ONE]
+            )
+
+    def _begin(self, reductions: list[int], carried: list[int], done: list[int]) -> Any:
+        """Ready each cell for a pass, and return how many samples that has to read."""
+        builder, schedule = self.builder, self.schedule
+        nodes = [schedule.graph.nodes[i] for i in reductions]
+        conditions = [node.operands[0] for node in nodes if node.operation == CONDITIONAL_MAX]
+        is_needed = variable(builder, FLAG)
+        builder.store(FLAG(int(not conditions)), is_needed)
+        with self._each_cell() as cell:
+            for i, value in zip(carried, self._of_cell(cell, carried, done), strict=True):
+                number = builder.uitofp(value, FLOAT) if value.type == FLAG else value
+                builder.store(number, self._slot(cell, "carried", i))
+                if i in conditions:
+                    builder.store(builder.or_(builder.load(is_needed), value), is_needed)
+            for i in reductions:
+                builder.store(schedule.reductions[i].start, self._slot(cell, "held", i))
+        if all(node.operation == PICK_SAMPLE for node in nodes):
+            return self._one_for_each_cell()
+        return builder.select(builder.load(is_needed), self.length, ZERO)
+
+    def _pass(self, reductions: list[int], carried: list[int], length: Any) -> None:
+        builder, schedule, nodes = self.builder, self.schedule, self.schedule.graph.nodes
+        with self._each_sample(length) as (cell, address_of):
+
+            def read(at: Load) -> Any:
+                value = builder.load(address_of(at), align=1)
+                return widen(builder, value, schedule.form.inputs[at[0]].dtype)
+
+            known = {i: builder.load(self._slot(cell, "carried", i)) for i in carried}
+            for i in carried:
+                if nodes[i].is_flag:
+                    known[i] = builder.fcmp_ordered("!=", known[i], FLOAT(0))
+            needed = [j for i in reductions for j in nodes[i].operands]
+            known.update(
+                zip(needed, compute(builder, schedule.graph, needed, known, read), strict=True)
+            )
+            for i in reductions:
+                slot = self._slot(cell, "held", i)
+                operands = [known[j] for j in nodes[i].operands]
+                builder.store(
+                    schedule.reductions[i].step(builder, builder.load(slot), *operands), slot
+                )
+
+    def _of_cell(self, cell: Any, wanted: list[int], done: list[int]) -> list[Any]:
+        builder, reductions = self.builder, self.schedule.reductions
+        known = {
+            i: reductions[i].result(builder, builder.load(self._slot(cell, "held", i)))
+            for i in done
+        }
+        return compute(builder, self.schedule.graph, wanted, known)
+
+    def _sample(self, at: Load, index: Any) -> Any:
+        """Return the address of a sample of the block, in the first output that is being read."""
+        table, which = at
+        is_shared = self.schedule.form.inputs[table].is_shared
+        row = ZERO if is_shared else self.builder.add(self.start, index)
+        return self._element(self.tables[table], row, self.output, INTEGER(which))
+
+    def _element(self, array: Any, *indices: Any) -> Any:
+        pointer = array.data
+        for axis, index in enumerate(indices):
+            pointer = self._moved(pointer, self.builder.mul(index, self._stride(array, axis)))
+        return pointer
+
+    def _moved(self, pointer: Any, offset: Any) -> Any:
+        moved = self.builder.gep(self.builder.bitcast(pointer, ADDRESS), [offset], inbounds=True)
+        return self.builder.bitcast(moved, pointer.type)
+
+    def _stride(self, array: Any, axis: int) -> Any:
+        builder = self.builder
+        broadcasts = builder.icmp_signed("==", array.shape[axis], ONE)
+        return builder.select(broadcasts, ZERO, array.strides[axis])
+
+    def _least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)

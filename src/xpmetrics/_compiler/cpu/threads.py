@@ -1,0 +1,62 @@
+"""Run work that releases the interpreter on several threads, safely also after a fork."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+class Team(NamedTuple):
+    """The threads that a compiled kernel may use."""
+
+    size: int
+    # The address of an OpenMP runtime's `GOMP_parallel`, or 0 for the threads of `run_together`.
+    openmp: int = 0
+
+
+def default_team() -> Team:
+    """Follow OMP_NUM_THREADS as NumPy's own threads do, or else use every core allowed."""
+    given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    if given.isdecimal() and int(given) > 0:
+        return Team(int(given))
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return Team(len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1)
+
+
+def is_forked() -> bool:
+    return os.getpid() != _IMPORTING_PROCESS
+
+
+@cache
+def _pool(process: int) -> Any:
+    """Threads do not survive a fork, so each process has its own."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    return ThreadPoolExecutor(thread_name_prefix="xpmetrics")
+
+
+def _start(work: Callable[[], Any]) -> Callable[[], Any]:
+    """Return a function that waits for the result, or does the work if no thread has begun it."""
+    try:
+        future = _pool(os.getpid()).submit(work)
+    except RuntimeError:  # pools close when the main thread ends, though others may run on
+        return work
+    return lambda: work() if future.cancel() else future.result()
+
+
+def run_together(work: Callable[[], None], threads: int) -> None:
+    """Call `work` here and on other threads. Each call takes from the same tasks until all end."""
+    for finish in [work, *[_start(work) for _ in range(1, threads)]]:
+        finish()
+
+
+def one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Yield `function` of each item, while another thread works on the next."""
+    result = function(items[0])
+    for item in items[1:]:
+        finish = _start(partial(function, item))
+        yield result
+        result = finish()
+    yield result

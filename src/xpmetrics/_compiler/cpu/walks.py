@@ -1,0 +1,232 @@
+"""The orders in which a kernel can meet the samples of a block."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import isqrt
+from typing import Any, NamedTuple, TypeAlias
+
+from llvmlite import ir
+
+from xpmetrics._compiler.cpu.building import INTEGER, ONE, ZERO, loop, member, variable
+from xpmetrics._compiler.cpu.loops import Load, Loops, Span
+from xpmetrics._compiler.cpu.schedule import Schedule
+from xpmetrics._typing import Array
+
+# Samples of one output in a block. Those of several outputs share the cache.
+_LONGEST_STEP, _SHORTEST_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
+_GROUPED_STEP = 2**16
+# Merging costs as much for each cell as summarising does for this many samples.
+SAMPLES_PER_CELL = 32
+# A cell of `AcrossOutputs` adds this many values one after the other.
+_RUNS = 256
+# Its cells, with all their slots, fit the first cache.
+_MOST_SLOTS, _MOST_CELLS, _VECTOR = 2**12, 2**9, 16
+
+
+class Sizes(NamedTuple):
+    step: int
+    fold: int
+    scratch: int  # in floats
+
+
+class _OneOutputAtATime(Loops):
+    cells: Any
+
+    def _cell_type(self) -> Any:
+        return ir.LiteralStructType(list(self.schedule.slots.values()))
+
+    def _slot(self, cell: Any, role: str, node: int) -> Any:
+        position = list(self.schedule.slots).index((role, node))
+        return member(self.builder, self.cells, cell, position)
+
+    def _place(self, cell: Any) -> tuple[Any, Any]:
+        return cell, self.output
+
+
+class AlongSamples(_OneOutputAtATime):
+    """Takes vectors of one output's samples. The one cell lives in registers."""
+
+    @staticmethod
+    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+        step = _LONGEST_STEP
+        if table.strides[0] != table.itemsize:
+            step = min(max(_CACHED_ELEMENTS // table.shape[1], _SHORTEST_STEP), step)
+        step = min(step, len(table))
+        return Sizes(step, 1, len(schedule.loads) * step)
+
+    @contextmanager
+    def _each_tile(self, outputs: Span) -> Iterator[None]:
+        builder = self.builder
+        self.cells = variable(builder, self._cell_type())
+        with loop(builder, *outputs, ONE) as self.output:
+            self.runs = {
+                at: self._run(at, builder.gep(self.scratch, [builder.mul(self.step, INTEGER(i))]))
+                for i, at in enumerate(self.schedule.loads)
+                if not self.schedule.form.inputs[at[0]].is_shared
+            }
+            yield
+
+    @contextmanager
+    def _each_cell(self) -> Iterator[Any]:
+        yield ZERO
+
+    @contextmanager
+    def _each_sample(self, length: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        def address_of(at: Load) -> Any:
+            if at not in self.runs:
+                return self._sample(at, ZERO)
+            return self.builder.gep(self.runs[at], [index], inbounds=True)
+
+        with loop(self.builder, ZERO, length) as index:
+            yield ZERO, address_of
+
+    def _one_for_each_cell(self) -> Any:
+        return ONE
+
+    def _run(self, at: Load, spare: Any) -> Any:
+        """Return where a block's values lie side by side, after copying them if they do not."""
+        builder, itemsize = self.builder, self.schedule.form.inputs[at[0]].dtype.itemsize
+        first = self._sample(at, ZERO)
+        spare = builder.bitcast(spare, first.type)
+        is_apart = builder.icmp_signed("!=", self._stride(self.tables[at[0]], 0), INTEGER(itemsize))
+        with builder.if_then(is_apart), loop(builder, ZERO, self.length) as index:
+            value = builder.load(self._sample(at, index), align=1)
+            builder.store(value, builder.gep(spare, [index], inbounds=True))
+        return builder.select(is_apart, spare, first)
+
+
+class IntoGroups(_OneOutputAtATime):
+    """Adds each sample to its group's cell. The last takes every code that is out of range."""
+
+    @staticmethod
+    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+        return Sizes(
+            max(_GROUPED_STEP, SAMPLES_PER_CELL * groups), 1, 2 * len(schedule.slots) * groups
+        )
+
+    @contextmanager
+    def _each_tile(self, outputs: Span) -> Iterator[None]:
+        self.groups = self.states.shape[1]
+        self.cells = self.builder.bitcast(self.scratch, self._cell_type().as_pointer())
+        with loop(self.builder, *outputs, ONE) as self.output:
+            yield
+
+    @contextmanager
+    def _each_cell(self) -> Iterator[Any]:
+        with loop(self.builder, ZERO, self.groups) as index:
+            yield index
+
+    @contextmanager
+    def _each_sample(self, length: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        builder, codes = self.builder, self.schedule.form.codes or 0
+        last = builder.sub(self.groups, ONE)
+        extend = (
+            builder.sext if self.schedule.form.inputs[codes].dtype.kind == "i" else builder.zext
+        )
+        with loop(builder, ZERO, length) as index:
+            code = extend(builder.load(self._sample((codes, 0), index), align=1), INTEGER)
+            cell = builder.select(builder.icmp_unsigned("<", code, last), code, last)
+            yield cell, partial(self._sample, index=index)
+
+    def _one_for_each_cell(self) -> Any:
+        return self.length
+
+
+class AcrossOutputs(Loops):
+    """Takes vectors of outputs that lie side by side.
+
+    A run is a tile of one sample's outputs or, if they are few, those of `fold` samples. Each
+    place in a run has a cell.
+    """
+
+    @staticmethod
+    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+        # Longer runs spare steps of the outer loop, but leave more cells to merge.
+        cells = min(isqrt(table.size // 8), _capacity(schedule))
+        fold = cells // table.shape[1]
+        fold = max(fold - fold % _VECTOR if fold > _VECTOR else fold, 1)
+        return Sizes(_RUNS * fold, fold, 2 * len(schedule.loads) * _capacity(schedule))
+
+    @contextmanager
+    def _each_tile(self, outputs: Span) -> Iterator[None]:
+        builder, capacity = self.builder, _capacity(self.schedule)
+        self.slots = {}
+        for slot, kind in self.schedule.slots.items():
+            # Addresses a whole page apart would make loads wait for unrelated stores.
+            self.slots[slot] = variable(builder, kind, capacity + _VECTOR)
+            self.slots[slot].align = 64
+        with loop(builder, *outputs, INTEGER(capacity)) as self.output:
+            self.width = self._least(builder.sub(outputs.stop, self.output), INTEGER(capacity))
+            self.sources = {
+                at: self._source(at, builder.gep(self.scratch, [INTEGER(2 * i * capacity)]))
+                for i, at in enumerate(self.schedule.loads)
+            }
+            yield
+
+    @contextmanager
+    def _each_cell(self) -> Iterator[Any]:
+        cells = self.builder.mul(self._one_for_each_cell(), self.width)
+        with loop(self.builder, ZERO, cells) as index:
+            yield index
+
+    @contextmanager
+    def _each_sample(self, length: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        builder = self.builder
+        with loop(builder, ZERO, length, self.fold) as row:
+            count = builder.mul(self._least(builder.sub(length, row), self.fold), self.width)
+            runs = {at: self._run(at, row, count) for at in self.schedule.loads}
+            with loop(builder, ZERO, count) as index:
+                yield index, lambda at: builder.gep(runs[at], [index], inbounds=True)
+
+    def _slot(self, cell: Any, role: str, node: int) -> Any:
+        return self.builder.gep(self.slots[role, node], [cell], inbounds=True)
+
+    def _place(self, cell: Any) -> tuple[Any, Any]:
+        return ZERO, self.builder.add(self.output, self.builder.urem(cell, self.width))
+
+    def _one_for_each_cell(self) -> Any:
+        return self._least(self.length, self.fold)
+
+    def _source(self, at: Load, scratch: Any) -> tuple[Any, Any, Any]:
+        """Return whether a run's values lie apart, their offsets if so, and room for a copy."""
+        builder, table = self.builder, self.tables[at[0]]
+        given = self.schedule.form.inputs[at[0]]
+        down, across = self._stride(table, 0), self._stride(table, 1)
+        has_gaps = builder.and_(
+            builder.icmp_signed(">", self.fold, ONE),
+            builder.icmp_signed("!=", down, builder.mul(across, self.width)),
+        )
+        is_apart = builder.icmp_signed("!=", across, INTEGER(given.dtype.itemsize))
+        is_apart = builder.or_(is_apart, has_gaps)
+        offsets = builder.bitcast(scratch, INTEGER.as_pointer())
+        with builder.if_then(is_apart), self._each_cell() as cell:
+            row, output = builder.udiv(cell, self.width), builder.urem(cell, self.width)
+            offset = builder.add(builder.mul(row, down), builder.mul(output, across))
+            builder.store(offset, builder.gep(offsets, [cell]))
+        spare = builder.gep(scratch, [INTEGER(_capacity(self.schedule))])
+        return is_apart, offsets, builder.bitcast(spare, table.data.type)
+
+    def _run(self, at: Load, row: Any, count: Any) -> Any:
+        builder, first = self.builder, self._sample(at, row)
+        is_apart, offsets, spare = self.sources[at]
+        with builder.if_then(is_apart), loop(builder, ZERO, count) as index:
+            value = self._moved(first, builder.load(builder.gep(offsets, [index])))
+            builder.store(builder.load(value, align=1), builder.gep(spare, [index]))
+        return builder.select(is_apart, spare, first)
+
+
+Walk: TypeAlias = type[AlongSamples | IntoGroups | AcrossOutputs]
+
+
+def walk_for(schedule: Schedule, table: Array) -> Walk:
+    """Choose by how y_true lies in memory, and never by its length."""
+    if schedule.is_grouped:
+        return IntoGroups
+    has_members = any([given.members for given in schedule.form.inputs])
+    is_interleaved = table.shape[1] > 1 and table.strides[1] == table.itemsize
+    return AcrossOutputs if is_interleaved and not has_members else AlongSamples
+
+
+def _capacity(schedule: Schedule) -> int:
+    return _VECTOR * max(min(_MOST_SLOTS // len(schedule.slots), _MOST_CELLS) // _VECTOR, 1)

@@ -1,0 +1,75 @@
+"""The scalar operations of a traced function, and the order in which they can run."""
+
+from collections.abc import Container, Hashable, Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+# Reductions over the samples of a cell. A sum takes two factors.
+SUM, COUNT, MAX, ANY, PICK_SAMPLE = "sum", "count", "max", "any", "pick sample"
+# Its first operand says whether a cell needs it. If none does, its pass is skipped.
+CONDITIONAL_MAX = "conditional max"
+REDUCTIONS = (SUM, COUNT, MAX, ANY, PICK_SAMPLE, CONDITIONAL_MAX)
+# Elementwise operations that are named as in the C library.
+TRIGONOMETRIC = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+LOGARITHMIC = ("log", "log1p", "exp", "expm1")
+
+
+class Scope(IntEnum):
+    """What a value changes with."""
+
+    CONSTANT = 0
+    CELL = 1  # one output of one group
+    SAMPLE = 2
+
+
+class Node(NamedTuple):
+    operation: str
+    operands: tuple[int, ...]  # positions in the graph, all before this node's
+    is_flag: bool  # a boolean; anything else is a float64
+    scope: Scope
+    detail: Hashable  # which constant or input it is
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._positions: dict[Node, int] = {}
+
+    def leaf(self, operation: str, detail: Hashable, scope: Scope, is_flag: bool = False) -> int:
+        return self.add(Node(operation, (), is_flag, scope, detail))
+
+    def apply(self, operation: str, operands: tuple[int, ...], is_flag: bool) -> int:
+        scopes = [self.nodes[i].scope for i in operands]
+        scope = Scope.CELL if operation in REDUCTIONS else max(scopes)
+        return self.add(Node(operation, operands, is_flag, scope, None))
+
+    def needed_for(self, results: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """Return, in order, the nodes that must be computed when some are known."""
+        needed, pending = set(), list(results)
+        while pending:
+            if (i := pending.pop()) not in needed and i not in known:
+                needed.add(i)
+                pending += self.nodes[i].operands
+        return sorted(needed)
+
+    def passes(self, results: Iterable[int]) -> list[list[int]]:
+        """Sort the reductions into passes over the samples: each as late as it can be."""
+        later_passes = dict.fromkeys(self.needed_for(results), 0)
+        passes: dict[tuple[int, bool], list[int]] = {}
+        for i in reversed(later_passes):
+            node, later = self.nodes[i], later_passes[i]
+            if node.operation in REDUCTIONS:
+                passes.setdefault((later, node.operation == CONDITIONAL_MAX), []).append(i)
+                later += 1
+            for operand in node.operands:
+                later_passes[operand] = max(later_passes[operand], later)
+        return [passes[key] for key in sorted(passes, reverse=True)]
+
+    def add(self, node: Node) -> int:
+        if node not in self._positions:
+            self._positions[node] = len(self.nodes)
+            self.nodes.append(node)
+        return self._positions[node]

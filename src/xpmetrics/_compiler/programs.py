@@ -1,0 +1,131 @@
+"""Trace the statistics' own `summarize` and `merge`, so that no formula is written again."""
+
+from typing import Any, NamedTuple
+
+from xpmetrics._compiler.graph import (
+    ANY,
+    CONDITIONAL_MAX,
+    COUNT,
+    MAX,
+    PICK_SAMPLE,
+    SUM,
+    Graph,
+    Scope,
+)
+from xpmetrics._compiler.namespace import NAMESPACE
+from xpmetrics._compiler.traced import Traced, apply, lift
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.names import GROUPS
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.pairs import high
+from xpmetrics._statistics.screening import screen, sort_by_role
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    field_names,
+    merge,
+    pack,
+    summarize,
+    unpack,
+)
+from xpmetrics._typing import Array, DType
+
+_ONE_SAMPLE = Layout((1,), (0,), (), ())
+
+
+class Input(NamedTuple):
+    """An array of shape (samples, outputs, members)."""
+
+    key: str
+    dtype: DType
+    members: int  # 0 if it has no such axis, which then has length 1
+    is_shared: bool  # whether one row serves all the samples
+
+
+class Form(NamedTuple):
+    """All that a kernel depends on. No length is part of it."""
+
+    statistics: tuple[Statistic, ...]
+    inputs: tuple[Input, ...]
+    omit_nan: bool
+    is_upcast_to_float64: bool
+
+    @property
+    def codes(self) -> int | None:
+        """Where the groups' codes stand among the inputs."""
+        return next((i for i, given in enumerate(self.inputs) if given.key == GROUPS), None)
+
+
+class Program(NamedTuple):
+    graph: Graph
+    fields: list[int]  # the nodes that give a summary, in the order of its fields
+
+
+class _TracedBatch(Batch):
+    is_grouped = False
+
+    def _heaviest(self, values: Array) -> Array:
+        if self.weight is None and not (self.is_grouped and self.is_upcast_to_float64):
+            return self._any_sample(values)
+        # The mean takes one pass where the heaviest sample takes two. On the data's own grid,
+        # a constant column meets it exactly.
+        mean = self._sum(values) / self.divisor
+        return mean.astype(self.xp.float32) if self.is_upcast_to_float64 else mean
+
+    def _full(self, value: int) -> Array:
+        return _reduced(COUNT, self.xp.ones_like(high(self.columns["y_true"])))
+
+    def _add_up(self, values: Array) -> Array:
+        return self._dot(values, 1.0)
+
+    def _dot(self, a: Array, b: Array) -> Array:
+        return _reduced(SUM, a, b)
+
+    def _peak(self, values: Array) -> Array:
+        return _reduced(MAX, values)
+
+    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+        return _reduced(CONDITIONAL_MAX, (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
+
+    def _any(self, condition: Array) -> Array:
+        return _reduced(ANY, condition, flags=1)
+
+    def _any_sample(self, values: Array) -> Array:
+        return _reduced(PICK_SAMPLE, values)
+
+
+def _reduced(operation: str, *operands: Any, flags: int = 0) -> Array:
+    return apply(operation, *operands, flags=flags)[0]
+
+
+def trace_summarize(form: Form) -> Program:
+    graph, arrays = Graph(), {}
+    for i, (key, dtype, members, _) in enumerate(form.inputs):
+        loads = [
+            graph.leaf("input", (i, member), Scope.SAMPLE, dtype.kind == "b")
+            for member in range(members or 1)
+        ]
+        arrays[key] = Traced(graph, [loads] if members else loads)
+    arrays.pop(GROUPS, None)
+    samples = sort_by_role(NAMESPACE, arrays, float, Traced.astype, Traced.astype)
+    columns, weight = screen(NAMESPACE, samples, form.omit_nan)
+    batch = _TracedBatch(NAMESPACE, columns, weight, _ONE_SAMPLE, form.is_upcast_to_float64)
+    batch.is_grouped = form.codes is not None
+    return _program(graph, summarize(form.statistics, batch))
+
+
+def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
+    graph = Graph()
+    sides = [
+        [
+            Traced(graph, graph.leaf("input", (side, i), Scope.CELL))
+            for i in range(len(field_names(statistics)))
+        ]
+        for side in range(2)
+    ]
+    a, b = [unpack(statistics, fields) for fields in sides]
+    return _program(graph, merge(NAMESPACE, statistics, a, b))
+
+
+def _program(graph: Graph, summary: Summary) -> Program:
+    return Program(graph, [lift(graph, field).positions.item() for field in pack(summary, 0.0)])
