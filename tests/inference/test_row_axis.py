@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xarray
 from numpy.testing import assert_allclose
+from sklearn.metrics import r2_score
 
 import xpmetrics as xm
 from tests.support.catalogue import noisy
@@ -62,3 +63,42 @@ def test_clusters_of_the_other_axis_are_refused():
     square = xarray.DataArray(Y[:, :SITES], dims=("site", "time"))
     with pytest.raises(ValueError, match="dimension names"):
         mae(square, square, axis=(1, 0), clusters=xarray.DataArray(np.arange(SITES), dims="site"))
+
+
+def images(count=12, seed=0):
+    rng = np.random.default_rng(seed)
+    y_true = rng.normal(size=(count, 3, 4))
+    errors = rng.normal(size=(2, count, 3, 4)) * rng.uniform(0.1, 1, (2, count, 1, 1))
+    return np.float32([y_true, *(y_true + errors)])
+
+
+def test_images_that_are_scored_one_by_one_are_drawn_whole(backend):
+    y_true, a, b = images()
+    mask = np.arange(12)[:, None, None] > 0
+    each = np.float64(
+        [[r2_score(y.ravel(), p.ravel()) for y, p in zip(y_true, m, strict=True)] for m in (a, b)]
+    )[:, 1:]
+    options = {"n_resamples": 100, "rng": 0, "method": "percentile"}
+    by_image = {"axis": (1, 2), "batch_axis": 0, **options}
+    found = backend(partial(xm.bootstrap, xm.r2_score, **by_image), y_true, a, mask=mask)
+    assert_allclose(found, xm.bootstrap(xm.mean_error, np.zeros(11), each[0], **options), 1e-5)
+    if backend.is_host:
+        found = xm.compare(xm.r2_score, y_true, a, b, mask=mask, **by_image)
+        assert_allclose(found, xm.compare(xm.mean_error, np.zeros(11), *each, **options), 1e-5)
+
+
+def test_an_average_over_images_must_say_what_is_drawn():
+    y_true, a, b = images()
+    with pytest.raises(ValueError, match="batch_axis=0 to draw those rows"):
+        xm.bootstrap(xm.r2_score, y_true, a, axis=(1, 2))
+    with pytest.raises(ValueError, match="batch_axis=0 to draw those rows"):
+        xm.compare(xm.r2_score, y_true, a, b, axis=(-2, -1))
+    resample = partial(xm.bootstrap, xm.r2_score, y_true.T, a.T, rng=0, n_resamples=99)
+    assert resample(axis=(1, 2), batch_axis=2) == resample(axis=(2, 1), clusters=range(12))
+    with pytest.raises(ValueError, match="plain average"):
+        resample(axis=(1, 2), batch_axis=0, multioutput="variance_weighted")
+    b[0, 0, 0] = np.nan
+    by_image = partial(xm.compare, xm.r2_score, y_true, a, b, axis=(1, 2), batch_axis=0)
+    assert np.isnan(by_image()).all()
+    with pytest.raises(ValueError, match="lack different predictions"):
+        by_image(nan_policy="omit")

@@ -46,6 +46,8 @@ def test_the_same_labels_in_another_order_are_refused(y_true, y_pred, keywords, 
     [
         ([7, 2, 9, 0], None),  # a prediction in a new Series, after `train_test_split`
         (list("abcd"), None),
+        (pd.period_range("2020", periods=4, freq="D"), pd.date_range("2020", periods=4)),
+        (pd.date_range("2020", periods=4), None),
         (list("abcd"), list("wxyz")),
         ([10, 11, 12, 13], [20, 21, 22, 23]),
         (np.float32([0.1, 0.5, 0.7, np.nan]), [0.1, 0.5, 0.7, np.nan]),
@@ -118,6 +120,14 @@ MISMATCHES = {
         pint.Quantity(np.arange(7.0) * 1000, "m"),
         r"different units \(kilometer and meter\)",
     ),
+    "units as attributes": (
+        xr.DataArray(np.arange(7.0), attrs={"units": "K"}),
+        xr.DataArray(np.arange(7.0), attrs={"units": "degC"}),
+        r"different units \(K and degC\)",
+    ),
+    "dates and periods": (DAILY, DAILY[::-1].to_period("D"), "in different orders"),
+    "dates and text": (DAILY[:-1], DAILY.rename(lambda day: f"{day:%F}")[1:], "different labels"),
+    "dates with a zone": (DAILY[:-1], DAILY[1:].tz_localize("UTC"), "different labels"),
     "units in xarray": (
         xr.DataArray(pint.Quantity(np.arange(7.0), "km")),
         xr.DataArray(pint.Quantity(np.arange(7.0), "m")),
@@ -183,6 +193,11 @@ def test_the_advice_works():
     assert xm.mean_absolute_error(DAILY[:4], DAILY[1:5].to_numpy()) == 3.75
     kilometres, metres = pint.Quantity([1, 2], "km"), pint.Quantity([1000, 2500], "m")
     assert xm.mean_absolute_error(kilometres, metres.to("km")) == 0.25
+
+
+def test_one_unit_may_be_written_in_several_ways():
+    a, b = (xr.DataArray([1.0, 2], attrs={"units": text}) for text in ("m s**-1", "m s-1"))
+    assert xm.mean_absolute_error(a, b + 1) == xm.mean_absolute_error(a, [2, 3]) == 1
 
 
 def test_coordinates_may_differ_by_float32s_rounding():

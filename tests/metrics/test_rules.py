@@ -240,6 +240,21 @@ def test_weights_that_fit_the_leading_and_the_trailing_axes_are_refused(backend,
         assert backend(xm.mean_absolute_error, y_true, y_pred, **weights) == expected
 
 
+def test_weights_that_differ_only_between_outputs_are_refused(backend):
+    y_true, y_pred = np.zeros((2, 3), np.float32), np.float32([[1, 1, 1], [5, 5, 5]])
+    weights = np.float32([[9], [1]])
+    score = partial(backend, xm.mean_absolute_error, y_true, y_pred)
+    with pytest.raises(ValueError, match="pass the weights as `multioutput`"):
+        score(sample_weight=weights, axis=1)
+    assert score(multioutput=weights[:, 0], axis=1) == pytest.approx(1.4)
+    assert score(sample_weight=weights, axis=None) == pytest.approx(1.4)
+    assert score(sample_weight=weights, axis=1, multioutput="pooled") == pytest.approx(1.4)
+    with pytest.raises(ValueError, match="would not change the average"):
+        xm.Accumulator(["r2_score"], axis=1, batch_axis=0).update(
+            y_true, y_pred, sample_weight=weights
+        )
+
+
 def test_outputs_are_averaged_evenly_or_by_weight(backend):
     raw = everything(Y, P, multioutput="raw_values")
     even = backend(everything, Y, P, multioutput="uniform_average")

@@ -165,3 +165,19 @@ def test_clusters_need_train_groups():
     assert resample(train_groups="shared").estimate == mase(y_true, y_pred, y_train=HISTORY)
     with pytest.raises(ValueError, match="The series '2' has no history"):
         resample(train_groups=[0, 0, 0, 1, 1, 1])
+
+
+def test_an_index_that_shows_disorder_or_several_series_is_refused():
+    days = pd.date_range("2024", periods=3)
+    history = pd.Series(HISTORY, pd.MultiIndex.from_product([["a", "b"], days]))
+    with pytest.raises(ValueError, match="index of several levels"):
+        mase(Y, P, y_train=history)
+    assert scores(y_train=history, train_groups=SERIES).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="go back and forth"):
+        scores(y_train=history.iloc[[1, 0, 2, 3, 4, 5]], train_groups=SERIES)
+    for shuffled in (history["a"].iloc[[1, 0, 2]], history.droplevel(0).to_period("D")):
+        with pytest.raises(ValueError, match="go back and forth"):
+            mase(Y, P, y_train=shuffled)
+    assert mase([0], [2], y_train=history["a"][::-1]) == 2
+    with pytest.raises(ValueError, match=r"series 1 has no history.* such as '1'"):
+        scores(groups=[1, 2], train_groups=list("111222"))

@@ -179,3 +179,32 @@ def test_old_checkpoints_are_checked_on_what_they_recorded():
         xm.Accumulator(other).load_state_dict(stored)
     with pytest.raises(ValueError, match="pass that sample axis as `batch_axis`"):
         xm.Accumulator(STORED_METRICS, axis=1, batch_axis=0).load_state_dict(stored)
+
+
+@xm.metric(direction="lower")
+def stored_own_error(*, power=1.5):
+    return xm.mean_of(lambda xp, y, p, e: xp.log1p(xp.abs(e) ** power))
+
+
+def for_version_3():
+    """Return the accumulators of the stored file. It was made from the first three rows."""
+    metrics = {"held out": partial(xm.r2_score, baseline=[0.1, 20]), "own": stored_own_error}
+    by_rows = {
+        "own": stored_own_error,
+        "raw": partial(xm.median_absolute_error, multioutput="raw_values"),
+        "by variance": partial(xm.r2_score, multioutput="variance_weighted"),
+        "pooled": xm.max_error,
+    }
+    return {"samples": (metrics, 0), "rows": (by_rows, 1)}
+
+
+@pytest.mark.parametrize("kind", ["samples", "rows"])
+def test_version_3_opens_and_resumes(kind):
+    stored = json.loads(Path(__file__).with_name("version_3.json").read_text())[kind]
+    metrics, axis = for_version_3()[kind]
+    accumulator = xm.Accumulator(metrics, axis=axis, batch_axis=0)
+    accumulator.load_state_dict(stored)
+    accumulator.update(pd.DataFrame(STORED_Y[3:], columns=["a", "b"]), STORED_P[3:])
+    found = accumulator.compute()
+    for key, expected in xm.evaluate(metrics, STORED_Y, STORED_P, axis=axis).items():
+        assert found[key] == pytest.approx(expected, rel=1e-12)

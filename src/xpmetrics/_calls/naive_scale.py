@@ -1,7 +1,7 @@
 """Reduce a training series to the error of its seasonal naive forecast."""
 
 from math import prod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -67,8 +67,11 @@ def with_scale(
     widen = not (data and are_float32_or_less(data["y_true"], data["y_pred"]))
     history = _read_history(series, definition.season_length, time, axis is None, widen)
     if not is_scaled_by_group(arrays):
+        if train_groups is None and not is_compiling():
+            _check_one_series(series, history)
         return {TRAINING: _shared_scale(definition, history, nan_policy)}
     codes = _codes_of_steps(train_groups, series, history, group_labels, nan_policy)
+    _check_order_of_time(series, history, codes)
     scales = _scales_by_group(definition, history, codes, group_labels, nan_policy)
     return {TRAINING: scale_of_each_sample(scales, data, axis) if data else scales}
 
@@ -122,6 +125,39 @@ def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: b
     return _History(parts, time, shape[time], shape[:time] + shape[time + 1 :])
 
 
+def _index_of_steps(series: ArrayLike, history: _History) -> Any:
+    axes = labels_of(series)
+    return axes[history.time].values if history.time < len(axes) else None
+
+
+def _check_one_series(series: ArrayLike, history: _History) -> None:
+    if getattr(_index_of_steps(series, history), "nlevels", 1) > 1:
+        raise ValueError(
+            "y_train has an index of several levels, so it may hold one series or many. Pass "
+            "`groups` and `train_groups` to `evaluate`, to scale each series by its own history, "
+            f"or train_groups={SHARED!r} if it is one series."
+        )
+    _check_order_of_time(series, history, None)
+
+
+def _check_order_of_time(series: ArrayLike, history: _History, codes: Array | None) -> None:
+    """Refuse a series whose dates show that its neighbouring rows are not neighbours in time."""
+    index = _index_of_steps(series, history)
+    if getattr(index, "nlevels", 1) > 1:
+        index = index.get_level_values(-1)
+    if getattr(index, "inferred_type", None) not in ("datetime64", "period"):
+        return
+    codes = np.zeros(history.steps, int) if codes is None else codes
+    order = np.argsort(codes, kind="stable")
+    steps = np.diff(index.asi8[order])[(np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0)]
+    if (steps < 0).any() and (steps > 0).any():
+        raise ValueError(
+            "The dates of y_train go back and forth within a series, but its rows are taken as "
+            "steps in time. Sort it with `sort_index()`, or label several series with "
+            "`train_groups`. If the order is right, pass `.to_numpy()`."
+        )
+
+
 def _shared_scale(definition: ScaledDefinition, history: _History, nan_policy: NanPolicy) -> Array:
     lag, arguments = definition.season_length, {}
     for name, steps in (("y_true", slice(lag, None)), ("y_pred", slice(None, -lag))):
@@ -160,6 +196,11 @@ def _codes_of_steps(
     if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
         labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
     places = {label: i for i, label in enumerate(known.tolist())}
+    if len(labels) and places.keys().isdisjoint(labels.tolist()):
+        raise ValueError(
+            f"The series {known.tolist()[0]!r} has no history, nor has any other: train_groups "
+            f"holds labels such as {labels.tolist()[0]!r}. Give both labels of one kind."
+        )
     return np.array([*[places.get(label, -1) for label in labels.tolist()], -1])[codes.ravel()]
 
 

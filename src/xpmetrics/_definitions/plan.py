@@ -17,7 +17,7 @@ from xpmetrics._definitions.averaging import (
 )
 from xpmetrics._definitions.definition import Definition, Divide, Tally, mean
 from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
-from xpmetrics._inputs.names import MULTIOUTPUT
+from xpmetrics._inputs.names import MULTIOUTPUT, WEIGHT
 from xpmetrics._statistics.pairs import rounded
 from xpmetrics._statistics.summary import Statistic, Summary, position
 from xpmetrics._statistics.sums import NON_FINITE
@@ -72,6 +72,26 @@ def make_plan(
         if key.startswith(MULTIOUTPUT):
             check_weights_shape(tuple(shape), layout.outputs)
     return Plan(definitions, averagings, statistics, layout, nan_policy)
+
+
+def check_weights_count(plan: Plan, inputs: Inputs) -> None:
+    """Refuse weights that differ only between outputs, which an even average would cancel."""
+    layout = plan.layout
+    shapes = {key: tuple(shape) for key, _, shape in inputs} | dict(layout.reshapes)
+    if (
+        WEIGHT in shapes
+        and any([averaging in ("uniform_average", PARTIAL) for averaging in plan.averagings])
+        and all([shapes[WEIGHT][i] == 1 for i in layout.axes])
+        and any([size > 1 for size in shapes[WEIGHT]])
+        and any([layout.shape[i] > 1 for i in layout.axes])
+    ):
+        raise ValueError(
+            f"sample_weight has shape {shapes[WEIGHT]}, so all the samples of an output weigh the "
+            f"same, and it would not change the average over outputs (the sample axes are "
+            f"{layout.axes}). To weigh the outputs' scores, pass the weights as `multioutput`, or "
+            "average the 'raw_values' yourself. To weigh the samples, name their axis in `axis`. "
+            "To leave outputs out, use `mask`."
+        )
 
 
 def pooled_if_equal(plan: Plan, inputs: Inputs) -> Plan:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.plan import Inputs, Plan, make_plan
+from xpmetrics._definitions.plan import Inputs, Plan, check_weights_count, make_plan
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
@@ -55,7 +55,9 @@ class Engine(ABC):
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. It takes what `make_plan` does."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
-        return self.runner(make_plan(inputs, *settings), data)
+        plan = make_plan(inputs, *settings)
+        check_weights_count(plan, inputs)
+        return self.runner(plan, data)
 
     @abstractmethod
     def runner(self, plan: Plan, inputs: Inputs) -> Runner:

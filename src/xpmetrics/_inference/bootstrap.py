@@ -7,7 +7,7 @@ import numpy as np
 
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.procedure import Method, Options, Procedure, Seed
-from xpmetrics._inference.study import Study
+from xpmetrics._inference.rows import Call, study_of
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
@@ -31,6 +31,7 @@ def bootstrap(
     rng: Seed = None,
     clusters: ArrayLike | None = None,
     block_size: int | None = None,
+    batch_axis: int | None = None,
     progress: bool = False,
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -62,6 +63,9 @@ def bootstrap(
         `y_train` needs `train_groups`, as it does beside `groups` in `evaluate`.
     block_size : int, optional
         Resamples moving blocks of this many neighbouring rows, for series.
+    batch_axis : int, optional
+        The axis to draw along, in place of the first that `axis` names. If it is not a sample
+        axis, its rows are scored one by one, such as images, and those scores are drawn.
     progress : bool, default False
         Shows a progress bar, with tqdm.
 
@@ -75,7 +79,8 @@ def bootstrap(
     """
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
     data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
-    study = Study(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy, clusters)
+    call = Call(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy, clusters)
+    study = study_of(call, batch_axis, block_size is not None)
     with np.errstate(all="ignore"):
         procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 3

@@ -8,7 +8,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.intervals import percentile_p_value
 from xpmetrics._inference.procedure import Method, Options, Procedure, Resamples, Seed
-from xpmetrics._inference.study import Study
+from xpmetrics._inference.rows import Call, study_of
 from xpmetrics._inference.swaps import SwapTest, swap_test
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
@@ -35,6 +35,7 @@ def compare(
     rng: Seed = None,
     clusters: ArrayLike | None = None,
     block_size: int | None = None,
+    batch_axis: int | None = None,
     progress: bool = False,
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -63,7 +64,8 @@ def compare(
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
     data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
     models = {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}
-    study = Study(metric, y_true, models, data, axis, multioutput, nan_policy, clusters)
+    call = Call(metric, y_true, models, data, axis, multioutput, nan_policy, clusters)
+    study = study_of(call, batch_axis, block_size is not None)
     with np.errstate(all="ignore"):
         procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 4

@@ -71,7 +71,9 @@ class Study:
 
         # The ordinary calls check everything, and show the form of the results.
         keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
-        self.plain_scores = [_score(metric, y_true, *model, keywords) for model in models.items()]
+        self.plain_scores = [
+            plain_score(metric, y_true, *model, keywords) for model in models.items()
+        ]
         examples = dict(zip(models, map(first_field, self.plain_scores), strict=True))
         engine = engine_for(examples)
         candidates = list(examples.values())
@@ -160,7 +162,7 @@ def _check_same_samples(layouts: list[Layout]) -> None:
         )
 
 
-def _score(
+def plain_score(
     metric: Metric, y_true: ArrayLike, name: str, y_pred: ArrayLike, keywords: dict[str, Any]
 ) -> Any:
     try:

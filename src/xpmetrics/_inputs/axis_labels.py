@@ -46,14 +46,33 @@ def disagreement(a: AxisLabels, b: AxisLabels) -> str | None:
         are_two_names = a.dimension and b.dimension and a.dimension != b.dimension
         names = f"{a.dimension!r} and {b.dimension!r}"
         return f"different dimension names on {{}} ({names})" if are_two_names else None
+    a, b = _of_one_type(a, b)
     at = first_difference(a.values, b.values)
     if at is None or _is_exempt(a, b):
         return None
     ours, theirs = ([str(label) for label in each.values[at : at + 3]] for each in (a, b))
     # Sets of many labels would make the error slow.
-    is_reordered = a.length <= 10_000 and set(a.values) == set(b.values)
+    is_reordered = len(a.values) <= 10_000 and set(a.values) == set(b.values)
     what = "the same labels on {} in different orders" if is_reordered else "different labels on {}"
     return f"{what} (from position {at}: {ours} and {theirs})"
+
+
+def _of_one_type(a: AxisLabels, b: AxisLabels) -> tuple[AxisLabels, AxisLabels]:
+    """Spell two pandas indexes as text, if a label of one could equal none of the other's."""
+    pair = (a.values, b.values)
+    if not all([getattr(index, "nlevels", 0) == 1 for index in pair]) or pair[0] is pair[1]:
+        return a, b
+    zones = [getattr(index, "tz", None) is not None for index in pair]
+    kinds = {index.dtype.kind for index in pair}
+    is_alike = a.values.dtype == b.values.dtype or kinds <= set("iuf") or kinds in ({"M"}, {"m"})
+    if is_alike and zones[0] == zones[1]:
+        return a, b
+    ours, theirs = (
+        (index.tz_localize(None) if has_zone else index).astype(str)
+        for index, has_zone in zip(pair, zones, strict=True)
+    )
+    is_fresh = [index.dtype.kind in "iu" and _counts_from_zero(np.asarray(index)) for index in pair]
+    return (a, b) if any(is_fresh) else (a._replace(values=ours), b._replace(values=theirs))
 
 
 def first_difference(a: Any, b: Any) -> int | None:

@@ -33,12 +33,12 @@ def shape_of(source: ArrayLike) -> Shape:
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with any companions it needs."""
+    source = without_unit(source)
     few = frames.few_values(source)
     if few is not None and few.dtype.kind in "fiub" and not _may_hold_rounded_integers(few):
         return {name: few}
     if (table := frames.as_table(source)) is not None:
         return _read_table(name, table)
-    source = without_unit(source)
     array = _as_numpy(name, source)
     arrays = {name: _as_real(name, np.asarray(array))}
     # NumPy loads `ma` on first use, and until then nothing can be masked.
@@ -98,6 +98,8 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
         )
     if isinstance(source, list | tuple) and unit_of(first) is not None:
         raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
+    if (xarray := sys.modules.get("xarray")) and isinstance(source, xarray.Dataset):
+        raise TypeError(f"{name} is a Dataset. Choose one of its variables.")
     try:
         values = np.asanyarray(source)  # which keeps the mask of a netCDF variable
     except (ValueError, TypeError, RuntimeError) as error:

@@ -68,8 +68,8 @@ def check_pair(pair: str, ours: Placed, theirs: Placed) -> None:
 def check_units(pair: str, ours: str, theirs: str) -> None:
     if ours != theirs:
         raise ValueError(
-            f"{pair} have different units ({ours} and {theirs}). Convert one with `.to(...)`. "
-            "The score is then in that unit."
+            f"{pair} have different units ({ours} and {theirs}). Convert one of them. If these "
+            "are two names of one unit, pass the plain numbers of one, as with `.values`."
         )
 
 

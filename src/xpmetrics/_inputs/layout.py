@@ -56,9 +56,11 @@ def check_axis(axis: object) -> Axis:
         return None if axis is None else "auto"
     given: Any = axis if isinstance(axis, tuple | list) else (axis,)
     if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
+        advice = "Under `jax.jit`, make it a static argument."
+        if any([isinstance(i, str) for i in given]):
+            advice = "In xarray, `get_axis_num` gives the position of a name."
         raise TypeError(
-            f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}. "
-            "Under `jax.jit`, make it a static argument."
+            f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}. {advice}"
         )
     return tuple([int(i) for i in given])
 
@@ -165,7 +167,8 @@ def _automatic_axes(
             raise ValueError(
                 f"axis must be given for data of shape {shape}, because pooled and per-channel "
                 f"scores differ widely. Pass axis={tuple(range(rank - 1))} to score each channel "
-                "of the last axis, axis=0 to score each position, or axis=None to pool all values."
+                f"of the last axis, axis={tuple(range(1, rank))} to score each row, axis=0 to "
+                "score each position, or axis=None to pool all values."
             )
         return tuple(range(rank))
     for key, found in shapes.items():

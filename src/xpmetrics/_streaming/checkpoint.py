@@ -133,7 +133,7 @@ def check_same_fields(what: str, found: list[str], stream: Stream) -> None:
             f"{what} joined its batches along a sample axis, but this accumulator scores each row "
             "by itself. To open it, pass that sample axis as `batch_axis`."
         )
-    if differing := sorted(set(found) ^ set(stream.fields)):
+    if differing := sorted({name.rpartition(".")[0] for name in set(found) ^ set(stream.fields)}):
         raise ValueError(
             f"{what} has metrics of the same names but other statistics: it differs in "
             f"{differing}. Give both the same definitions, per-sample arguments and multioutput."

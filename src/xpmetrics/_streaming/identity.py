@@ -84,6 +84,8 @@ def _other_metrics(what: str, found: object, expected: object) -> ValueError:
 
 
 def _spelled(recipe: Recipe, name: str, value: Any) -> str:
+    if name == TRAIN_GROUPS and isinstance(value, str):  # one history, as without the keyword
+        value = None
     if name not in recipe.per_sample or value is None or isinstance(value, str):
         return repr(_plain(value))
     engine = engine_for({name: value})

@@ -64,9 +64,9 @@ class Streams:
             return cls(*arguments)
         metrics, axis, multioutput, nan_policy, *others = arguments
         num_groups = others[0] if others else None
-        # Batches then always continued the same outputs, and all groups shared one history.
+        # Batches then always continued the same outputs, and `y_train` was one series.
         metrics = {
-            key: partial(m, train_groups=SHARED) if num_groups and TRAINING in m.keywords else m
+            key: partial(m, train_groups=SHARED) if TRAINING in m.keywords else m
             for key, m in metrics.items()
         }
         return cls(metrics, axis, multioutput, nan_policy, num_groups, a_sample_axis(axis))

@@ -1,0 +1,112 @@
+"""Choose what is drawn: samples, or the rows of data that is scored row by row."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmetrics._calls.metric_lists import Metric, bind, describe
+from xpmetrics._definitions.averaging import averaging_of
+from xpmetrics._engines import as_host_data, engine_for
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._inference.clusters import read_clusters
+from xpmetrics._inference.delivery import on_host
+from xpmetrics._inference.study import Study, plain_score
+from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.labels import check_labels
+from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
+from xpmetrics._metrics.errors import mean_error
+from xpmetrics._streaming.axes import StreamAxes
+from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
+
+
+class Call(NamedTuple):
+    """The arguments of `Study`."""
+
+    metric: Metric
+    y_true: ArrayLike
+    models: dict[str, ArrayLike]
+    data: dict[str, ArrayLike]
+    axis: Axis
+    multioutput: Multioutput
+    nan_policy: NanPolicy
+    clusters: ArrayLike | None
+
+
+def study_of(call: Call, batch_axis: int | None, has_blocks: bool) -> Study:
+    axis = check_axis(call.axis)
+    call = call._replace(data={name: v for name, v in call.data.items() if v is not None})
+    is_of_images = isinstance(axis, tuple) and len(axis) > 1
+    if batch_axis is None and not (is_of_images and call.clusters is None and not has_blocks):
+        return Study(*call)
+    shape = min(map(shape_of, [call.y_true, *call.models.values()]), key=len) or (1,)
+    axes = StreamAxes.checked(axis, batch_axis or 0)
+    resolved = axes.resolved(len(shape))
+    if batch_axis is None:
+        if resolved.rows is not None and shape[0] > 1 and _averaging(call) != "raw_values":
+            raise ValueError(
+                f"batch_axis must be given, because axis={axis} scores each row by itself. Pass "
+                "batch_axis=0 to draw those rows, such as images, or a sample axis to draw along "
+                "that and keep all the rows."
+            )
+        return Study(*call)
+    axes.check_batch(shape, resolved.samples)
+    if resolved.rows is not None:
+        return _study_of_scores(call, resolved.rows, resolved.samples)
+    first = axes.position(len(shape))
+    order = (first, *[i for i in resolved.samples if i != first])
+    return Study(*(call if axis == "auto" else call._replace(axis=order)))
+
+
+def _averaging(call: Call) -> str:
+    own = {name: value for name, value in call.data.items() if name not in (WEIGHT, MASK)}
+    (request,) = describe(bind({"metric": call.metric}), call.multioutput, own).values()
+    return averaging_of(request.multioutput, request.definition)
+
+
+def _study_of_scores(call: Call, rows: int, samples: tuple[int, ...]) -> Study:
+    """Score each row once, and study the mean of those scores."""
+    if (averaging := _averaging(call)) != "uniform_average":
+        raise ValueError(
+            f"Rows that are scored one by one are drawn for their plain average, not for "
+            f"{averaging!r}. Pass multioutput='uniform_average', or axis=None to pool the rows."
+        )
+    check_labels(call.models, samples)
+    if call.nan_policy == "omit" and len(call.models) > 1:
+        _check_same_gaps(call.models)
+    keywords = {"axis": call.axis, "nan_policy": call.nan_policy, **call.data}
+    ((recipe, bound),) = bind([call.metric]).values()
+    bound = {name: value for name, value in bound.items() if name != "multioutput"}
+    metric = partial(recipe.function, **bound)
+    scores, is_spoilt = {}, False
+    for name, y_pred in call.models.items():
+        score = partial(plain_score, metric, call.y_true, name, y_pred)
+        average = score(keywords | {"multioutput": "uniform_average"})
+        if isinstance(average, tuple):
+            raise TypeError(f"{recipe.name} gives several numbers for a row. Choose one metric.")
+        scores[name] = score(keywords | {"multioutput": "raw_values"})
+        is_spoilt |= bool(np.isnan(on_host(average)))
+    clusters = call.clusters
+    if clusters is not None:
+        arguments = {"y_true": call.y_true, "y_pred": y_pred}
+        clusters = read_clusters(clusters, arguments, (rows,)).codes.ravel()
+    like = scores[name]
+    first = rows - len([i for i in samples if i < rows])
+    order = (first, *[i for i in range(like.ndim) if i != first])
+    # Unless NaN spoils the average, it marks the rows without samples.
+    policy: NanPolicy = "propagate" if is_spoilt else "omit"
+    zeros = engine_for({"like": like}).xp.zeros_like(like)
+    return Study(mean_error, zeros, scores, {}, order, None, policy, clusters)
+
+
+def _check_same_gaps(models: dict[str, ArrayLike]) -> None:
+    gaps = []
+    for name, y_pred in models.items():
+        parts = HOST.read({name: as_host_data(name, y_pred)})
+        gaps.append(np.flatnonzero(np.isnan(parts[name]) | parts.get(name + MISSING, False)))
+    if not np.array_equal(gaps[0], gaps[1]):
+        raise ValueError(
+            "The two models lack different predictions, so their rows would be scored on different "
+            "samples. Pass a `mask` that leaves out the gaps of both."
+        )
