@@ -33,7 +33,7 @@ def oldest(session: nox.Session) -> None:
         *PROJECT["project"]["optional-dependencies"].values(),
         PROJECT["dependency-groups"]["frameworks"],
     ]
-    pins = [each.replace(">=", "==") for group in groups for each in group]
+    pins = [each.replace(">=", "==", 1) for group in groups for each in group]
     install(session, "test", *pins, "pyparsing<3.3")  # a later one warns about old Matplotlib
     session.run(*PYTEST, *session.posargs)
 
@@ -74,7 +74,7 @@ def package(session: nox.Session) -> None:
                 session.run(*pip, "install", "--quiet", source)
                 listed = session.run(*pip, "list", "--format=freeze", silent=True, stderr=None)
                 names = {line.partition("==")[0].replace("_", "-") for line in listed.split()}
-                if names != {"array-api-compat", "narwhals", "numpy", "xpmetrics"}:
+                if names != {"array-api-compat", "llvmlite", "narwhals", "numpy", "xpmetrics"}:
                     session.error(f"{source} installs {sorted(names)}")
                 session.run(python, "-I", "-m", "doctest", "example.txt", external=True)
 

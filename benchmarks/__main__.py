@@ -11,15 +11,16 @@ from benchmarks.cluster import cluster
 from benchmarks.coverage import coverage, differences, false_positives, power, unlike_errors
 from benchmarks.footprint import footprint
 from benchmarks.inference import comparing, fits, groups, plots, resampling
-from benchmarks.one_shot import cuda, fused, ranks, shapes, targets
+from benchmarks.one_shot import cuda, ranks, shapes, targets
 from benchmarks.passes import passes
 from benchmarks.streams import long_stream, streams
 from benchmarks.sweep import sweep
+from benchmarks.training import training
 
 TABLES = {
     table.__name__: table
     for table in (
-        *(targets, fused, chart, shapes, ranks, catalogue, sweep, growth, streams),
+        *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams),
         *(groups, resampling, comparing, fits, plots),
         *(coverage, false_positives, unlike_errors, power, differences),
         *(cuda, passes, catalogue_cuda, footprint, long_stream, cluster),

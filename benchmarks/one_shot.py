@@ -37,48 +37,38 @@ class Timing(NamedTuple):
 
 MEMBERS = 10
 TARGETS = [
-    Case("NumPy", (256,), 15),
-    Case("NumPy", (10**6,), 3),
-    Case("NumPy", (2 * 10**7,), 4),
-    Case("NumPy", (10**6, 4), 10),
-    Case("NumPy", (10**6,), 2, "float64"),
-    Case("torch CPU", (256,), 2),
-    Case("torch CPU", (10**6,), 1),
-    Case("torch CPU", (2 * 10**7,), 5),
+    Case("NumPy", (256,), 30),
+    Case("NumPy", (10**6,), 8),
+    Case("NumPy", (2 * 10**7,), 12),
+    Case("NumPy", (10**6, 4), 20),
+    Case("NumPy", (10**6,), dtype="float64"),
+    Case("torch CPU", (128,), 6),
+    Case("torch CPU", (20_000,), 5),
+    Case("torch CPU", (800_000,), 3),
+    Case("torch CPU", (2 * 10**7,), 15),
+    Case("torch CPU", (64, 12), 4),
+    Case("torch CPU", (3072, 7), 4),
+    Case("torch CPU", (6144, 128), 2.5),
     Case("JAX eager", (256,), 4),
     Case("JAX eager", (10**6,), 4),
     Case("JAX eager", (2 * 10**7,), 4),
-    Case("JAX jit", (2 * 10**7,), 1 / 1.5),
-]
-FUSED_TARGETS = [
-    Case("NumPy", (256,)),
-    Case("NumPy", (10**6,), 8),
-    Case("NumPy", (2 * 10**7,), 10),
-    Case("NumPy", (10**6, 4), 20),
-    Case("NumPy", (10**6,), 8, "float64"),
-    Case("torch CPU", (256,)),
-    Case("torch CPU", (10**6,), 2),
-    Case("torch CPU", (2 * 10**7,), 10),
+    *[Case("JAX jit", shape, 1) for shape in [(256,), (2 * 10**7,), (3072, 7), (6144, 128)]],
 ]
 
 
 def targets() -> None:
-    """R² at the sizes that have a target: on centred data, then about a mean of 1000."""
-    _print_table([case._replace(mean=mean) for mean in (0, 1000) for case in TARGETS])
-
-
-def fused() -> None:
-    """The same with `fuse`, about a mean of 1000."""
-    _print_table([case._replace(mean=1000, fused=True) for case in FUSED_TARGETS])
+    """R² at the sizes that have a target, about a mean of 1000."""
+    _print_table([case._replace(mean=1000) for case in TARGETS])
     y, p = data_for(Case("NumPy", (2 * 10**7,), mean=1000))
     reads = [partial(np.dot, y, p), partial(torch.dot, *map(torch.from_numpy, (y, p)))]
-    ours, *bare = time_in_turn([partial(FUSED["r2_score"], y, p), *reads])
-    print(f"\n20,000,000 samples take {ours / min(bare):.2f} times the faster `dot` (target 1.5).")
+    ours, *bare = time_in_turn([partial(OURS["r2_score"], y, p), *reads])
+    ratio, target = verdict(min(bare) / ours, 0.67)
+    print(f"\nAgainst one read of 20,000,000 samples by `dot`: {ratio} (target {target}).")
 
 
 def ranks() -> None:
     """The metrics that sort, at the size that has a target."""
-    wanted = {"median_absolute_error": 4, "spearman_correlation": 2, "kendall_tau": 0.5}
+    wanted = {"median_absolute_error": 4, "spearman_correlation": 3, "kendall_tau": 1}
     _print_table(
         [
             Case("NumPy", (10**6,), target if dtype == "float32" else None, dtype, metric=metric)
@@ -115,7 +105,17 @@ def cuda() -> None:
 
 def shapes() -> None:
     """R² at sizes and shapes that have no target."""
-    sizes = [(32,), (5000,), (70_000,), (3_300_000,), (256, 4), (300_000, 3), (256, 10_000)]
+    sizes = [
+        (32,),
+        (5000,),
+        (70_000,),
+        (3_300_000,),
+        (48, 10),
+        (2500, 6),
+        (300_000, 3),
+        (5000, 100),
+        (256, 10_000),
+    ]
     _print_table([Case(library, shape, mean=5) for library in LIBRARIES for shape in sizes])
 
 
@@ -141,11 +141,17 @@ def data_for(case: Case) -> tuple[np.ndarray, np.ndarray]:
     return y.astype(case.dtype), p.astype(case.dtype)
 
 
+def _two_passes(y: Any, p: Any) -> Any:
+    return (1 - ((y - p) ** 2).sum(0) / ((y - y.mean(0)) ** 2).sum(0)).mean()
+
+
 def measure(case: Case, rounds: int) -> Timing:
     y, p = data_for(case)
     library = LIBRARIES[case.library]
     arrays = library.asarray(y), library.asarray(p)
     peers = library.peers(case.metric)
+    if case.library == "JAX jit":  # metrax pools the outputs, and its raw sums lose their digits
+        peers = {"two passes": _two_passes}
     metric = (FUSED if case.fused else OURS)[case.metric]
     calls = [partial(library.awaited(f), *arrays) for f in (metric, *peers.values())]
 

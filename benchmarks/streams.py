@@ -29,8 +29,8 @@ FIVE = [
 Epoch = Callable[[list[Any]], float]
 
 
-def _accumulator(names: list[str], fuse: bool = False) -> Epoch:
-    accumulator = xm.Accumulator(names, fuse=fuse)
+def _accumulator(names: list[str]) -> Epoch:
+    accumulator = xm.Accumulator(names)
 
     def epoch(batches: list[Any]) -> float:
         accumulator.reset()
@@ -98,7 +98,7 @@ def _metric_set() -> Epoch:
 
 def streams(libraries: Container[str] = LIBRARIES) -> None:
     """Time per update over 1,000 batches of 256 float32 samples about a mean of 1000."""
-    r2, fused = FIVE[:1], _accumulator(FIVE, fuse=True)
+    r2 = FIVE[:1]
     cases = [
         (
             "torch CPU",
@@ -106,15 +106,14 @@ def streams(libraries: Container[str] = LIBRARIES) -> None:
             _accumulator(r2),
             "torcheval",
             _torch_peer(torcheval.metrics.R2Score()),
-            2.5,
+            3,
         ),
         ("torch CPU", "five", _accumulator(FIVE), "torchmetrics", _five_in_torchmetrics(), 25),
-        ("torch CPU", "five, fused", fused, "torchmetrics", _five_in_torchmetrics(), None),
-        ("torch CUDA", "five", _accumulator(FIVE), "torchmetrics", _five_in_torchmetrics(), 10),
+        ("torch CUDA", "five", _accumulator(FIVE), "torchmetrics", _five_in_torchmetrics(), 15),
         ("NumPy", "R²", _accumulator(r2), "scikit-learn", _keep_and_score(r2), None),
         ("NumPy", "five", _accumulator(FIVE), "scikit-learn", _keep_and_score(FIVE), None),
         ("JAX eager", "R²", _accumulator(r2), "metrax", _metrax(lambda step: step), None),
-        ("JAX jit", "R², MetricSet", _metric_set(), "metrax", _metrax(jax.jit), None),
+        ("JAX jit", "R², MetricSet", _metric_set(), "metrax", _metrax(jax.jit), 1),
     ]
     rng = np.random.default_rng(0)
     y = rng.normal(1000, 1, (BATCHES, ROWS)).astype(np.float32)

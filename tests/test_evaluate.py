@@ -6,6 +6,7 @@ import pytest
 import sklearn.metrics
 
 import xpmetrics as xm
+from tests.support.backends import without_kernels
 from tests.support.catalogue import CATALOGUE, check_same, everything, noisy
 from xpmetrics._engines.host.batch import HostBatch
 
@@ -28,9 +29,10 @@ def test_keys_follow_the_metrics_in_order():
 
 def test_shared_sums_are_computed_once():
     metrics = [xm.r2_score, xm.mean_squared_error, xm.root_mean_squared_error]
-    with mock.patch.object(HostBatch, "_dot", autospec=True, side_effect=HostBatch._dot) as dot:
+    counting = mock.patch.object(HostBatch, "_dot", autospec=True, side_effect=HostBatch._dot)
+    with without_kernels(), counting as dot:
         xm.evaluate(metrics, [1.0, 2, 3], [1.0, 2, 4])
-    assert dot.call_count == 3
+    assert dot.call_count == 2  # the squared errors, and the squares about the mean
 
 
 def test_a_bound_multioutput_wins():

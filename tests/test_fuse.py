@@ -1,4 +1,4 @@
-"""What `fuse` promises its caller. The fused back ends put its values under every law."""
+"""What `fuse` promises its caller."""
 
 import inspect
 import multiprocessing
@@ -15,9 +15,10 @@ import torch
 from torch.testing import assert_close
 
 import xpmetrics as xm
+from tests.support.backends import afresh
 from tests.support.catalogue import ALL_METRICS, check_everything, noisy
 from tests.support.exact import Exact
-from xpmetrics._compiler.cpu.kernels import Kernel, kernel_for
+from xpmetrics._compiler.cpu.kernels import Launch, kernel_for
 
 Y, P = noisy(40, offset=1e4)
 R2 = pytest.approx(float(Exact(Y, P).r2()), abs=1e-7)
@@ -27,14 +28,16 @@ fast_r2 = xm.fuse(xm.r2_score)
 @pytest.fixture
 def samples_fused(monkeypatch):
     """Lists how many samples each run of a kernel took."""
-    lengths, add = [], Kernel.add
+    lengths, set_up = [], Launch.__init__
 
-    def counting(kernel, tables, *others):
-        lengths.append(len(tables[0]))
-        add(kernel, tables, *others)
+    def counting(launch, *arguments):
+        set_up(launch, *arguments)
+        call = launch.call
+        launch.call = lambda *given: lengths.append(given[1]) or call(*given)
 
-    monkeypatch.setattr(Kernel, "add", counting)
-    return lengths
+    monkeypatch.setattr(Launch, "__init__", counting)
+    with afresh():
+        yield lengths
 
 
 def accumulated(metrics, **options):
@@ -74,10 +77,17 @@ def test_each_form_reads_each_sample_once_in_a_kernel(call, samples_fused):
     assert sum(samples_fused) == len(Y)
 
 
-def test_nothing_is_fused_unasked(samples_fused):
-    fast_r2(Y, P)
+def test_only_a_metric_of_the_user_waits_to_be_asked(samples_fused):
+    @xm.metric(direction="lower")
+    def cubed():
+        return xm.mean_of(lambda xp, y, p, e: e**3)
+
+    expected = pytest.approx(np.mean((Y.astype(float) - P) ** 3), rel=1e-12)
+    assert cubed(Y, P) == expected
+    assert samples_fused == []
+    assert xm.fuse(cubed)(Y, P) == expected
     assert xm.r2_score(Y, P) == accumulated([xm.r2_score]).compute()["r2_score"] == R2
-    assert samples_fused == [len(Y)]
+    assert samples_fused == [40, 40, 9, 21, 10]
 
 
 def test_a_fused_metric_looks_like_the_plain_one():
@@ -108,21 +118,16 @@ def test_new_lengths_and_numbers_of_outputs_compile_nothing():
     assert kernel_for.cache_info().currsize == compiled
 
 
-def test_a_missing_llvmlite_names_the_command_and_loses_nothing():
+def test_without_llvmlite_everything_runs_uncompiled():
     program = """
 import sys; sys.modules["llvmlite"] = None
 import xpmetrics as xm, numpy as np
+y, p = np.array([[0.0, 1, 2, 3], [0, 1, 2, 4]])
 accumulator = xm.Accumulator(["r2_score"], fuse=True)
-for call in (xm.fuse(xm.r2_score), accumulator.update):
-    try: call(np.ones(3), np.ones(3))
-    except ModuleNotFoundError as error: print(error)
-print(accumulator.compute())
+accumulator.update(y, p)
+print(xm.r2_score(y, p), xm.fuse(xm.r2_score)(y, p), *accumulator.compute().values())
 """
-    *errors, score = subprocess.check_output(
-        [sys.executable, "-c", program], text=True
-    ).splitlines()
-    assert ["python -m pip install llvmlite" in error for error in errors] == [True, True]
-    assert score == "{'r2_score': nan}"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0.8 0.8 0.8\n"
 
 
 def score_a_million(asarray):
@@ -185,5 +190,5 @@ def test_gradients_compile_once_for_all_lengths_and_views(device):
         scores = [function(*data) for function in (fast_r2, xm.r2_score)]
         assert_close(*scores)
         assert_close(*[torch.autograd.grad(score, y_pred) for score in scores], rtol=1e-5, atol=0)
-    assert graphs["unique_graphs"] == before + 1
+    assert graphs["unique_graphs"] == before + (device == "cuda")
     assert vars(y_true) == vars(y_pred) == {}

@@ -25,7 +25,7 @@ from tests.support.families import ERRORS, ORDERS
 backend = fixture_over(
     backends_named(
         "numpy",
-        "numpy-fused-pieces",
+        "numpy-pieces",
         "torch-cpu",
         "torch-meta",
         "torch-cuda",
@@ -37,7 +37,7 @@ backend = fixture_over(
     )
 )
 streaming = fixture_over(
-    backends_named("numpy", "numpy-fused-pieces", "torch-cpu", "torch-cuda", "jax32")
+    backends_named("numpy", "numpy-pieces", "torch-cpu", "torch-cuda", "jax32")
 )
 
 # Group 2 is empty, and the others lie far apart.

@@ -16,7 +16,6 @@ def test_importing_and_scoring_lists_loads_no_framework():
     heavy = {
         "torch",
         "jax",
-        "llvmlite",
         "dask",
         "pandas",
         "narwhals",
@@ -25,6 +24,8 @@ def test_importing_and_scoring_lists_loads_no_framework():
         "tqdm",
     }
     assert not heavy & set(loaded)
+    program = "import sys, xpmetrics; print('llvmlite' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def module_name(path):

@@ -12,7 +12,7 @@ from xpmetrics._statistics.extremes import Maximum, Range
 from xpmetrics._statistics.moments import CoSpread, Spread, SpreadOfDifference
 from xpmetrics._statistics.quantiles import Quantile
 from xpmetrics._statistics.summary import Statistic
-from xpmetrics._statistics.sums import AbsoluteSum, SmallSum, SquaredSum, Sum
+from xpmetrics._statistics.sums import AbsoluteSum, SquaredSum, Sum
 from xpmetrics._statistics.terms import Domain, Elementwise, absolute_error, column, error
 from xpmetrics._typing import Array
 
@@ -64,7 +64,7 @@ def sum_of(
     The term is a pure, elementwise function of arrays, written with the array API namespace `xp`.
     Each `Domain(column, is_invalid, advice)` names values that the metric must refuse.
     """
-    return SmallSum(Elementwise(term, arguments), tuple(domains)).of_errors()
+    return Sum(Elementwise(term, arguments), tuple(domains)).of_errors()
 
 
 def maximum_of(term: Callable[..., Array], *arguments: Any) -> Statistic:

@@ -1,5 +1,6 @@
 import tracemalloc
 import warnings
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch
 from numpy.testing import assert_allclose
 
 import xpmetrics as xm
+from tests.support.backends import without_kernels
 from tests.support.catalogue import CATALOGUE, check_same, everything, noisy
-from xpmetrics._engines.host.replay import Replay
 
 LAYOUTS = {
     "fortran": np.asfortranarray,
@@ -41,7 +42,8 @@ def test_memory_layout_changes_nothing(layout, shape, axis):
 @pytest.mark.parametrize(
     "case", ["plain", "memory map", "padded", "masked array", "integers", "bfloat16"]
 )
-def test_memory_stays_under_32_mb(case, tmp_path):
+@pytest.mark.parametrize("route", [nullcontext, without_kernels])
+def test_memory_stays_under_32_mb(case, route, tmp_path):
     length = 40_000_000  # even one byte for each sample would be too much
     y_true = np.ones(length, np.float32)
     y_true[::3] = 2
@@ -60,12 +62,28 @@ def test_memory_stays_under_32_mb(case, tmp_path):
         y_pred = torch.from_numpy(y_true).bfloat16()
     tracemalloc.start()
     try:
-        found = everything(y_true, y_pred, **keywords)
+        with route():
+            found = everything(y_true, y_pred, **keywords)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert 100_000 < peak < 32e6
+    assert 0 < peak < 32e6
     assert np.isfinite(float(found["r2_score"]))
+
+
+@pytest.mark.parametrize("route", [nullcontext, without_kernels])
+def test_one_nan_costs_no_memory(route):
+    y_true = np.ones(40_000_000, np.float32)
+    y_true[-5] = np.nan
+    tracemalloc.start()
+    try:
+        with route():
+            found = xm.mean_squared_log_error(y_true, y_true)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert np.isnan(found)
+    assert peak < 32e6
 
 
 def test_numpy_neither_warns_nor_raises_for_odd_values():
@@ -75,7 +93,7 @@ def test_numpy_neither_warns_nor_raises_for_odd_values():
 
 @pytest.mark.parametrize("shape", [(50,), (50, 3), (20_000,), (300_000,)], ids=str)
 @pytest.mark.parametrize("asarray", [np.asarray, torch.from_numpy], ids=["numpy", "torch"])
-def test_a_recording_is_not_applied_to_data_that_branches_differently(shape, asarray):
+def test_earlier_calls_leave_no_trace_in_the_bits(shape, asarray):
     y_true, y_pred = noisy(shape, offset=10)
     outlier, spoilt = y_true.copy(), y_true.copy()
     outlier[0], spoilt[7] = 1e6, np.nan
@@ -86,27 +104,9 @@ def test_a_recording_is_not_applied_to_data_that_branches_differently(shape, asa
         return [np.hstack([np.ravel(one[row.name]) for row in CATALOGUE]) for one in found]
 
     before = scores()
-    for _ in range(40):
+    for _ in range(3):
         everything(asarray(y_true), asarray(y_pred))
     np.testing.assert_array_equal(scores(), before)
-
-
-def test_a_recording_replaces_the_function_only_on_its_own_branch():
-    calls = []
-
-    @Replay
-    def magnitude_of_sum(values):
-        calls.append(values)
-        total = values.sum()
-        return [total if total > 0 else -total]
-
-    for _ in range(40):
-        magnitude_of_sum(np.array([1.0, 2.0]))
-    calls.clear()
-    assert magnitude_of_sum(np.array([3.0, 4.0])) == [7]
-    assert not calls
-    assert magnitude_of_sum(np.array([3.0, -9.0])) == [6]
-    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("key", ["mask", "sample_weight"])

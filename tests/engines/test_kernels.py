@@ -10,7 +10,7 @@ import torch
 import xpmetrics as xm
 from tests.support.catalogue import noisy
 from xpmetrics._compiler import namespace
-from xpmetrics._compiler.cpu import kernels
+from xpmetrics._compiler.cpu import pieces
 from xpmetrics._engines.host import compiled
 from xpmetrics.statistics import maximum_of
 
@@ -127,8 +127,8 @@ def test_a_term_that_cannot_be_traced_runs_unfused_and_says_so(term):
 @pytest.mark.parametrize("dtype", ["f2", ">f8", "i8"])
 def test_pieces_that_need_converting_cover_each_sample_once(monkeypatch, shape, axis, dtype):
     monkeypatch.setattr(compiled, "_COPIED_AT_ONCE", 70)
-    monkeypatch.setattr(kernels, "_WORK_PER_THREAD", 70)
-    monkeypatch.setattr(kernels, "_WORK_PER_OPENMP_THREAD", 70)
+    monkeypatch.setattr(pieces, "_WORK_PER_THREAD", 70)
+    monkeypatch.setattr(pieces, "_WORK_PER_OPENMP_THREAD", 70)
     y_true, y_pred = (np.asfortranarray((a * 9).astype(dtype)) for a in noisy(shape))
     mask = rng.random((shape[0], *[1] * (len(shape) - 1))) > 0.2
     options = {"axis": axis, "mask": mask.astype(np.int64), "multioutput": "raw_values"}

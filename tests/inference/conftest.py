@@ -10,7 +10,7 @@ class Waiting(TorchCuda):
 
 backend = fixture_over(
     [
-        *backends_named("numpy", "numpy-fused-pieces", "torch-cpu", "jax32", "strict"),
+        *backends_named("numpy", "numpy-pieces", "torch-cpu", "jax32", "strict"),
         Waiting("torch-cuda"),
     ]
 )

@@ -250,3 +250,17 @@ def test_an_output_without_samples_is_absent_from_every_resample(backend):
     resample = partial(xm.bootstrap, xm.r2_score, **FEW)
     found = backend(resample, y_true, y_pred, mask=np.array([[False, True]]))
     assert_allclose(found, resample(y_true[:, 1], y_pred[:, 1]), rtol=1e-5)
+
+
+def test_many_outputs_need_little_memory_beyond_their_scores():
+    y_true, y_pred = np.random.default_rng(0).random((2, 50, 5000), np.float32)
+    options = {"multioutput": "raw_values", "rng": 0}
+    tracemalloc.start()
+    try:
+        found = xm.bootstrap(xm.mean_absolute_error, y_true, y_pred, **options)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2000 * 5000 * 8 + 32e6
+    alone = xm.bootstrap(xm.mean_absolute_error, y_true[:, -1:], y_pred[:, -1:], **options)
+    np.testing.assert_allclose(np.array(found)[:, -1:], alone, rtol=1e-6)

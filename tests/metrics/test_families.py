@@ -24,7 +24,7 @@ unjitted = fixture_over(
 )
 streaming = fixture_over(
     backends_named(
-        *("numpy", "numpy-blocks", "numpy-fused-pieces", "jax32", "strict", "cupy"),
+        *("numpy", "numpy-blocks", "numpy-pieces", "jax32", "strict", "cupy"),
         *("torch-cpu", "torch-meta", "torch-cuda", "torch-traced"),
     )
 )
@@ -165,7 +165,7 @@ def test_long_integers_keep_their_last_digit(unjitted, family, score):
 
 @pytest.mark.parametrize(("outputs", "weighted"), [((), False), ((3,), True)], ids=str)
 def test_a_long_repeating_pattern_equals_weights(unjitted, family, score, outputs, weighted):
-    if unjitted.name in ("numpy-replayed", "strict", "torch-meta"):
+    if unjitted.name in ("numpy-plain", "strict", "torch-meta"):
         pytest.skip("a like back end covers large inputs")
     times = 3001 if family is ORDERS else 17_001
     times //= 3 if outputs else 1

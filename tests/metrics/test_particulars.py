@@ -1,5 +1,6 @@
 """What is particular to single metrics: their options, own arrays and hard cases."""
 
+from fractions import Fraction
 from functools import partial
 
 import dask.array
@@ -215,3 +216,27 @@ def test_bad_members_and_own_arrays_are_named():
         mase(FRAME, FRAME, y_train=FRAME[["b", "a"]])
     with pytest.raises(ValueError, match="same labels on axis 1"):
         xm.Accumulator([partial(mase, y_train=FRAME[["b", "a"]])]).update(FRAME, FRAME)
+
+
+@pytest.mark.parametrize("first_weight", [None, 1e15])
+def test_an_outlier_does_not_round_the_mean_of_the_relative_absolute_error(backend, first_weight):
+    if backend.name == "dask":
+        pytest.skip("it needs all the samples")
+    y_true = np.full(200_000, 0.1, np.float32)
+    y_true[0] += 100
+    y_pred, weight = y_true + 1, np.ones_like(y_true)
+    weight[0] = first_weight or 1
+    y, p, w = ([Fraction(float(value)) for value in a[:2]] for a in (y_true, y_pred, weight))
+    w[1] *= len(y_true) - 1
+    mean = (w[0] * y[0] + w[1] * y[1]) / sum(w)
+    expected = sum(w[i] * abs(y[i] - p[i]) for i in (0, 1))
+    expected /= sum(w[i] * abs(y[i] - mean) for i in (0, 1))
+    keywords = {"sample_weight": weight} if first_weight else {}
+    found = backend(xm.relative_absolute_error, y_true, y_pred, **keywords)
+    assert found == pytest.approx(float(expected), rel=1e-5 if not backend.has_float64 else 2e-7)
+
+
+def test_tiny_weights_do_not_round_a_loss_to_zero(backend):
+    y_true, weight = np.zeros(50, np.float32), np.full(50, 1e-35, np.float32)
+    found = backend(xm.huber_loss, y_true, y_true + np.float32(0.01), sample_weight=weight)
+    assert found == pytest.approx(5e-5, rel=1e-6) or (np.isnan(found) and not backend.has_float64)

@@ -1,5 +1,6 @@
 """Each way to run a metric, behind one call that takes and returns NumPy."""
 
+import os
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from unittest import mock
@@ -11,10 +12,10 @@ import numpy as np
 import pytest
 import torch
 
-from xpmetrics._compiler.cpu import kernels, walks
-from xpmetrics._compiler.cpu.threads import Team
+from xpmetrics._calls.one_shot import PREPARED_CALLS
+from xpmetrics._compiler.cpu import pieces, walks
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.host import blocks, replay
+from xpmetrics._engines.host import blocks
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch import fusion
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
@@ -74,70 +75,78 @@ class NumPy(Backend):
     is_host = True
 
 
-class NumPyReplayed(NumPy):
-    """Gives the result of a recording, wherever one can be made."""
-
-    def call(self, function, *arrays, **keywords):
+@contextmanager
+def afresh():
+    """Let no work that was prepared before serve within, nor the other way round."""
+    forget_plans()
+    try:
+        yield
+    finally:
         forget_plans()
-        with mock.patch.object(replay, "_CALLS_PER_RECORDING", 1):
-            function(*arrays, **keywords)
-        return function(*arrays, **keywords)
 
 
-class NumPyBlocks(NumPy):
-    """Takes even small inputs through float32 kernels, tiles and merges."""
+def forget_plans():
+    PREPARED_CALLS.clear()
+    for engine in (HOST, TENSOR_HOST):
+        engine.prepare.cache_clear()
+        engine.reader_for.cache_clear()
 
-    def call(self, function, *arrays, **keywords):
-        if arrays[0].size > 10_000:
-            pytest.skip("large inputs are in blocks on plain NumPy")
-        sizes = {
-            "_PLAIN_BLOCK_BYTES": 40,
-            "_BLOCK_BYTES": 32,
-            "_SCREENED_BLOCK": 3,
-            "_TILE_WIDTH": 2,
-        }
-        forget_plans()
-        try:
-            with mock.patch.multiple(blocks, is_small=lambda *_: False, **sizes):
-                return function(*arrays, **keywords)
-        finally:
-            forget_plans()
+
+@contextmanager
+def without_kernels():
+    with mock.patch.dict(os.environ, XPMETRICS_KERNELS="0"), afresh():
+        yield
 
 
 @contextmanager
 def all_fused():
-    """Treat every metric as `fuse` would, whichever way a test calls it."""
+    """Treat every metric as `fuse` would on a card, whichever way a test calls it."""
     is_fused = property(lambda plan: not needs_all_samples(plan.statistics))
     with mock.patch.object(Plan, "is_fused", is_fused):
-        forget_plans()
         yield
-    forget_plans()
 
 
-def forget_plans():
-    for engine in (HOST, TENSOR_HOST):
-        engine.prepare.cache_clear()
-        engine.prepare_batch.cache_clear()
+@contextmanager
+def as_on_a_card():
+    """Take CPU tensors through PyTorch's own operations."""
+    with (
+        mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None),
+        mock.patch.object(TENSOR_HOST, "is_eager", bool),
+    ):
+        yield
 
 
-class NumPyFused(NumPy):
+@contextmanager
+def in_tiny_pieces():
+    """Take even small inputs through several blocks, pieces and threads."""
+    steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP", "_RUNS"], 3)
+    with (
+        mock.patch.multiple(walks, SAMPLES_PER_CELL=1, **steps),
+        mock.patch.multiple(pieces, _WORK_PER_THREAD=16, _WORK_PER_OPENMP_THREAD=16),
+        mock.patch.dict(os.environ, OMP_NUM_THREADS="3"),
+        afresh(),
+    ):
+        yield
+
+
+class NumPyPlain(NumPy):
     def active(self):
-        return all_fused()
+        return without_kernels()
 
 
-class NumPyFusedPieces(NumPy):
-    """Takes even small inputs through several blocks, pieces and threads."""
+class NumPyBlocks(NumPyPlain):
+    """Takes even small inputs through tiles and merges."""
 
-    @contextmanager
+    def call(self, function, *arrays, **keywords):
+        if arrays[0].size > 10_000:
+            pytest.skip("large inputs are in blocks on plain NumPy")
+        with mock.patch.multiple(blocks, _BLOCK=5, _TILE_WIDTH=2):
+            return function(*arrays, **keywords)
+
+
+class NumPyPieces(NumPy):
     def active(self):
-        steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP", "_RUNS"], 3)
-        with (
-            all_fused(),
-            mock.patch.multiple(walks, SAMPLES_PER_CELL=1, **steps),
-            mock.patch.multiple(kernels, _WORK_PER_THREAD=16, _WORK_PER_OPENMP_THREAD=16),
-            mock.patch.object(HOST, "team", return_value=Team(3)),
-        ):
-            yield
+        return in_tiny_pieces()
 
 
 class Torch(Backend):
@@ -170,7 +179,7 @@ class TorchMeta(Torch):
         is_new = kind not in self._tried
         self._tried.add(kind)
         unread = function(*unread, **unread_keywords) if is_new else None
-        with mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None):
+        with as_on_a_card():
             results = function(*arrays, **keywords)
         for a, b in zip(jax.tree.leaves(unread), jax.tree.leaves(results), strict=is_new):
             assert (a.device.type, a.shape, a.dtype) == ("meta", b.shape, b.dtype)
@@ -213,7 +222,7 @@ class TorchTraced(Torch):
     def active(self):
         with (
             all_fused(),
-            mock.patch("xpmetrics._engines.torch.engine.host_views", return_value=None),
+            as_on_a_card(),
             mock.patch.object(_EAGER, "_fuses", lambda plan, _: plan.is_fused),
             mock.patch("torch.compile", partial(torch.compile, backend="eager", fullgraph=True)),
         ):
@@ -317,10 +326,9 @@ class Dask(Backend):
 
 BACKENDS = [
     NumPy("numpy"),
-    NumPyReplayed("numpy-replayed"),
+    NumPyPlain("numpy-plain"),
     NumPyBlocks("numpy-blocks"),
-    NumPyFused("numpy-fused"),
-    NumPyFusedPieces("numpy-fused-pieces"),
+    NumPyPieces("numpy-pieces"),
     Torch("torch-cpu"),
     TorchMeta("torch-meta"),
     TorchCuda("torch-cuda"),

@@ -81,16 +81,16 @@ def evaluate(
     results: dict[str, Score] = {}
     pending = list(requests)
     while pending:
-        is_fused = requests[pending[0]].definition.is_fused
+        is_compiled = requests[pending[0]].definition.is_compiled
         keys = [
             key
             for key in pending
             if _are_same(own[key], own[pending[0]])
-            and requests[key].definition.is_fused == is_fused
+            and requests[key].definition.is_compiled == is_compiled
         ]
         scores = score_together(
             tuple([requests[key].definition for key in keys]),
-            [requests[key].multioutput for key in keys],
+            tuple([requests[key].multioutput for key in keys]),
             {**arguments, **own[keys[0]]},
             axis,
             nan_policy,

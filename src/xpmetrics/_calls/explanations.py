@@ -1,22 +1,19 @@
 """Find the invalid value behind a NaN, where looking for it does not wait for a device."""
 
 from collections.abc import Iterable, Sequence
-from math import isnan, prod
+from math import isnan
 from typing import Any
 
 import numpy as np
 
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.faults import Fault, explain_invalid_weights, first_fault, warn_of_nan
+from xpmetrics._definitions.faults import Fault, explain_invalid_weights, warn_of_nan
 from xpmetrics._definitions.plan import Plan, first_field
 from xpmetrics._engines import as_host_data
 from xpmetrics._engines.base import Engine, OutputWeights
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.host.tables import cut_block
 from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._typing import Arrays
-
-_SEARCHED_AT_ONCE = 2**17
 
 
 def may_be_invalid(arrays: Arrays, definitions: Sequence[Definition]) -> bool:
@@ -46,16 +43,7 @@ def explain_nan(plan: Plan, arrays: Arrays, output_weights: OutputWeights) -> No
         explain_invalid_weights(as_host_data(MULTIOUTPUT, weights))
 
 
-@np.errstate(all="ignore")
 def find_fault(plan: Plan, arrays: Arrays) -> Fault | None:
-    """Search arrays on the CPU a block at a time, so that they are never widened whole."""
-    layout = plan.layout
-    arrays = HOST.align(layout, {key: as_host_data(key, array) for key, array in arrays.items()})
-    axis = int(np.argmax(layout.shape))
-    step = max(_SEARCHED_AT_ONCE * layout.shape[axis] // prod(arrays["y_pred"].shape), 1)
-    for start in range(0, layout.shape[axis], step):
-        block = HOST.load(cut_block(arrays, {axis: slice(start, start + step)}), np.float64)
-        if fault := first_fault(np, plan.nan_policy, block, plan.statistics, layout.groups):
-            position = [i + start * (along == axis) for along, i in enumerate(fault.position)]
-            return fault._replace(position=tuple(position))
-    return None
+    """Search arrays of any library that lie on the CPU."""
+    on_host = {key: as_host_data(key, array) for key, array in arrays.items()}
+    return HOST.find_fault(plan, HOST.align(plan.layout, on_host))

@@ -82,12 +82,12 @@ class Recipe:
 
     # A metric of a script or notebook travels to other processes by value, which no cache can.
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+        return {name: value for name, value in vars(self).items() if name != "remembered"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # Engines compile once for each definition, so equal options must give the same one.
-        self._remembered = lru_cache(maxsize=1024, typed=True)(self._checked)
+        self.remembered = lru_cache(maxsize=1024, typed=True)(self._checked)
 
     def define(self, keywords: dict[str, Any]) -> tuple[Definition, dict[str, ArrayLike]]:
         """Return the definition and the arrays among the keywords."""
@@ -106,7 +106,7 @@ class Recipe:
                     f"{STATIC_ADVICE} Arrays are taken only by keywords declared `per_sample`."
                 )
             options[name] = value
-        return (self._checked if is_compiling() else self._remembered)(**options), arrays
+        return (self._checked if is_compiling() else self.remembered)(**options), arrays
 
     def _checked(self, /, **options: Any) -> Definition:
         definition = self._build(**options)
@@ -200,10 +200,13 @@ def function_of(recipe: Recipe) -> Callable[..., Score]:
         nan_policy: NanPolicy = "propagate",
         **own: Any,
     ) -> Score:
-        definition, arrays = recipe.define(own)
         arguments = collect(y_true, y_pred, sample_weight, mask)
-        if arrays:
-            arguments.update(with_scale(arrays, definition, arguments, axis, nan_policy))
+        if own or is_compiling():
+            definition, arrays = recipe.define(own)
+            if arrays:
+                arguments.update(with_scale(arrays, definition, arguments, axis, nan_policy))
+        else:
+            definition = recipe.remembered()
         return score_together(
             (definition,), (multioutput,), arguments, axis, nan_policy, definition.demands
         )[0]

@@ -1,18 +1,25 @@
 """Score whole arrays: check a call and hand it to its engine."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from xpmetrics._calls.explanations import explain_nan, may_be_invalid, shows_nan
 from xpmetrics._definitions.averaging import WEIGHTED, averaging_of, take_weights
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.faults import check_nan_policy
-from xpmetrics._definitions.plan import inputs_of, make_plan
-from xpmetrics._engines import engine_for
-from xpmetrics._engines.host.engine import HOST
+from xpmetrics._definitions.plan import check_weights_count, inputs_of, make_plan
+from xpmetrics._engines import engine_for, is_compiling
+from xpmetrics._engines.host.calls import PreparedCall
+from xpmetrics._engines.host.engine import HOST, HostEngine
+from xpmetrics._engines.host.signatures import SignatureTable
 from xpmetrics._inputs.layout import Demands, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy
+from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy
+
+# All of a call but its arrays.
+Settings: TypeAlias = tuple[
+    tuple[Definition, ...], tuple[Multioutput, ...], Axis, NanPolicy, Demands
+]
 
 
 def collect(
@@ -34,16 +41,56 @@ def collect(
 
 def score_together(
     definitions: tuple[Definition, ...],
-    multioutputs: Sequence[Multioutput],
+    multioutputs: tuple[Multioutput, ...],
     arguments: dict[str, ArrayLike],
     axis: Axis,
     nan_policy: NanPolicy,
     demands: Demands,
 ) -> list[Any]:
     """Compute several metrics from one set of statistics."""
-    check_nan_policy(nan_policy)
     if type(axis) is not str or axis != "auto":
         axis = check_axis(axis)
+    settings = (definitions, multioutputs, axis, nan_policy, demands)
+    if not is_compiling():
+        call, samples = PREPARED_CALLS.find(settings, arguments)
+        if call and (scores := call.run(samples, arguments)):
+            return scores
+    return _check_and_score(settings, arguments)
+
+
+def _prepare(engine: HostEngine, settings: Settings, arguments: Arrays) -> PreparedCall | None:
+    """Check a call, and compile it if a kernel can do all of it on the arrays as they lie."""
+    definitions, multioutputs, axis, nan_policy, demands = settings
+    check_nan_policy(nan_policy)
+    averagings = tuple(map(averaging_of, multioutputs, definitions))
+    if WEIGHTED in averagings or (views := engine.views(arguments)) is None:
+        return None
+    inputs = inputs_of(views)
+    plan = make_plan(inputs, definitions, averagings, axis, nan_policy, demands)
+    check_weights_count(plan, inputs)
+    plan, is_float32_or_less = engine.as_scored(plan, inputs)
+    if (
+        (reader := engine.kernel_reader(plan, inputs)) is None
+        or (strides := reader.strides_of(engine.align(plan.layout, views))) is None
+        or (delivery := engine.delivery(plan, is_float32_or_less)) is None
+    ):
+        return None
+    if not (wanted := engine.needing_gradients(arguments)):
+        return PreparedCall(engine, reader, delivery, views, strides)
+    from xpmetrics._engines.torch.gradients import DifferentiableCall, has_gradient_kernel
+
+    if not has_gradient_kernel(plan, wanted):
+        return None
+    fallback = partial(_check_and_score, settings)
+    return DifferentiableCall(engine, reader, delivery, views, strides, wanted, fallback)
+
+
+PREPARED_CALLS = SignatureTable(_prepare)
+
+
+def _check_and_score(settings: Settings, arguments: dict[str, ArrayLike]) -> list[Any]:
+    definitions, multioutputs, axis, nan_policy, demands = settings
+    check_nan_policy(nan_policy)
     averagings: tuple[str, ...] = ()
     for i, definition in enumerate(definitions):
         averagings += (averaging_of(multioutputs[i], definition),)

@@ -1,7 +1,9 @@
 """The scalar operations of a traced function, and the order in which they can run."""
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from enum import IntEnum
+from math import inf
+from sys import float_info
 from typing import NamedTuple
 
 # Reductions over the samples of a cell. A sum takes two factors.
@@ -30,7 +32,7 @@ class Node(NamedTuple):
     operands: tuple[int, ...]  # positions in the graph, all before this node's
     is_flag: bool  # a boolean; anything else is a float64
     scope: Scope
-    detail: Hashable  # which constant or input it is
+    detail: Hashable  # which constant, parameter or input it is, or the exponent of a power
 
 
 class Graph:
@@ -41,10 +43,18 @@ class Graph:
     def leaf(self, operation: str, detail: Hashable, scope: Scope, is_flag: bool = False) -> int:
         return self.add(Node(operation, (), is_flag, scope, detail))
 
-    def apply(self, operation: str, operands: tuple[int, ...], is_flag: bool) -> int:
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self.nodes == other.nodes
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.nodes))
+
+    def apply(
+        self, operation: str, operands: tuple[int, ...], is_flag: bool, detail: Hashable = None
+    ) -> int:
         scopes = [self.nodes[i].scope for i in operands]
         scope = Scope.CELL if operation in REDUCTIONS else max(scopes)
-        return self.add(Node(operation, operands, is_flag, scope, None))
+        return self.add(Node(operation, operands, is_flag, scope, detail))
 
     def needed_for(self, results: Iterable[int], known: Container[int] = ()) -> list[int]:
         """Return, in order, the nodes that must be computed when some are known."""
@@ -73,3 +83,40 @@ class Graph:
             self._positions[node] = len(self.nodes)
             self.nodes.append(node)
         return self._positions[node]
+
+
+class Program(NamedTuple):
+    """A finished graph. Equal programs share one kernel."""
+
+    graph: Graph
+    results: tuple[int, ...]
+
+    def rewritten(self, replace: Callable[[Graph, Node], int] = Graph.add) -> "Program":
+        """Copy the nodes that the results need, each through `replace`."""
+        graph = Graph()
+        places: dict[int, int] = {}
+        for i in self.graph.needed_for(self.results):
+            node = self.graph.nodes[i]
+            places[i] = replace(
+                graph, node._replace(operands=tuple(map(places.__getitem__, node.operands)))
+            )
+        return Program(graph, tuple([places[i] for i in self.results]))
+
+    def with_parameters(self) -> tuple["Program", list[float]]:
+        """Take the numbers out, so that a metric's options do not each need a kernel."""
+        values: list[float] = []
+
+        def replace(graph: Graph, node: Node) -> int:
+            if node.operation != "constant" or node.is_flag or node.detail in _KEPT_CONSTANTS:
+                return graph.add(node)
+            values.append(float.fromhex(str(node.detail)))
+            return graph.leaf("parameter", len(values) - 1, Scope.CONSTANT)
+
+        return self.rewritten(replace), values
+
+
+# A compiler can simplify arithmetic on these.
+_KEPT_CONSTANTS = {
+    "nan",
+    *[(sign * x).hex() for sign in (1, -1) for x in (0.0, 0.5, 1.0, 2.0, inf, float_info.min)],
+}

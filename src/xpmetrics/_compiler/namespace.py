@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from xpmetrics._compiler.graph import LOGARITHMIC, TRIGONOMETRIC
+from xpmetrics._compiler.graph import ANY, LOGARITHMIC, MAX, SUM, TRIGONOMETRIC
 from xpmetrics._compiler.traced import Traced, apply, define_operator, lift, where
 from xpmetrics._typing import DType, Shape
 
-_MOST_MULTIPLIED = 8  # higher powers are left to the C library
+
+def _extreme(operation: str, beats: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """As in PyTorch, two values that tie share the gradient, but a constant takes none."""
+    if isinstance(a, Traced) and isinstance(b, Traced):
+        return apply(operation, a, b)
+    value, bound = (a, b) if isinstance(a, Traced) else (b, a)
+    return where(beats(bound, value) | (bound != bound), bound, value)
 
 
-def _maximum(a: Any, b: Any) -> Any:
-    return where((b > a) | (b != b), b, a)
-
-
-def _minimum(a: Any, b: Any) -> Any:
-    return where((b < a) | (b != b), b, a)
+_maximum = partial(_extreme, "maximum", operator.gt)
+_minimum = partial(_extreme, "minimum", operator.lt)
 
 
 def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
@@ -36,17 +38,9 @@ def _logaddexp(a: Any, b: Any) -> Any:
 
 
 def _power(x: Any, exponent: Any) -> Any:
-    if not isinstance(exponent, Real) or not abs(float(exponent)) <= _MOST_MULTIPLIED:
-        return apply("pow", x, exponent)
-    exponent = float(exponent)
-    whole, rest = divmod(abs(exponent), 1)
-    if rest not in (0, 0.5):
-        return apply(
-            "exp", exponent * apply("log", x)
-        )  # off by the size of that product, in last places
-    base = x * 1.0 if exponent >= 0 else 1 / x
-    factors = [base] * int(whole) + [apply("sqrt", base)] * (rest > 0)
-    return reduce(operator.mul, factors) if factors else apply("pow", x, 0.0)
+    if isinstance(exponent, Real):
+        return apply("power", x, detail=float(exponent))
+    return apply("pow", x, exponent)
 
 
 def _full_like(x: Traced, value: Any, dtype: DType = None) -> Traced:
@@ -160,3 +154,24 @@ NAMESPACE = SimpleNamespace(
     **vars(np) | {name: _or_numpy(name, function) for name, function in _FUNCTIONS.items()}
 )
 define_operator("pow", _power)
+
+
+def _over_outputs(reduction: Callable[[Traced], Any]) -> Callable[..., Any]:
+    def reduce_all(x: Traced, axis: Any = None, keepdims: bool = False) -> Any:
+        found = reduction(x)
+        return found if keepdims else found[0]
+
+    return reduce_all
+
+
+# For the step from summaries to scores, where the one value of a vector stands for each output.
+OVER_OUTPUTS = SimpleNamespace(
+    **vars(NAMESPACE)
+    | {
+        "sum": _over_outputs(lambda x: apply(SUM, x, 1.0)),
+        "max": _over_outputs(lambda x: apply(MAX, x)),
+        "any": _over_outputs(lambda x: apply(ANY, x, flags=1)),
+        "all": _over_outputs(lambda x: ~apply(ANY, ~x, flags=1)),
+        "reshape": lambda x, shape: Traced(x.graph, x.positions.reshape(shape)),
+    }
+)

@@ -1,6 +1,8 @@
-"""Trace the statistics' own `summarize` and `merge`, so that no formula is written again."""
+"""Trace the statistics' `summarize` and `merge` and the formulas, so that none is written twice."""
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from xpmetrics._compiler.graph import (
     ANY,
@@ -10,14 +12,18 @@ from xpmetrics._compiler.graph import (
     PICK_SAMPLE,
     SUM,
     Graph,
+    Program,
     Scope,
 )
-from xpmetrics._compiler.namespace import NAMESPACE
+from xpmetrics._compiler.namespace import NAMESPACE, OVER_OUTPUTS
 from xpmetrics._compiler.traced import Traced, apply, lift
+from xpmetrics._definitions.averaging import WEIGHTED
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Plan, finish
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import GROUPS
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.pairs import high
+from xpmetrics._statistics.pairs import Number, high
 from xpmetrics._statistics.screening import screen, sort_by_role
 from xpmetrics._statistics.summary import (
     Statistic,
@@ -30,7 +36,9 @@ from xpmetrics._statistics.summary import (
 )
 from xpmetrics._typing import Array, DType
 
-_ONE_SAMPLE = Layout((1,), (0,), (), ())
+ONE_SAMPLE = Layout((1,), (0,), (), ())
+# The inputs of the step to scores: a field of the summary, or an array that the caller gives.
+FIELD, GIVEN = "field", "given"
 
 
 class Input(NamedTuple):
@@ -54,11 +62,6 @@ class Form(NamedTuple):
     def codes(self) -> int | None:
         """Where the groups' codes stand among the inputs."""
         return next((i for i, given in enumerate(self.inputs) if given.key == GROUPS), None)
-
-
-class Program(NamedTuple):
-    graph: Graph
-    fields: list[int]  # the nodes that give a summary, in the order of its fields
 
 
 class _TracedBatch(Batch):
@@ -98,8 +101,9 @@ def _reduced(operation: str, *operands: Any, flags: int = 0) -> Array:
     return apply(operation, *operands, flags=flags)[0]
 
 
-def trace_summarize(form: Form) -> Program:
-    graph, arrays = Graph(), {}
+def trace_samples(graph: Graph, form: Form) -> tuple[dict[str, Number], Array | None]:
+    """Return the screened columns and weight of one sample."""
+    arrays = {}
     for i, (key, dtype, members, _) in enumerate(form.inputs):
         loads = [
             graph.leaf("input", (i, member), Scope.SAMPLE, dtype.kind == "b")
@@ -108,8 +112,13 @@ def trace_summarize(form: Form) -> Program:
         arrays[key] = Traced(graph, [loads] if members else loads)
     arrays.pop(GROUPS, None)
     samples = sort_by_role(NAMESPACE, arrays, float, Traced.astype, Traced.astype)
-    columns, weight = screen(NAMESPACE, samples, form.omit_nan)
-    batch = _TracedBatch(NAMESPACE, columns, weight, _ONE_SAMPLE, form.is_upcast_to_float64)
+    return screen(NAMESPACE, samples, form.omit_nan)
+
+
+def trace_summarize(form: Form) -> Program:
+    graph = Graph()
+    columns, weight = trace_samples(graph, form)
+    batch = _TracedBatch(NAMESPACE, columns, weight, ONE_SAMPLE, form.is_upcast_to_float64)
     batch.is_grouped = form.codes is not None
     return _program(graph, summarize(form.statistics, batch))
 
@@ -128,4 +137,31 @@ def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
 
 
 def _program(graph: Graph, summary: Summary) -> Program:
-    return Program(graph, [lift(graph, field).positions.item() for field in pack(summary, 0.0)])
+    fields = [lift(graph, field).positions.item() for field in pack(summary, 0.0)]
+    return Program(graph, tuple(fields)).rewritten()
+
+
+class Scoring(NamedTuple):
+    """All that the step from a summary to scores depends on. No shape is part of it."""
+
+    definitions: tuple[Definition, ...]
+    averagings: tuple[str, ...]
+    statistics: tuple[Statistic, ...]
+    is_resample: bool
+
+
+def trace_scores(graph: Graph, scoring: Scoring) -> list[Any]:
+    """Return the scores as `finish` does. Here the outputs take the place of the samples."""
+
+    def each_output(kind: str, i: int) -> Traced:
+        return Traced(graph, [graph.leaf("input", (kind, i), Scope.SAMPLE)])
+
+    definitions, averagings, statistics, is_resample = scoring
+    fields = [each_output(FIELD, i) for i in range(len(field_names(statistics)))]
+    weights = [
+        each_output(GIVEN, averagings[:i].count(WEIGHTED)) if averaging == WEIGHTED else None
+        for i, averaging in enumerate(averagings)
+    ]
+    layout = Layout((), (), (1,), ())
+    plan = Plan(definitions, averagings, statistics, layout, "propagate", is_resample)
+    return finish(OVER_OUTPUTS, plan, unpack(statistics, fields), weights, np.finfo(np.float64))

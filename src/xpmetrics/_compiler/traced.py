@@ -57,7 +57,7 @@ class Traced:
         return apply("xor", self, True)
 
 
-def apply(operation: str, *operands: Any, flags: int = 0) -> Any:
+def apply(operation: str, *operands: Any, flags: int = 0, detail: float | None = None) -> Any:
     """Record an elementwise operation. Its first `flags` operands are booleans, the rest floats."""
     graph = next(x.graph for x in operands if isinstance(x, Traced))
     if operation in _LOGIC:
@@ -69,7 +69,7 @@ def apply(operation: str, *operands: Any, flags: int = 0) -> Any:
     ]
 
     def record(*positions: int) -> int:
-        return graph.apply(operation, positions, gives_flag)
+        return graph.apply(operation, positions, gives_flag, detail)
 
     return Traced(graph, np.frompyfunc(record, len(operands), 1)(*converted))
 

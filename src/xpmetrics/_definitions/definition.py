@@ -82,9 +82,14 @@ class Definition:
         is_plain_error = all([statistic.is_plain_error for statistic in own])
         self.demands = Demands(1 if needs_axis else None if is_plain_error else 2, members)
         self.name = "A metric"
-        self.is_built_in = False  # only then does the host engine record its formula
+        self.is_built_in = False
         self.is_fused = False
         self.invariance: Invariance | None = None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether kernels may serve. A user's own code may read a global, so only on request."""
+        return self.is_fused or (self.is_built_in and not self.needs_all_samples)
 
     def ignoring(self, invariance: Invariance) -> Self:
         """Declare what the score ignores, so that `compare` can make two models alike in it."""
@@ -157,7 +162,7 @@ class Tally:
         if self._limits is None:
             return total
         floor = (self.count + self.weight) * float(self._limits.smallest_normal / self._limits.eps)
-        return self._xp.where((total > 0) & (total < floor), self._xp.nan, total)
+        return self._xp.where((total != 0) & (abs(total) < floor), self._xp.nan, total)
 
     def mean(self, total: Array) -> Array:
         """Divide a sum by the weight."""

@@ -12,7 +12,6 @@ from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_codes, invalid_selections
 from xpmetrics._statistics.summary import Statistic, Summary
-from xpmetrics._statistics.sums import NON_FINITE
 from xpmetrics._typing import Array, Namespace, NanPolicy
 
 _ADVICE = {
@@ -48,7 +47,7 @@ def is_suspect(xp: Namespace, plan: Plan, summary: Summary) -> Array:
     """Tell whether the samples may hold a value that `raise_first_fault` would refuse."""
     suspect = xp.isnan(rounded(summary.weight))
     for statistic, state in zip(plan.statistics, summary.states, strict=True):
-        if statistic.domains or statistic.name == NON_FINITE.name:
+        if statistic.is_check:
             suspect = suspect | xp.isnan(rounded(state))
     return xp.any(suspect)
 

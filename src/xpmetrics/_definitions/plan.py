@@ -41,6 +41,12 @@ class Plan(NamedTuple):
     def is_fused(self) -> bool:
         return any([definition.is_fused for definition in self.definitions])
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether a kernel may take the sums: all are built in, or `fuse` has asked for it."""
+        fused = statistics_of(tuple([each for each in self.definitions if each.is_fused]))
+        return all([s.name is not None or s in fused for s in self.statistics])
+
 
 def inputs_of(arrays: Arrays) -> Inputs:
     return tuple([(key, array.dtype, array.shape) for key, array in arrays.items()])

@@ -6,10 +6,25 @@ import numpy as np
 
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine, namespace_of
-from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.host.engine import HOST, HostEngine
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["are_float32_or_less", "as_host_data", "engine_for", "is_compiling"]
+__all__ = ["KERNEL_ENGINES", "are_float32_or_less", "as_host_data", "engine_for", "is_compiling"]
+
+
+class _KernelEngines(dict[type, HostEngine | None]):
+    def __missing__(self, kind: type) -> HostEngine | None:
+        found = None
+        if (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
+            from xpmetrics._engines.torch.cpu import TENSOR_HOST
+
+            found = TENSOR_HOST
+        self[kind] = found
+        return found
+
+
+# For each type of array, the engine whose kernels can read it in place.
+KERNEL_ENGINES = _KernelEngines({np.ndarray: HOST})
 
 
 def engine_for(arguments: dict[str, ArrayLike]) -> Engine:

@@ -26,20 +26,14 @@ Fields: TypeAlias = list[Array]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
-class Shelf(NamedTuple):
-    """How to set batches of one kind aside."""
-
-    # Takes an array, and returns the function that copies any with its signature.
-    copier_for: Callable[[Array], Callable[[Array], Any]]
-    # Takes the copies of one argument, then its shape without the rows, and its dtype.
-    join: Callable[[list[Any], Shape, DType], Array]
-
-
 class Stager(NamedTuple):
+    """How to set small batches aside."""
+
     array_type: type
-    # Arrays with equal signatures pass or fail the same checks. It starts with shape and dtype.
+    # Arrays with equal signatures pass or fail the same checks. It starts with the shape.
     signature: Callable[[Array], tuple[Any, ...]]
-    shelf_for: Callable[[Arrays], Shelf]
+    copy: Callable[[Array], Array]
+    join: Callable[[list[Array]], Array]
 
 
 class Engine(ABC):

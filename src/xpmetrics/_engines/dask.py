@@ -14,7 +14,6 @@ from dask.delayed import delayed
 from xpmetrics._definitions.definition import demands_of
 from xpmetrics._definitions.faults import (
     explain_invalid_weights,
-    first_fault,
     is_suspect,
     warn_of_nan,
 )
@@ -175,10 +174,9 @@ def _summarize_chunk(plan: Plan, shapes: dict[str, Shape], *chunks: Array) -> Ar
         demands = demands_of(plan.definitions, groups)._replace(is_scaled_by_group=True)
         plan = make_plan(inputs_of(arrays), *settings, demands)
         fields = HOST.absorb(plan, statistics, fields, arrays)
-        if is_suspect(np, plan._replace(statistics=statistics), unpack(statistics, fields)):
-            samples = HOST.load(HOST.align(plan.layout, arrays), np.float64)
-            if fault := first_fault(np, plan.nan_policy, samples, statistics, groups):
-                warn_of_nan(fault.describe("in a chunk"))
+        suspect = is_suspect(np, plan._replace(statistics=statistics), unpack(statistics, fields))
+        if suspect and (fault := HOST.find_fault(plan, HOST.align(plan.layout, arrays))):
+            warn_of_nan(fault.describe("in a chunk"))
     return np.expand_dims(_packed(plan, fields), axes)
 
 

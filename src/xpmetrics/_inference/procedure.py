@@ -79,12 +79,20 @@ class Procedure:
 
         with self.scoring("resamples", options.resamples + left_out) as score:
             scores = score(options.resamples, lambda chunk: scheme.draw(rng, len(chunk)))
-            correction = intervals.Correction()
-            if is_bca:
-                jackknife = score(left_out, without_groups)
-                correction = intervals.correction_for(self.estimate, scores, jackknife)
-        low, high = intervals.ends(scores, options.alpha / 2, scheme.units, correction)
-        return Resamples(scores, low, high, intervals.standard_error(scores))
+            jackknife = score(left_out, without_groups) if is_bca else None
+
+        def interval(cut: slice) -> list[Array]:
+            own, correction = scores.reshape(len(scores), -1)[:, cut], intervals.Correction()
+            if jackknife is not None:
+                others = jackknife.reshape(left_out, -1)[:, cut]
+                correction = intervals.correction_for(np.ravel(self.estimate)[cut], own, others)
+            ends = intervals.ends(own, options.alpha / 2, scheme.units, correction)
+            return [*ends, intervals.standard_error(own)]
+
+        # A few outputs at a time, since each step copies their scores.
+        step = max(_VALUES_AT_ONCE // len(scores), 1)
+        parts = [interval(slice(i, i + step)) for i in range(0, scores[0].size, step)]
+        return Resamples(scores, *np.concatenate(parts, axis=1).reshape(3, *scores.shape[1:]))
 
     @contextmanager
     def scoring(
@@ -97,13 +105,15 @@ class Procedure:
             bar = require("tqdm.auto", "progress").tqdm(total=total, desc=label)
 
         def score(count: int, draw: Callable[[Array], Draw]) -> Array:
-            found = []
+            found, done = np.empty((count, *self.estimate.shape)), 0
             # One thread draws, in a fixed order, while this one scores.
             for drawn in one_ahead(draw, np.array_split(np.arange(count), -(-count // most))):
-                found.append(self.study.combined(self.study.model_scores(drawn)))
+                scores = self.study.combined(self.study.model_scores(drawn))
+                found[done : done + len(scores)] = scores
+                done += len(scores)
                 if bar is not None:
                     bar.update(len(drawn.rows))
-            return np.concatenate(found)
+            return found
 
         with nullcontext() if bar is None else bar:
             yield score

@@ -6,6 +6,7 @@ from xpmetrics._definitions.formulas import explained
 from xpmetrics._inputs.options import number
 from xpmetrics._statistics.quantiles import DeviationFromQuantile
 from xpmetrics._statistics.summary import Statistic
+from xpmetrics._statistics.terms import magnitude
 from xpmetrics._typing import Array, Namespace
 from xpmetrics.statistics import sum_of
 
@@ -17,7 +18,7 @@ def _huber(xp: Namespace, y: Array, p: Array, e: Array, delta: float) -> Array:
 
 def _log_cosh(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
     # Beyond 20, log cosh rises like |e| to the last digit.
-    size = xp.abs(e)
+    size = magnitude(xp, e)
     inner = xp.clip(size, None, 20.0)
     grown = xp.expm1(inner)
     return xp.log1p(grown * grown / (2 * grown + 2)) + (size - inner)

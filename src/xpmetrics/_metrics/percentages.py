@@ -6,7 +6,7 @@ from xpmetrics._calls.metric import built_in, metric
 from xpmetrics._definitions.definition import Definition, mean
 from xpmetrics._definitions.formulas import root_mean
 from xpmetrics._statistics.sums import SquaredSum
-from xpmetrics._statistics.terms import Domain, Elementwise
+from xpmetrics._statistics.terms import Domain, Elementwise, magnitude
 from xpmetrics._typing import Array, Namespace
 from xpmetrics.statistics import sum_of
 
@@ -24,7 +24,7 @@ def _symmetric_percentage(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
 
 def _log_error(xp: Namespace, y: Array, p: Array, e: Array) -> Array:
     # Subtracting two logarithms would cancel where y is near p.
-    return xp.log1p(xp.abs(e) / (1 + xp.minimum(y, p)))
+    return xp.log1p(magnitude(xp, e) / (1 + xp.where(e < 0, y, p)))
 
 
 _LOG_DOMAINS = tuple(

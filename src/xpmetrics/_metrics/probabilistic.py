@@ -6,7 +6,7 @@ from xpmetrics._calls.metric import built_in, metric
 from xpmetrics._definitions.definition import Definition, mean
 from xpmetrics._inputs.options import flag, number
 from xpmetrics._statistics.summary import Statistic
-from xpmetrics._statistics.terms import Domain
+from xpmetrics._statistics.terms import Domain, magnitude
 from xpmetrics._typing import Array, ArrayLike, Namespace
 from xpmetrics.statistics import sum_of
 
@@ -41,7 +41,7 @@ def _ensemble_crps(xp: Namespace, y: Array, p: Array, e: Array, fair: bool) -> A
 
 
 def _normal_crps(xp: Namespace, y: Array, p: Array, e: Array, std: Array) -> Array:
-    size = xp.abs(e)
+    size = magnitude(xp, e)
     z = xp.clip(size / std, None, 12.0)
     step = (6 - z) / (6 + z)
     tail = _NORMAL_TAIL[0]

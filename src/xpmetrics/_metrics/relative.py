@@ -12,7 +12,7 @@ from xpmetrics._definitions.definition import Definition, Tally, mean
 from xpmetrics._definitions.formulas import ratio, root_mean
 from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
 from xpmetrics._inputs.options import choice, whole_number
-from xpmetrics._statistics.extremes import Maximum
+from xpmetrics._statistics.extremes import SharedValue
 from xpmetrics._statistics.quantiles import DeviationFromMean
 from xpmetrics._statistics.terms import column
 from xpmetrics._typing import Array, ArrayLike, Namespace
@@ -28,12 +28,11 @@ from xpmetrics.statistics import (
 )
 
 _TARGET_DEVIATION = DeviationFromMean().named("target_deviation")
-# It is the same for all samples of an output.
-_NAIVE_ERROR = Maximum(column(TRAINING)).named("naive_error")
-_NAIVE_ERROR.can_pool = _NAIVE_ERROR.is_extreme = False
+_NAIVE_ERROR = SharedValue(column(TRAINING)).named("naive_error")
 _NORMS = {"mean": TARGET, "range": TARGET_RANGE, "std": TARGET_SPREAD, "l2": TARGET_ABOUT_ZERO}
 _MEAN_ABSOLUTE = Definition(mean, [ABSOLUTE_ERROR], propagates_nan=True)
 _ROOT_MEAN_SQUARE = Definition(root_mean, [SQUARED_ERROR], propagates_nan=True)
+_MEAN_ABSOLUTE.is_built_in = _ROOT_MEAN_SQUARE.is_built_in = True
 
 
 def _relative(xp: Namespace, tally: Tally, error: Array, total: Array) -> Array:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.ordering import Ordering
-from xpmetrics._statistics.pairs import Number, difference, high, map_parts
+from xpmetrics._statistics.pairs import Number, Pair, add, difference, high, map_parts
 from xpmetrics._statistics.screening import any_member
 from xpmetrics._statistics.trees import tree_sum
 from xpmetrics._typing import Array, Namespace, Shape
@@ -15,7 +15,16 @@ from xpmetrics._typing import Array, Namespace, Shape
 Term: TypeAlias = Callable[["Batch"], Array]
 # Gives the values of a term, kept or computed afresh as suits the engine.
 Source: TypeAlias = Callable[[], Array]
-State = TypeVar("State")
+
+
+class Centred(NamedTuple):
+    anchor: Number
+    offset: Array  # mean - anchor
+    squares: Array  # about the mean
+
+    def mean(self, xp: Namespace) -> Pair:
+        anchor, offset = self.anchor, self.offset
+        return add(xp, anchor, offset) if isinstance(anchor, Pair) else Pair(anchor, offset)
 
 
 class Batch:
@@ -25,15 +34,8 @@ class Batch:
     """
 
     ordering_type = Ordering
-    # Whether `refine` is available, so that a statistic may guess and then check.
-    can_branch = False
-    # If so, how far an anchor may lie from the mean: the squared distance, in variances.
-    reach = 2.0
     # Whether float32 data is held in float64, where no square can leave the range.
     is_upcast_to_float64 = False
-    # Whether sums about any one sample are then precise enough, which spares a pass. Not so
-    # in groups, whose values are added one by one.
-    trusts_pivot = False
     has_rounded_weights = False  # whether they lost digits on their way to this library
     # Keeping only the last difference lets neighbours share it without holding many arrays.
     _last_difference: tuple[str, Array] = ("", None)
@@ -50,7 +52,7 @@ class Batch:
         self.columns = columns
         self.weight = weight
         self.layout = layout
-        self.is_upcast_to_float64 = self.trusts_pivot = is_upcast_to_float64
+        self.is_upcast_to_float64 = is_upcast_to_float64
         self.shared: dict[str, object] = {}
         if weight is None:
             length = prod([layout.shape[i] for i in layout.axes])
@@ -101,10 +103,6 @@ class Batch:
             return self._max(values) + xp.zeros_like(self.count)
         return xp.where(self.count > 0, self._max(xp.where(self.weight != 0, values, -xp.inf)), 0.0)
 
-    def in_range(self, total: Array) -> Array:
-        """Return a sum of terms, after any chance to form them again with more range."""
-        return total
-
     def ordering(self) -> Ordering:
         return self.ordering_type(self.xp, self.count.dtype, getattr(self.count, "device", None))
 
@@ -141,14 +139,34 @@ class Batch:
         """Cut a value from its gradient."""
         return value
 
-    def refine(
-        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
-    ) -> State:
-        """Improve a guess, but only if it is poor for some output."""
-        raise NotImplementedError
+    def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
+        """Return the sums of a column `about` an anchor that is near enough to its mean."""
+        pivot = self.pivot(name)
+        if self.is_upcast_to_float64:
+            # The pivot can cost a factor n in precision, which float64 has to spare.
+            return about(pivot)
+        return about(self.near_mean(name, pivot))
+
+    def near_mean(self, name: str, anchor: Number) -> Number:
+        step = self.sum(lambda batch: batch.deviation(name, anchor)) / self.divisor
+        return self.moved(anchor, step)
+
+    def moved(self, anchor: Number, step: Array) -> Number:
+        if isinstance(anchor, Pair):
+            return map_parts(self.anchor_at, add(self.xp, anchor, step))
+        return self.anchor_at(anchor + step)
 
     def sum(self, term: Term) -> Array:
         return self._sum(term(self))
+
+    def sum_of_small_terms(self, term: Term) -> Array:
+        """Return a sum that is not 0 merely because minute weights made every product underflow."""
+        values = self._source(term)
+        total = self._sum(values())
+        if self.weight is None or self.is_upcast_to_float64:
+            return total
+        is_minute = self.total_weight < self.count * float(self.xp.finfo(total.dtype).eps)
+        return total + self._range_mark(self.xp.where(is_minute & (total == 0), total, 1.0), values)
 
     def sum_of_magnitudes(self, term: Term) -> Array:
         values = self._source(term)

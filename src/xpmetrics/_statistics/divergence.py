@@ -29,16 +29,21 @@ class Divergence(Mergeable):
         return AboutMean(zero, zero)
 
     def summarize(self, batch: Batch) -> AboutMean:
-        xp, centred = batch.xp, centre_column(batch, "y_true")
-        mean = centred.mean(xp)
+        centred = centre_column(batch, "y_true")
+        mean = centred.mean(batch.xp)
+        return AboutMean(mean, self._about(batch, mean, centred.anchor, centred.offset))
 
+    def contribution(self, batch: Batch, whole: AboutMean) -> AboutMean:
+        return AboutMean(Pair(0.0, 0.0), self._about(batch, whole.mean, *whole.mean))
+
+    def _about(self, batch: Batch, mean: Pair, anchor: Number, offset: Array) -> Array:
         def term(batch: Batch) -> Array:
             y_true, centre = rounded(batch.columns["y_true"]), batch.per_output(rounded(mean))
-            error = batch.deviation("y_true", centred.anchor) - batch.per_output(centred.offset)
+            error = batch.deviation("y_true", anchor) - batch.per_output(offset)
             y_true, error = batch.counted_or(y_true, centre), batch.counted_or(error, 0.0)
             return batch.apply(self.divergence, y_true, centre, error, self.option)
 
-        return AboutMean(mean, batch.in_range(batch.sum(term)))
+        return batch.sum_of_small_terms(term)
 
     def merge(
         self, xp: Namespace, a: AboutMean, b: AboutMean, weight_a: Array, weight_b: Array

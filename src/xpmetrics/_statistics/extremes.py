@@ -15,6 +15,7 @@ from xpmetrics._statistics.pairs import (
     rounded,
 )
 from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._statistics.terms import magnitude
 from xpmetrics._typing import Array, Namespace
 
 
@@ -54,6 +55,15 @@ class Maximum(Mergeable):
 
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
         return _max_or_nan(xp, xp.where(counted, values, -xp.inf))
+
+
+class SharedValue(Maximum):
+    """The one value that all the samples of an output have in a column."""
+
+    can_pool = is_extreme = False
+
+    def contribution(self, batch: Batch, whole: Pair) -> Number:
+        return 0.0  # a call whose shared value needs a gradient is not compiled
 
 
 class Ends(NamedTuple):
@@ -102,11 +112,20 @@ class Norm(Mergeable):
         return ScaledPowers(zero, zero)
 
     def summarize(self, batch: Batch) -> ScaledPowers:
-        xp = batch.xp
-        magnitudes = xp.abs(self.term(batch))
+        magnitudes = self._magnitudes(batch)
         peak = batch.anchor_at(batch.maximum(magnitudes))
-        scaled = magnitudes / batch.per_output(_unit(xp, peak))
-        return ScaledPowers(peak, batch.sum(lambda batch: batch.apply(_power, scaled, self.order)))
+        return ScaledPowers(peak, self._powers(batch, magnitudes, peak))
+
+    def contribution(self, batch: Batch, whole: ScaledPowers) -> ScaledPowers:
+        return ScaledPowers(0.0, self._powers(batch, self._magnitudes(batch), rounded(whole.peak)))
+
+    def _magnitudes(self, batch: Batch) -> Array:
+        values = self.term(batch)
+        return magnitude(batch.xp, values) if self.order > 1 else batch.xp.abs(values)
+
+    def _powers(self, batch: Batch, magnitudes: Array, peak: Array) -> Array:
+        scaled = magnitudes / batch.per_output(_unit(batch.xp, peak))
+        return batch.sum(lambda batch: batch.apply(_power, scaled, self.order))
 
     def merge(
         self, xp: Namespace, a: ScaledPowers, b: ScaledPowers, weight_a: Array, weight_b: Array

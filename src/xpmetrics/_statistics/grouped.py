@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.batch import Batch, Centred
 from xpmetrics._statistics.ordering import Carry, Ordering
 from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, negative
 from xpmetrics._statistics.screening import Samples, invalid_codes, screen
@@ -77,6 +77,10 @@ class GroupedBatch(Batch):
 
     def per_output(self, value: Array) -> Array:
         return self.segments.spread(value)
+
+    def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
+        # A group's values are added one by one, which leaves no digits to spare.
+        return about(self.near_mean(name, self.pivot(name)))
 
     def constant(self, value: Array) -> Array:
         return self.segments.constant(value)

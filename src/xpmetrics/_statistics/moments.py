@@ -6,34 +6,25 @@ constant column gives exactly zero, and the mean is kept as the anchor plus a sm
 
 from typing import NamedTuple, cast
 
-from xpmetrics._statistics.batch import Batch, Term
+from xpmetrics._statistics.batch import Batch, Centred, Term
 from xpmetrics._statistics.pairs import (
     Number,
     Pair,
     add,
     choose,
     difference,
-    map_parts,
     negative,
     rounded,
 )
 from xpmetrics._statistics.summary import Mergeable
 from xpmetrics._typing import Array, Namespace
 
+_NO_MEAN = Pair(0.0, 0.0)
+
 
 class Moments(NamedTuple):
     mean: Pair
     squares: Number
-
-
-class Centred(NamedTuple):
-    anchor: Number
-    offset: Array  # mean - anchor
-    squares: Array  # about the mean
-
-    def mean(self, xp: Namespace) -> Pair:
-        anchor, offset = self.anchor, self.offset
-        return add(xp, anchor, offset) if isinstance(anchor, Pair) else Pair(anchor, offset)
 
 
 class MergedMeans(NamedTuple):
@@ -79,6 +70,12 @@ class Spread(Mergeable):
         between = xp.where(xp.isfinite(between), between, xp.nan)
         return Moments(mean, add(xp, add(xp, a.squares, b.squares), between))
 
+    def contribution(self, batch: Batch, whole: Moments) -> Moments:
+        return Moments(_NO_MEAN, batch.sum_of_squares(lambda b: self._about(b, whole.mean)))
+
+    def _about(self, batch: Batch, mean: Pair) -> Array:
+        return batch.deviation(self.column, mean)
+
     def value(self, xp: Namespace, state: Moments) -> Array:
         return rounded(state.squares)
 
@@ -92,6 +89,9 @@ class SpreadOfDifference(Spread):
     def __init__(self, column: str, subtracted: str) -> None:
         super().__init__(column)
         self.subtracted = subtracted
+
+    def _about(self, batch: Batch, mean: Pair) -> Array:
+        return difference(batch.difference(self.column, self.subtracted), mean)
 
     def _centre(self, batch: Batch) -> Centred:
         # Centring each side first keeps a large bias from rounding the differences.
@@ -132,42 +132,20 @@ class CoSpread(Mergeable):
         between = (y.gap * y.harmonic) * p.gap
         return CoMoments(y.mean, p.mean, add(xp, add(xp, a.products, b.products), between))
 
+    def contribution(self, batch: Batch, whole: CoMoments) -> CoMoments:
+        y, p = batch.deviation("y_true", whole[0]), batch.deviation("y_pred", whole[1])
+        return CoMoments(_NO_MEAN, _NO_MEAN, batch.sum_of_products(y, p))
+
     def value(self, xp: Namespace, state: CoMoments) -> Array:
         return rounded(state.products)
 
 
 def centre_column(batch: Batch, name: str) -> Centred:
-    if name in batch.shared:
-        return cast("Centred", batch.shared[name])
-
-    def about(anchor: Number) -> Centred:
-        return _measure(batch, anchor, _deviation(name, anchor))
-
-    def is_far(found: Centred) -> Array:
-        return found.offset * batch.divisor * found.offset > batch.reach * found.squares
-
-    pivot = batch.pivot(name)
-    if batch.can_branch:
-        centred = batch.refine(
-            about(pivot), is_far, lambda found: about(_moved(batch, found.anchor, found.offset))
+    if name not in batch.shared:
+        batch.shared[name] = batch.centre(
+            name, lambda anchor: _measure(batch, anchor, lambda b: b.deviation(name, anchor))
         )
-    elif batch.trusts_pivot:
-        # The pivot can cost a factor n in precision, which float64 has to spare.
-        centred = about(pivot)
-    else:
-        centred = about(_moved(batch, pivot, batch.sum(_deviation(name, pivot)) / batch.divisor))
-    batch.shared[name] = centred
-    return centred
-
-
-def _deviation(name: str, anchor: Number) -> Term:
-    return lambda batch: batch.deviation(name, anchor)
-
-
-def _moved(batch: Batch, anchor: Number, step: Array) -> Number:
-    if isinstance(anchor, Pair):
-        return map_parts(batch.anchor_at, add(batch.xp, anchor, step))
-    return batch.anchor_at(anchor + step)
+    return cast("Centred", batch.shared[name])
 
 
 def _measure(batch: Batch, anchor: Number, deviation: Term) -> Centred:

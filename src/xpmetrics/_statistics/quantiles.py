@@ -38,7 +38,7 @@ class DeviationFromQuantile(Statistic):
         # Any value between the two neighbours gives the same sum, and this one is exact.
         centre = _quantile(batch, values, self.level, averaged=False)
         error = values - batch.per_output(centre)
-        return batch.in_range(batch.sum(lambda batch: batch.apply(self.loss, error, self.level)))
+        return batch.sum_of_small_terms(lambda batch: batch.apply(self.loss, error, self.level))
 
 
 class DeviationFromMean(Statistic):

@@ -23,6 +23,11 @@ class Statistic(ABC):
     # Whether one extreme sample decides it, which resampling cannot imitate.
     is_extreme = False
 
+    @property
+    def is_check(self) -> bool:
+        """Whether it turns NaN for values that a call may have to refuse."""
+        return bool(self.domains) or self.name == "non_finite"
+
     def named(self, name: str, *options: object) -> Self:
         """Name the fields in checkpoints, for good, and vouch for the term in float32."""
         if isinstance(self.term, Elementwise):
@@ -58,6 +63,13 @@ class Mergeable(Statistic):
     def merge(self, xp: Namespace, a: Any, b: Any, weight_a: Array, weight_b: Array) -> Any:
         """Return the state of the samples of `a` and `b` together."""
 
+    def contribution(self, batch: Batch, whole: Any) -> Any:
+        """Return a state of plain sums that change as the `whole` one's do, to first order.
+
+        Parts that `value` does not depend on, such as a mean that a sum is least about, are 0.
+        """
+        raise NotImplementedError
+
 
 def needs_all_samples(statistics: tuple[Statistic, ...]) -> bool:
     return not all([isinstance(statistic, Mergeable) for statistic in statistics])
@@ -88,6 +100,17 @@ def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     return Summary(
         zero, zero, tuple([statistic.empty(zero) for statistic in _mergeable(statistics)])
     )
+
+
+# Where Σw stands among a summary's fields. Each number has two, and the count comes first.
+WEIGHT_FIELD = 2
+
+
+def telling_fields(statistics: tuple[Statistic, ...]) -> tuple[int, ...]:
+    """Return the fields that are NaN after an invalid value, though also after some others."""
+    places = unpack(statistics, range(len(field_names(statistics)))).states
+    checking = [at.high for s, at in zip(statistics, places, strict=True) if s.is_check]
+    return (WEIGHT_FIELD, *checking)
 
 
 def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> list[str]:

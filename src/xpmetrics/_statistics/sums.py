@@ -20,6 +20,9 @@ class Additive(Mergeable):
     def merge(self, xp: Namespace, a: Number, b: Number, weight_a: Array, weight_b: Array) -> Pair:
         return add(xp, a, b)
 
+    def contribution(self, batch: Batch, whole: Pair) -> Number:
+        return self.summarize(batch)
+
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
         return xp.sum(values, axis=-1)
 
@@ -38,7 +41,7 @@ class Sum(Additive):
         return total
 
     def _total(self, batch: Batch) -> Array:
-        return batch.sum(self.term)
+        return batch.sum_of_small_terms(self.term)
 
 
 class AbsoluteSum(Sum):
@@ -53,13 +56,6 @@ class SquaredSum(Sum):
 
     def _total(self, batch: Batch) -> Array:
         return batch.sum_of_squares(self.term)
-
-
-class SmallSum(Sum):
-    """Σ w·t of terms that may have underflowed."""
-
-    def _total(self, batch: Batch) -> Array:
-        return batch.in_range(batch.sum(self.term))
 
 
 class ProductSum(Additive):

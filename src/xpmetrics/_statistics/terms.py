@@ -68,6 +68,11 @@ class Elementwise:
         return self.function(xp, *[x * 1 if hasattr(x, "ndim") else x for x in operands])
 
 
+def magnitude(xp: Namespace, x: Array) -> Array:
+    """Return |x| with a slope of 1 at 0, so that a smooth function of it keeps its curvature."""
+    return xp.where(x < 0, -x, x)
+
+
 def error(batch: Batch) -> Array:
     return batch.difference("y_true", "y_pred")
 

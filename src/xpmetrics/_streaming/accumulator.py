@@ -1,6 +1,7 @@
 """Streaming for eager loops."""
 
 from math import prod
+from threading import RLock
 from typing import Any, Self, cast
 
 from xpmetrics._calls.fuse import fuse_each
@@ -8,6 +9,7 @@ from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import are_float32_or_less, engine_for
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.host.signatures import SignatureTable
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.names import SELECTORS, is_own
@@ -16,11 +18,14 @@ from xpmetrics._streaming import checkpoint, faults, samples
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
 from xpmetrics._streaming.labels import join_labels
+from xpmetrics._streaming.running import Running, Step, prepare_step
 from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
 from xpmetrics._streaming.stream import CheckedBatch, State
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+
+_NOTHING = Content()
 
 
 class Accumulator:
@@ -41,7 +46,7 @@ class Accumulator:
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
     fuse : bool, default False
-        Compiles the metrics as `xpmetrics.fuse` does, which pays for large batches.
+        Compiles as `xpmetrics.fuse` does: your own metrics, and any metrics on CUDA.
 
     Examples
     --------
@@ -51,6 +56,10 @@ class Accumulator:
     >>> accumulator.compute()
     {'r2_score': 0.8, 'mean_absolute_error': 0.25}
     """
+
+    # The content never changes in place, and the pair is replaced in one step. So an update that
+    # fails has counted its batch once or not at all.
+    _now: tuple[Content, Running | Staging | None]
 
     def __init__(
         self,
@@ -64,12 +73,16 @@ class Accumulator:
         fuse: bool = False,
     ) -> None:
         metrics = fuse_each(metrics) if flag("fuse", fuse) else metrics
-        self._streams = Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
+        self._set_up(Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis))
+
+    def _set_up(self, streams: Streams, steps: SignatureTable[Step] | None = None) -> None:
+        self._streams, self._steps = streams, steps or SignatureTable(prepare_step)
+        self._lock = RLock()
         self.reset()
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
-        self._replace(Content())
+        self._replace(_NOTHING)
 
     def update(
         self,
@@ -83,7 +96,7 @@ class Accumulator:
         std: ArrayLike | None = None,
         **per_sample: ArrayLike,
     ) -> None:
-        """Add a batch of any size. One that is refused changes nothing.
+        """Add a batch of any size, from any thread. One that is refused changes nothing.
 
         What is kept is detached and copied, so the caller may reuse its arrays.
         """
@@ -93,11 +106,20 @@ class Accumulator:
             arguments = collect(y_true, y_pred, sample_weight, mask, groups)
         if baseline is not None or std is not None or per_sample:
             arguments.update(given(baseline, std, per_sample))
-        staging = self._staging
-        if staging is None or not staging.add(arguments):
-            self._check_and_add(arguments)
-        elif staging.is_full:
-            self._flush()
+        with self._lock:
+            held, recent = self._now
+            if type(recent) is Staging and recent.add(arguments):
+                return
+            step, samples = self._steps.find(self._streams, arguments)
+            if step and type(recent) is Running and recent.kind == step.kind:
+                if recent.add(step, samples, arguments):
+                    return
+            elif (
+                step and held is _NOTHING and (first := Running(step)).add(step, samples, arguments)
+            ):
+                self._now = step.first, first
+                return
+            self._check_and_add(arguments, step)
 
     def compute(self, *, sync: bool | None = None, process_group: Any = None) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none.
@@ -113,7 +135,11 @@ class Accumulator:
                 "rank for the score of all their samples, or sync=False for this rank's alone."
             )
         source = self._over_ranks(process_group) if ranks > 1 else self
-        held = source._settled()
+        with source._lock:
+            held, recent = source._now
+            if type(recent) is Running and (found := recent.scores(held)):
+                return found
+            held = source._settled()
         if (state := held.state) is None:
             stream = self._streams.plainest
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
@@ -128,9 +154,14 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
         check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
-        ours, theirs = self._settled(), other._settled()
+        theirs = other._settled()
+        with self._lock:
+            self._replace(self._merged(self._settled(), theirs))
+        return self
+
+    def _merged(self, ours: Content, theirs: Content) -> Content:
         if theirs.state is None:
-            return self
+            return ours
         self._streams.axes.check_same("other", theirs.axes)
         labels = join_labels(ours.labels, theirs.labels, "other")
         stream = self._streams.of(theirs.state)
@@ -153,8 +184,7 @@ class Accumulator:
         )
         leading = tuple(sorted({*ours.leading, *theirs.leading}))
         fault = faults.first_of(ours.fault, theirs.fault)
-        self._replace(Content(state, kept, is_float32_or_less, labels, axes, leading, fault))
-        return self
+        return Content(state, kept, is_float32_or_less, labels, axes, leading, fault)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
@@ -171,7 +201,7 @@ class Accumulator:
         return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        self._streams = Streams.from_pickle(stored["arguments"])
+        self._set_up(Streams.from_pickle(stored["arguments"]))
         self.load_state_dict(stored["checkpoint"])
 
     def __copy__(self) -> "Accumulator":
@@ -182,20 +212,25 @@ class Accumulator:
 
     def _blank(self) -> "Accumulator":
         blank = Accumulator.__new__(Accumulator)
-        blank._streams = self._streams
-        blank.reset()
+        blank._set_up(self._streams, self._steps)
         return blank
 
     def _reset_beside(self, other: "Accumulator") -> None:
         """Forget the samples, but read the shapes of weights as `other` has learnt to."""
-        self._replace(Content(leading=other._held.leading))
+        leading = other._now[0].leading
+        self._replace(Content(leading=leading) if leading else _NOTHING)
 
     def _replace(self, held: Content) -> None:
-        self._held = held  # never changed in place, so it can be shared
-        self._staging: Staging | None = None
+        with self._lock:
+            self._now = held, None
 
-    def _check_and_add(self, arguments: dict[str, ArrayLike]) -> None:
-        held, staging = self._held, self._staging
+    def _check_and_add(self, arguments: dict[str, ArrayLike], step: Step | None) -> None:
+        held, recent = self._now
+        staging = recent if isinstance(recent, Staging) else None
+        if staging is None or step is not None:
+            held, staging = self._settled(), None
+        elif staging.is_full:
+            held, staging = self._settled(), staging.emptied()
         self._streams.check_given(arguments)
         arguments = {name: in_memory(value) for name, value in arguments.items()}
         if held.state:
@@ -217,33 +252,28 @@ class Accumulator:
         elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
             held, staging = _moved(self._settled(), like), None
 
-        # Under "raise", a batch has to be summarised now to be refused now.
-        can_wait = stream.nan_policy != "raise" and not stream.is_by_rows
-        if staging is None and engine.stager and can_wait:
-            staging = Staging(engine.stager, prod(plan.layout.summary_shape))
-        if staging is not None:
-            staging.admit(arguments, plan.layout)
-        # The first batch compiles, so that no samples wait behind a compiler that is missing.
-        must_compile = self._staging is None and any(batch.plan.is_fused for batch in batches)
-        if staging is None or must_compile or not staging.add(arguments):
-            held = self._with(held, batches)
         is_float32_or_less = held.is_float32_or_less and are_float32_or_less(
             arrays["y_true"], arrays["y_pred"]
         )
-        self._held = held._replace(
+        held = held._replace(
             is_float32_or_less=is_float32_or_less,
             labels=labels,
             axes=held.axes or stream.axes.resolved(len(plan.layout.shape)),
             leading=tuple(sorted({*held.leading, *plan.layout.leading})),
         )
-        self._staging = staging
-        if staging is not None and staging.is_full:
-            self._flush()
+        if step is not None:
+            held = self._with(held, batches)
+            self._now = held, Running.resumed(step, held)
+            return
 
-    def _flush(self) -> None:
-        self._held = self._settled()
-        if self._staging is not None:
-            self._staging.clear()
+        # The first batch compiles, so that no samples wait behind a compiler that is missing.
+        must_compile = recent is None and any(batch.plan.is_fused for batch in batches)
+        if staging is None and engine.stager and stream.can_wait():
+            staging = Staging(engine.stager, prod(plan.layout.summary_shape))
+        if staging is None or must_compile or not staging.admit(arguments, plan.layout):
+            self._now = self._with(held, batches), staging
+        else:
+            self._now = held, staging.with_batch(arguments)
 
     def _with(self, held: Content, batches: list[CheckedBatch]) -> Content:
         before = cast("State", held.state)
@@ -256,17 +286,19 @@ class Accumulator:
 
     def _settled(self) -> Content:
         """Return what is held, with the batches that were set aside."""
-        held = self._held
-        if held.state is not None and self._staging is not None:
-            stream = self._streams.of(held.state)
-            for arguments in self._staging.joined():
-                # Each batch was checked alone, and joining them must not make a shape ambiguous.
-                batches = stream.inspect(arguments, held.state, SELECTORS)
-                held = self._with(held, batches)
-        return held
+        with self._lock:
+            held, recent = self._now
+            if isinstance(recent, Running):
+                return recent.settled(held)
+            if held.state is not None and recent is not None:
+                stream = self._streams.of(held.state)
+                for arguments in recent.joined():
+                    # Each batch was checked alone, and joining must not make a shape ambiguous.
+                    held = self._with(held, stream.inspect(arguments, held.state, SELECTORS))
+            return held
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
-        like = next(iter((self._held.state or {}).values()), None)
+        like = next(iter((self._settled().state or {}).values()), None)
         device_type = getattr(getattr(like, "device", None), "type", None)
         gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
         total, part = self._blank(), self._blank()
@@ -281,7 +313,7 @@ class Accumulator:
         if device_types and device_type is None:
             like = torch_ranks.tensor_on(device_types[0])
         if like is not None:
-            total._replace(_moved(total._held, like))
+            total._replace(_moved(total._settled(), like))
         return total
 
 

@@ -7,7 +7,9 @@ from xpmetrics._definitions.averaging import averaging_of
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import statistics_of
 from xpmetrics._inputs.names import TRAINING
+from xpmetrics._statistics.extremes import Maximum
 from xpmetrics._statistics.summary import Statistic, field_names
+from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import ArrayLike
 
 # Stands in a request for an array that comes with each batch.
@@ -32,6 +34,8 @@ class Part(NamedTuple):
     summarized: Group  # what the state holds: the same, unless it holds the scores of rows
     fields: list[str]  # the names of that summary's arrays
     keeping: Group  # those that need all the samples
+    # These run the user's own terms among those on each batch, so that an error comes in time.
+    trials: tuple[Statistic, ...] = ()
 
 
 def prefix_of(key: str, arrays: dict[str, ArrayLike]) -> str:
@@ -53,4 +57,6 @@ def part_of(prefix: str, requests: dict[str, Request]) -> Part:
     )
     arrays = next(iter(requests.values())).arrays
     fields = field_names(summarized.statistics, prefix)
-    return Part(prefix, arrays, summarized, summarized, fields, keeping)
+    own = [s for s in keeping.statistics if s.name is None]
+    trials = tuple([Maximum(s.term) for s in own if isinstance(s.term, Elementwise)])
+    return Part(prefix, arrays, summarized, summarized, fields, keeping, trials)

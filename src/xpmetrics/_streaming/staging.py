@@ -1,11 +1,11 @@
-"""Set small batches aside, to summarise many at the cost of one."""
+"""Set small batches aside where no kernel takes them, to summarise many at the cost of one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from copy import copy
 from math import prod
-from operator import call
-from typing import Any
+from typing import Any, Self
 
-from xpmetrics._engines.base import Shelf, Stager
+from xpmetrics._engines.base import Stager
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import Array, ArrayLike, Arrays
@@ -24,14 +24,15 @@ class Staging:
         self._stager = stager
         self._signature = stager.signature
         self._room = min(max(_ROOM_PER_CELL * cells, _LEAST_ROOM), _MOST_ROOM)
-        # By the names and row signatures of the arguments: their copies, batch after batch.
-        self._piles: dict[tuple[Any, ...], tuple[list[Any], Shelf]] = {}
-        # For each kind of batch that passed its checks: its pile, how to copy it and its charge.
-        self._admitted: dict[Any, tuple[list[Any], list[Callable[[Array], Any]], int]] = {}
+        # The copies, batch after batch. Arguments of equal names and row signatures share a number.
+        self._piles: dict[int, list[Array]] = {}
+        self._numbers: dict[tuple[Any, ...], int] = {}
+        # For each kind of batch that passed its checks: the number of its pile, and its charge.
+        self._admitted: dict[Any, tuple[int, int]] = {}
         self.is_full = False
         self._charged = 0
 
-    def admit(self, arrays: Arrays, layout: Layout) -> None:
+    def admit(self, arrays: Arrays, layout: Layout) -> bool:
         """Let batches like this one be added without checks, if joining them changes nothing."""
         rows, size = layout.shape[0], prod(layout.shape) * (layout.members or 1)
         if (
@@ -44,39 +45,44 @@ class Staging:
             # A metric's own array of lower rank is per output, even if as long as the batch.
             or any(is_own(key) and a.ndim < len(layout.shape) for key, a in arrays.items())
         ):
-            return
+            return False
         signatures = list(map(self._signature, arrays.values()))
         key = (tuple(arrays), *[(shape[1:], *rest) for shape, *rest in signatures])
-        if key not in self._piles:
-            self._piles[key] = ([], self._stager.shelf_for(arrays))
-        pile, shelf = self._piles[key]
-        copiers = list(map(shelf.copier_for, arrays.values()))
-        self._admitted[(*arrays, *signatures)] = (pile, copiers, max(size, _LEAST_CHARGE))
+        number = self._numbers.setdefault(key, len(self._numbers))
+        self._admitted[(*arrays, *signatures)] = (number, max(size, _LEAST_CHARGE))
+        return True
 
     def add(self, arguments: dict[str, ArrayLike]) -> bool:
-        """Keep a copy of the batch if one like it was admitted."""
+        """Keep a copy of the batch if one like it was admitted, and there is room."""
         values = arguments.values()
         try:
-            pile, copiers, charge = self._admitted[(*arguments, *map(self._signature, values))]
+            number, charge = self._admitted[(*arguments, *map(self._signature, values))]
         except (KeyError, AttributeError, RuntimeError):  # the last two: not a dense array
             return False
-        pile += [*map(call, copiers, values)]
+        if self.is_full:
+            return False
         self._charged += charge
         self.is_full = self._charged >= self._room
+        self._piles.setdefault(number, []).extend([*map(self._stager.copy, values)])
         return True
+
+    def with_batch(self, arguments: dict[str, ArrayLike]) -> Self:
+        """Return one that also holds this admitted batch, and leave this one as it is."""
+        larger = copy(self)
+        larger._piles = {number: list(pile) for number, pile in self._piles.items()}
+        larger.add(arguments)
+        return larger
 
     def joined(self) -> Iterator[Arrays]:
         """Yield each pile as one batch."""
-        for (names, *signatures), (pile, shelf) in self._piles.items():
-            if pile:
-                yield {
-                    name: shelf.join(pile[i :: len(names)], *signatures[i][:2])
-                    for i, name in enumerate(names)
-                }
+        for (names, *_), number in self._numbers.items():
+            if pile := self._piles.get(number):
+                yield {n: self._stager.join(pile[i :: len(names)]) for i, n in enumerate(names)}
 
-    def clear(self) -> None:
+    def emptied(self) -> Self:
+        """Return one that admits the same batches, and holds none."""
+        empty = copy(self)
+        empty._piles, empty._charged, empty.is_full = {}, 0, False
         if len(self._admitted) > _MOST_SIGNATURES:
-            self._admitted, self._piles = {}, {}
-        for pile, _ in self._piles.values():
-            pile.clear()
-        self._charged, self.is_full = 0, False
+            empty._admitted, empty._numbers = {}, {}
+        return empty

@@ -111,6 +111,11 @@ class Stream:
         """Return the keys of the metrics whose memory grows with the stream."""
         return [key for part in self.parts for key in part.keeping.keys]
 
+    def can_wait(self) -> bool:
+        """Tell whether no error could come from summarising a batch after its update."""
+        are_built_in = [request.definition.is_built_in for request in self.requests.values()]
+        return self.nan_policy != "raise" and not self.is_by_rows and all(are_built_in)
+
     def state_outputs(self, layout: Layout) -> Shape:
         return layout.outputs
 
@@ -160,6 +165,8 @@ class Stream:
             if plan.nan_policy == "raise":  # so that a batch outside a domain is refused now
                 checked = tuple([s for s in part.keeping.statistics if s.domains])
                 plan = plan._replace(statistics=plan.statistics + checked)
+            if part.trials:
+                plan = plan._replace(statistics=plan.statistics + part.trials)
             self._check_layout(part, arrays, plan.layout)
             if state is not None:
                 check_outputs("This batch", self.state_outputs(plan.layout), self.outputs(state))

@@ -1,6 +1,6 @@
 """Small conveniences for writing LLVM IR."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -40,34 +40,42 @@ def member(builder: Any, pointer: Any, index: Any, position: int) -> Any:
     return builder.gep(pointer, [index, INTEGER32(position)], inbounds=True)
 
 
-def call_by_name(builder: Any, name: str, *operands: Any) -> Any:
-    """Call an intrinsic or a function of the C library that takes and gives floats."""
-    module = builder.module
-    signature = ir.FunctionType(FLOAT, [FLOAT] * len(operands))
+def call_address(builder: Any, address: Any, signature: Any, *operands: Any) -> Any:
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), operands)
+
+
+def call_c(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    """Call an intrinsic or a function of the C library."""
+    module, signature = builder.module, ir.FunctionType(result, [each.type for each in operands])
     return builder.call(module.globals.get(name) or ir.Function(module, signature, name), operands)
 
 
-class ArrayView(NamedTuple):
+def typed(builder: Any, address: Any, kind: Any) -> Any:
+    """Return a pointer to `kind`, from any pointer or from an integer."""
+    convert = builder.inttoptr if address.type == INTEGER else builder.bitcast
+    return convert(address, kind.as_pointer())
+
+
+def is_set(builder: Any, number: Any) -> Any:
+    return builder.icmp_unsigned("!=", number, number.type(None))
+
+
+def least(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+class Table(NamedTuple):
     data: Any
-    shape: list[Any]
-    strides: list[Any]  # in bytes
+    strides: Sequence[Any]  # in bytes, and 0 where it broadcasts
+
+    def at(self, builder: Any, *indices: Any) -> Any:
+        pointer = self.data
+        for index, stride in zip(indices, self.strides, strict=False):
+            pointer = moved(builder, pointer, builder.mul(index, stride))
+        return pointer
 
 
-# The start of a NumPy array as its C API lays it out: data, rank, shape and strides.
-_NUMPY_ARRAY = ir.LiteralStructType(
-    [
-        ir.ArrayType(ir.IntType(8), object.__basicsize__),
-        *(ADDRESS, INTEGER32, INTEGER.as_pointer(), INTEGER.as_pointer()),
-    ]
-)
-
-
-def view_of(builder: Any, array: Any, element: Any, rank: int) -> ArrayView:
-    """Read a NumPy array's header. Asking for its address in Python would cost a microsecond."""
-    header = builder.bitcast(array, _NUMPY_ARRAY.as_pointer())
-    data, shape, strides = (builder.load(member(builder, header, ZERO, i)) for i in (1, 3, 4))
-    shape, strides = (
-        [builder.load(builder.gep(numbers, [INTEGER(i)])) for i in range(rank)]
-        for numbers in (shape, strides)
-    )
-    return ArrayView(builder.bitcast(data, element.as_pointer()), shape, strides)
+def moved(builder: Any, pointer: Any, offset: Any) -> Any:
+    """Add a number of bytes to a pointer."""
+    address = builder.gep(builder.bitcast(pointer, ADDRESS), [offset], inbounds=True)
+    return builder.bitcast(address, pointer.type)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from xpmetrics._compiler.cpu.building import FLAG, FLOAT, INTEGER, INTEGER32, call_by_name
+from xpmetrics._compiler.cpu.building import FLAG, FLOAT, INTEGER, INTEGER32, call_c, typed
 from xpmetrics._compiler.graph import (
     ANY,
     CONDITIONAL_MAX,
@@ -69,7 +69,17 @@ def _emit(builder: Any, node: Node, *operands: Any) -> Any:
     if operation in _ON_BITS:
         return _ON_BITS[operation](builder, *operands)
     name = operation if operation in TRIGONOMETRIC else f"llvm.{operation}.f64"
-    return call_by_name(builder, name, *operands)
+    return call_c(builder, name, FLOAT, *operands)
+
+
+def parameters_of(builder: Any, graph: Graph, address: Any) -> dict[int, Any]:
+    """Load the numbers that `Program.with_parameters` took out."""
+    values = typed(builder, address, FLOAT)
+    return {
+        i: builder.load(builder.gep(values, [INTEGER(node.detail)]))
+        for i, node in enumerate(graph.nodes)
+        if node.operation == "parameter"
+    }
 
 
 def is_bfloat16(dtype: DType) -> bool:
@@ -77,7 +87,7 @@ def is_bfloat16(dtype: DType) -> bool:
 
 
 def element_type(dtype: DType) -> Any:
-    if dtype.kind == "f" and not is_bfloat16(dtype):
+    if dtype.kind == "f" and dtype.itemsize > 2:
         return {4: ir.FloatType(), 8: FLOAT}[dtype.itemsize]
     return ir.IntType(8 * dtype.itemsize)
 
@@ -87,9 +97,23 @@ def widen(builder: Any, value: Any, dtype: DType) -> Any:
     if is_bfloat16(dtype):
         bits = builder.shl(builder.zext(value, INTEGER32), INTEGER32(16))
         return builder.fpext(builder.bitcast(bits, ir.FloatType()), FLOAT)
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        return builder.fpext(_from_half(builder, builder.zext(value, INTEGER32)), FLOAT)
     if dtype.kind == "b":
         return builder.icmp_unsigned("!=", value, value.type(0))
     return {"f": builder.fpext, "i": builder.sitofp, "u": builder.uitofp}[dtype.kind](value, FLOAT)
+
+
+def _from_half(builder: Any, bits: Any) -> Any:
+    """Widen a float16 by its bits, since not every processor has an instruction for that."""
+    single, number = ir.FloatType(), INTEGER32
+    size = builder.and_(bits, number(0x7FFF))
+    is_special = builder.icmp_unsigned(">=", size, number(0x7C00))
+    exponent = builder.select(is_special, number(224 << 23), number(112 << 23))
+    normal = builder.bitcast(builder.add(builder.shl(size, number(13)), exponent), single)
+    subnormal = builder.fmul(builder.sitofp(size, single), single(2.0**-24))
+    found = builder.select(builder.icmp_unsigned("<", size, number(0x400)), subnormal, normal)
+    return builder.select(builder.icmp_unsigned("==", size, bits), found, builder.fneg(found))
 
 
 def _with_exponent(builder: Any, fraction: Any, exponent: int) -> Any:

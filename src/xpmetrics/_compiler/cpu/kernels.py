@@ -1,144 +1,257 @@
-"""Compile the loops once for each form of call, and share them out among threads."""
+"""The kernel that merges samples into a state, and may go on to score it."""
 
-from collections.abc import Callable
-from ctypes import c_int64, c_void_p, py_object
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from xpmetrics._compiler.cpu import scores
 from xpmetrics._compiler.cpu.building import (
     ADDRESS,
     FLOAT,
     INTEGER,
-    INTEGER32,
     ONE,
     ZERO,
+    Table,
+    call_address,
+    call_c,
+    is_set,
     loop,
-    member,
+    typed,
     variable,
-    view_of,
 )
 from xpmetrics._compiler.cpu.elementary import lowered
-from xpmetrics._compiler.cpu.instructions import element_type
-from xpmetrics._compiler.cpu.loops import MERGE, Operands, Span, emit_merge
+from xpmetrics._compiler.cpu.instructions import element_type, parameters_of
+from xpmetrics._compiler.cpu.loops import MERGE, Operands, emit_merge
 from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
+from xpmetrics._compiler.cpu.pieces import (
+    PIECES_PER_THREAD,
+    Numbers,
+    Split,
+    emit_pieces,
+    floats,
+    is_short,
+    read_numbers,
+    run_split,
+    spans,
+    team_for,
+)
 from xpmetrics._compiler.cpu.schedule import Schedule
-from xpmetrics._compiler.cpu.threads import Team, run_together
-from xpmetrics._compiler.cpu.walks import SAMPLES_PER_CELL, Walk
-from xpmetrics._compiler.programs import trace_merge
-from xpmetrics._statistics.summary import Statistic
-from xpmetrics._typing import Array
+from xpmetrics._compiler.cpu.scores import ScoreKernel
+from xpmetrics._compiler.cpu.threads import Team
+from xpmetrics._compiler.cpu.walks import SAMPLES_PER_CELL, Extent, Walk, walk_for
+from xpmetrics._compiler.graph import Program
+from xpmetrics._compiler.programs import Form, trace_merge, trace_summarize
+from xpmetrics._statistics.summary import telling_fields
 
-# Operations on samples that are worth a thread. Those of OpenMP are usually awake.
-_WORK_PER_THREAD, _WORK_PER_OPENMP_THREAD = 3 * 2**20, 2**20
-# With several pieces for each, a thread that starts late holds up no other.
-_PIECES_PER_THREAD = 4
-_TASK = ir.FunctionType(ir.VoidType(), [ADDRESS])
-_GOMP_PARALLEL = ir.FunctionType(ir.VoidType(), [_TASK.as_pointer(), ADDRESS, INTEGER32, INTEGER32])
+# A kernel returns how many sums suggest an invalid value, or one of these, having done nothing.
+NO_MEMORY, NO_DATA = -1, -2
 
 
-class Kernel:
-    def __init__(self, schedule: Schedule, walk: Walk) -> None:
-        self._sizes = partial(walk.sizes, schedule)
-        self._operations = schedule.operations
-        self._merge = _compiled_merge(schedule.form.statistics)
-        self._loops = _compiled_loops(schedule, walk, self._merge.address)
+class _Settings(NamedTuple):
+    """They follow the `Split`, and are followed by three strides for each table."""
 
-    def add(self, tables: tuple[Array, ...], state: Array, team: Callable[[], Team]) -> None:
-        """Merge the samples into a contiguous state of shape (groups, outputs, fields)."""
-        samples, outputs, _ = tables[0].shape
-        step, fold, scratch = self._sizes(tables[0], len(state))
-        work, threads, openmp = samples * outputs * self._operations, 1, 0
-        if work >= 2 * _WORK_PER_OPENMP_THREAD:
-            threads, openmp = team()
-            threads = min(
-                threads, work // (_WORK_PER_OPENMP_THREAD if openmp else _WORK_PER_THREAD)
-            )
-        taken = np.zeros(1, np.int64)
-        if threads <= 1:
-            self._loops.call(
-                *tables, state[None], np.empty((1, scratch)), taken, step, fold, 0, 1, 0
-            )
-            return
+    groups: Any  # with the cell for invalid codes, and 1 for none
+    outputs: Any
+    step: Any
+    fold: Any
+    scratch: Any
+    parameters: Any
+    score: Any  # the address of a score kernel, and of its settings
+    score_settings: Any
 
+
+class Traces(NamedTuple):
+    schedule: Schedule
+    parameters: Numbers
+    merge: Program
+    telling: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def traces_of(form: Form) -> Traces:
+    program, values = trace_summarize(form).with_parameters()
+    schedule = _schedule(form._replace(statistics=()), program)
+    return Traces(
+        schedule, floats(values), _merge_program(form.statistics), telling_fields(form.statistics)
+    )
+
+
+_schedule = cache(Schedule)
+_merge_program = lru_cache(maxsize=1024)(trace_merge)
+
+
+class Launch:
+    """A kernel with its settings, for tables of one layout and up to `extent.samples` samples.
+
+    `call(settings, samples, state, results, *tables)` takes addresses. Without a state it starts
+    from an empty one, and with `results` it writes the scores there.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        extent: Extent,
+        strides: Sequence[int],
+        team: Callable[[], Team],
+        scorer: ScoreKernel | None = None,
+    ) -> None:
+        self._traces = schedule, parameters, merge, telling = traces_of(form)
+        walk = walk_for(schedule, extent)
+        self._code = kernel_for(schedule, walk, merge, telling)
+        self._extent, self._team, self._scorer = extent, team, scorer
+        self.state_shape = (extent.groups, extent.outputs, len(schedule.fields))
+        score = (scorer.code.address, scorer.settings.address) if scorer else (0, 0)
+        sizes = walk.sizes(schedule, extent)
+        settings = _Settings(extent.groups, extent.outputs, *sizes, parameters.address, *score)
+        self._settings = Numbers([*Split(), *settings, *strides])
+        self.settings = self._settings.address
+        self._work = extent.outputs * schedule.operations
+        is_small = is_short(extent.samples * self._work) and is_short(
+            np.prod(self.state_shape).item()
+        )
+        self.call: Callable[..., int] = self._code.call if is_small else self._call_on_threads
+
+    def _call_on_threads(
+        self, settings: int, samples: int, state: int | None, results: int | None, *tables: int
+    ) -> int:
+        (threads, openmp), code = team_for(samples * self._work, self._team), self._code
+        if threads == 1:
+            return int(code.call_releasing(settings, samples, state, results, *tables))
+        groups, outputs, _ = self.state_shape
         cuts_outputs = outputs > samples
         # Each piece of the samples has a state to merge.
-        affordable = outputs if cuts_outputs else samples // (8 * SAMPLES_PER_CELL * len(state))
-        pieces = min(max(affordable // threads, 1), _PIECES_PER_THREAD) * threads
-        states = state[None] if cuts_outputs else np.zeros((pieces, *state.shape))
-        arrays = (*tables, states, np.empty((pieces, scratch)), taken)
-        run = partial(self._loops.call, *arrays, step, fold, cuts_outputs, threads, openmp)
-        run_together(run, 1 if openmp else threads)
-        if not cuts_outputs:
-            self._merge.call(state.ctypes.data, states.ctypes.data, pieces, len(state) * outputs)
-
-
-kernel_for = cache(Kernel)
+        affordable = outputs if cuts_outputs else samples // (8 * SAMPLES_PER_CELL * groups)
+        pieces = min(max(affordable // threads, 1), PIECES_PER_THREAD) * threads
+        count = 1 if cuts_outputs else pieces
+        parts = np.zeros((count + 1, *self.state_shape))
+        first = parts.ctypes.data
+        split = Split(pieces, cuts_outputs, threads, openmp)
+        if failure := min(run_split(code, self._settings, split, samples, first, None, *tables)):
+            return failure
+        # The caller's state changes in one step, which nothing interrupts.
+        state = state or first + count * parts.strides[0]
+        _compiled_merge(self._traces.merge).call_releasing(state, first, count, groups * outputs)
+        return int(code.call_releasing(settings, 0, state, results, *tables))
 
 
 @cache
-def _compiled_merge(statistics: tuple[Statistic, ...]) -> Compiled:
+def _compiled_merge(program: Program) -> Compiled:
     module = ir.Module()
-    function, builder = new_function(module, "entry", MERGE.args)
-    emit_merge(builder, lowered(trace_merge(statistics)), *function.args)
-    builder.ret_void()
-    return Compiled(module, [c_void_p, c_void_p, c_int64, c_int64])
+    function, builder = new_function(module, "entry", MERGE)
+    emit_merge(builder, lowered(program), *function.args)
+    builder.ret(ZERO)
+    return Compiled(module, len(MERGE.args))
 
 
-def _compiled_loops(schedule: Schedule, walk: Walk, merge: int) -> Compiled:
-    """Return a function of the tables, states, scratch and `taken`, and then of five numbers."""
-    arrays = len(schedule.form.inputs) + 3
-    parameters = [ADDRESS] * arrays + [INTEGER] * 5
+@cache
+def kernel_for(
+    schedule: Schedule, walk: Walk, merge: Program, telling: tuple[int, ...]
+) -> Compiled:
     module = ir.Module()
-    # OpenMP hands each thread one address, so the arguments travel in a record.
-    record = ir.LiteralStructType(parameters)
-    task, builder = new_function(module, "task", _TASK.args)
-    task.linkage = "internal"
-    task.attributes.add("noinline")
-    packed = builder.bitcast(task.args[0], record.as_pointer())
-    arguments = [builder.load(member(builder, packed, ZERO, i)) for i in range(len(parameters))]
-    _emit_task(builder, schedule, walk, merge, arguments[:-2])
-    builder.ret_void()
+    parameters = [ADDRESS, INTEGER, *[ADDRESS] * (2 + len(schedule.form.inputs))]
+    function, builder = new_function(module, "entry", ir.FunctionType(INTEGER, parameters))
+    address, samples, given_state, results, *tables = function.args
+    for table in tables:  # as of a tensor whose storage has been freed
+        with builder.if_then(builder.not_(is_set(builder, table))):
+            builder.ret(INTEGER(NO_DATA))
+    split, settings = _read_settings(builder, address)
+    cells, fields = builder.mul(settings.groups, settings.outputs), len(schedule.fields)
 
-    entry, builder = new_function(module, "entry", parameters)
-    packed = variable(builder, record)
-    for i, argument in enumerate(entry.args):
-        builder.store(argument, member(builder, packed, ZERO, i))
-    (threads, openmp), data = entry.args[-2:], builder.bitcast(packed, ADDRESS)
-    with builder.if_else(builder.icmp_signed("!=", openmp, ZERO)) as (in_team, alone):
-        with in_team:
-            parallel = builder.inttoptr(openmp, _GOMP_PARALLEL.as_pointer())
-            builder.call(parallel, [task, data, builder.trunc(threads, INTEGER32), INTEGER32(0)])
-        with alone:
-            builder.call(task, [data])
-    builder.ret_void()
-    return Compiled(module, [py_object] * arrays + [c_int64] * 5)
+    has_state = is_set(builder, given_state)
+    size = builder.select(has_state, ONE, builder.mul(cells, INTEGER(fields)))
+    own_state = call_c(builder, "calloc", ADDRESS, size, INTEGER(8))
+    size = builder.mul(builder.mul(split.pieces, settings.scratch), INTEGER(8))
+    scratch = call_c(builder, "malloc", ADDRESS, builder.add(size, ONE))
+    state = builder.select(has_state, given_state, own_state)
+    status = variable(builder, INTEGER)
+    builder.store(INTEGER(NO_MEMORY), status)
+    with builder.if_then(builder.and_(is_set(builder, own_state), is_set(builder, scratch))):
+        emit_piece = partial(_emit_piece, schedule, walk, _compiled_merge(merge).address)
+        emit_pieces(builder, [address, samples, state, scratch, *tables], emit_piece)
+        builder.store(ZERO, status)
+        with builder.if_then(builder.icmp_signed("==", split.pieces, ONE)):
+            _count_suspects(builder, schedule, telling, settings, state, status)
+        with builder.if_then(is_set(builder, results)):
+            own = builder.inttoptr(settings.score_settings, ADDRESS)
+            call_address(
+                builder, settings.score, scores.SIGNATURE, own, state, ADDRESS(None), results
+            )
+    for memory in (own_state, scratch):
+        call_c(builder, "free", ir.VoidType(), memory)
+    builder.ret(builder.load(status))
+    return Compiled(module, len(parameters))
 
 
-def _emit_task(
-    builder: Any, schedule: Schedule, walk: Walk, merge: int, arguments: list[Any]
+def _read_settings(builder: Any, address: Any) -> tuple[Split, _Settings]:
+    count = len(Split._fields)
+    numbers = read_numbers(builder, address, 0, count + len(_Settings._fields))
+    return Split(*numbers[:count]), _Settings(*numbers[count:])
+
+
+def _emit_piece(
+    schedule: Schedule,
+    walk: Walk,
+    merge: int,
+    builder: Any,
+    arguments: list[Any],
+    split: Split,
+    piece: Any,
 ) -> None:
-    """Take pieces until none is left. `taken` counts them for all threads."""
-    *inputs, states, scratch, taken, step, fold, cuts_outputs = arguments
+    address, samples, states, scratch, *addresses = arguments
+    _, settings = _read_settings(builder, address)
+    start = len(Split._fields) + len(_Settings._fields)
     tables = [
-        view_of(builder, array, element_type(given.dtype), 3)
-        for array, given in zip(inputs, schedule.form.inputs, strict=True)
+        Table(
+            typed(builder, data, element_type(given.dtype)),
+            read_numbers(builder, address, start + 3 * i, 3),
+        )
+        for i, (data, given) in enumerate(zip(addresses, schedule.form.inputs, strict=True))
     ]
-    states, scratch = view_of(builder, states, FLOAT, 4), view_of(builder, scratch, FLOAT, 2)
-    counter, pieces = view_of(builder, taken, INTEGER, 1).data, scratch.shape[0]
-    cuts_outputs = builder.icmp_signed("!=", cuts_outputs, ZERO)
+    cell = INTEGER(8 * len(schedule.fields))
+    group = builder.mul(settings.outputs, cell)
+    # Pieces of the outputs share one state.
+    own = builder.select(is_set(builder, split.cuts_outputs), ZERO, piece)
+    state = Table(typed(builder, states, FLOAT), [builder.mul(settings.groups, group)]).at(
+        builder, own
+    )
+    scratch = builder.gep(typed(builder, scratch, FLOAT), [builder.mul(piece, settings.scratch)])
+    parameters = parameters_of(builder, schedule.graph, settings.parameters)
+    operands = Operands(
+        tables,
+        Table(state, [group, cell]),
+        settings.groups,
+        scratch,
+        settings.step,
+        settings.fold,
+        parameters,
+    )
+    walk(builder, schedule, operands, merge).emit(
+        *spans(builder, split, piece, samples, settings.outputs)
+    )
 
-    def span(axis: int, is_cut: Any) -> Span:
-        length = tables[0].shape[axis]
-        ends = [builder.udiv(builder.mul(length, i), pieces) for i in (piece, following)]
-        return Span(*map(partial(builder.select, is_cut), ends, (ZERO, length)))
 
-    with loop(builder, ZERO, pieces):
-        piece = builder.atomic_rmw("add", counter, ONE, "monotonic")
-        following = builder.add(piece, ONE)
-        with builder.if_then(builder.icmp_signed("<", piece, pieces)):
-            operands = Operands(tables, states, scratch, step, fold)
-            loops = walk(builder, schedule, operands, piece, merge)
-            loops.emit(span(0, builder.not_(cuts_outputs)), span(1, cuts_outputs))
+def _count_suspects(
+    builder: Any,
+    schedule: Schedule,
+    telling: tuple[int, ...],
+    settings: _Settings,
+    state: Any,
+    count: Any,
+) -> None:
+    """Count the telling fields that are NaN, and the outputs in which an invalid code counts."""
+    cells = builder.mul(settings.groups, settings.outputs)
+    summaries = Table(typed(builder, state, FLOAT), [INTEGER(8 * len(schedule.fields)), INTEGER(8)])
+
+    def note(flag: Any) -> None:
+        builder.store(builder.add(builder.load(count), builder.zext(flag, INTEGER)), count)
+
+    with loop(builder, ZERO, cells) as cell:
+        for i in telling:
+            value = builder.load(summaries.at(builder, cell, INTEGER(i)))
+            note(builder.fcmp_unordered("uno", value, value))
+    if schedule.is_grouped:
+        with loop(builder, builder.sub(cells, settings.outputs), cells) as cell:
+            note(builder.fcmp_unordered("!=", builder.load(summaries.at(builder, cell)), FLOAT(0)))

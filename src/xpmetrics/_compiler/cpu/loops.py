@@ -1,7 +1,7 @@
 """The loops that summarise a block of samples in the cache, and merge it into a state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,26 +14,29 @@ from xpmetrics._compiler.cpu.building import (
     INTEGER,
     ONE,
     ZERO,
-    ArrayView,
+    Table,
+    least,
     loop,
     member,
     variable,
 )
 from xpmetrics._compiler.cpu.instructions import compute, widen
+from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
-from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE
-from xpmetrics._compiler.programs import Program
+from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE, Program
 
-MERGE = ir.FunctionType(ir.VoidType(), [ADDRESS, ADDRESS, INTEGER, INTEGER])
+MERGE = ir.FunctionType(INTEGER, [ADDRESS, ADDRESS, INTEGER, INTEGER])
 # Which input, and which of its members.
 Load: TypeAlias = tuple[int, int]
+# It gives each sample's cell, and a function from a `Load` to its address.
+SampleLoop: TypeAlias = AbstractContextManager[tuple[Any, Callable[..., Any]]]
 
 
 def emit_merge(
     builder: Any, program: Program, state: Any, others: Any, count: Any, cells: Any
 ) -> None:
     """Merge `count` states in a row into one, cell by cell. The first field counts the samples."""
-    summary = ir.ArrayType(FLOAT, len(program.fields))
+    summary = ir.ArrayType(FLOAT, len(program.results))
     with loop(builder, ZERO, count) as other, loop(builder, ZERO, cells) as cell:
         places = [cell, builder.add(builder.mul(other, cells), cell)]
         sides = [
@@ -50,7 +53,7 @@ def emit_merge(
         with builder.if_then(has_samples(1)), builder.if_else(has_samples(0)) as (both, only_other):
             with both:
                 merged = compute(
-                    builder, program.graph, program.fields, {}, lambda at: builder.load(field(*at))
+                    builder, program.graph, program.results, {}, lambda at: builder.load(field(*at))
                 )
                 for i, value in enumerate(merged):
                     builder.store(value, field(0, i))
@@ -58,19 +61,16 @@ def emit_merge(
                 builder.store(builder.load(sides[1]), sides[0])
 
 
-class Span(NamedTuple):
-    start: Any
-    stop: Any
-
-
 class Operands(NamedTuple):
-    """What a kernel is called with."""
+    """What one piece of the work is given."""
 
-    tables: list[ArrayView]  # which broadcast to (samples, outputs, members)
-    states: ArrayView  # (pieces, groups, outputs, fields)
-    scratch: ArrayView  # (pieces, floats)
+    tables: list[Table]  # with the axes (samples, outputs, members)
+    state: Table  # (groups, outputs), of summaries
+    groups: Any
+    scratch: Any
     step: Any  # the samples in a block
     fold: Any  # the samples in a run of `AcrossOutputs`
+    parameters: dict[int, Any]
 
 
 class Loops(ABC):
@@ -84,14 +84,11 @@ class Loops(ABC):
     length: Any
     output: Any
 
-    def __init__(
-        self, builder: Any, schedule: Schedule, operands: Operands, piece: Any, merge: int
-    ) -> None:
+    def __init__(self, builder: Any, schedule: Schedule, operands: Operands, merge: int) -> None:
         self.builder = builder
         self.schedule = schedule
-        self.tables, self.states, scratch, self.step, self.fold = operands
-        self.piece = piece
-        self.scratch = self._element(scratch, piece)
+        self.tables, self.state, self.groups, self.scratch = operands[:4]
+        self.step, self.fold, self.parameters = operands[4:]
         self.merge = builder.inttoptr(INTEGER(merge), MERGE.as_pointer())
 
     @abstractmethod
@@ -102,8 +99,11 @@ class Loops(ABC):
     def _each_cell(self) -> AbstractContextManager[Any]: ...
 
     @abstractmethod
-    def _each_sample(self, length: Any) -> AbstractContextManager[tuple[Any, Callable[..., Any]]]:
-        """Loop over a block's first samples. Give each one's cell, and the address of a `Load`."""
+    def _sample_loops(self, length: Any, is_rare: bool) -> list[SampleLoop]:
+        """Return the loops that together cover a block's first samples.
+
+        A pass that seldom reads many is not worth the time to compile a faster loop.
+        """
 
     @abstractmethod
     def _slot(self, cell: Any, role: str, node: int) -> Any: ...
@@ -119,7 +119,7 @@ class Loops(ABC):
     def emit(self, samples: Span, outputs: Span) -> None:
         builder = self.builder
         with loop(builder, *samples, self.step) as self.start:
-            self.length = self._least(builder.sub(samples.stop, self.start), self.step)
+            self.length = least(builder, builder.sub(samples.stop, self.start), self.step)
             with self._each_tile(outputs):
                 self._block()
 
@@ -127,14 +127,17 @@ class Loops(ABC):
         builder, schedule = self.builder, self.schedule
         done: list[int] = []
         for reductions, carried in zip(schedule.passes, schedule.carried, strict=True):
-            self._pass(reductions, carried, self._begin(reductions, carried, done))
+            operations = {schedule.graph.nodes[i].operation for i in reductions}
+            is_rare = operations <= {CONDITIONAL_MAX, PICK_SAMPLE}
+            for samples in self._sample_loops(self._begin(reductions, carried, done), is_rare):
+                self._pass(reductions, carried, samples)
             done += reductions
 
         summary = variable(builder, FLOAT, len(schedule.fields))
         with self._each_cell() as cell:
             for i, value in enumerate(self._of_cell(cell, schedule.fields, done)):
                 builder.store(value, builder.gep(summary, [INTEGER(i)]))
-            sides = [self._element(self.states, self.piece, *self._place(cell)), summary]
+            sides = [self.state.at(builder, *self._place(cell)), summary]
             builder.call(
                 self.merge, [*[builder.bitcast(side, ADDRESS) for side in sides], ONE, ONE]
             )
@@ -158,15 +161,16 @@ class Loops(ABC):
             return self._one_for_each_cell()
         return builder.select(builder.load(is_needed), self.length, ZERO)
 
-    def _pass(self, reductions: list[int], carried: list[int], length: Any) -> None:
+    def _pass(self, reductions: list[int], carried: list[int], samples: SampleLoop) -> None:
         builder, schedule, nodes = self.builder, self.schedule, self.schedule.graph.nodes
-        with self._each_sample(length) as (cell, address_of):
+        with samples as (cell, address_of):
 
             def read(at: Load) -> Any:
                 value = builder.load(address_of(at), align=1)
                 return widen(builder, value, schedule.form.inputs[at[0]].dtype)
 
             known = {i: builder.load(self._slot(cell, "carried", i)) for i in carried}
+            known |= self.parameters
             for i in carried:
                 if nodes[i].is_flag:
                     known[i] = builder.fcmp_ordered("!=", known[i], FLOAT(0))
@@ -181,35 +185,17 @@ class Loops(ABC):
                     schedule.reductions[i].step(builder, builder.load(slot), *operands), slot
                 )
 
-    def _of_cell(self, cell: Any, wanted: list[int], done: list[int]) -> list[Any]:
+    def _of_cell(self, cell: Any, wanted: Sequence[int], done: list[int]) -> list[Any]:
         builder, reductions = self.builder, self.schedule.reductions
         known = {
             i: reductions[i].result(builder, builder.load(self._slot(cell, "held", i)))
             for i in done
         }
-        return compute(builder, self.schedule.graph, wanted, known)
+        return compute(builder, self.schedule.graph, wanted, known | self.parameters)
 
     def _sample(self, at: Load, index: Any) -> Any:
         """Return the address of a sample of the block, in the first output that is being read."""
         table, which = at
         is_shared = self.schedule.form.inputs[table].is_shared
         row = ZERO if is_shared else self.builder.add(self.start, index)
-        return self._element(self.tables[table], row, self.output, INTEGER(which))
-
-    def _element(self, array: Any, *indices: Any) -> Any:
-        pointer = array.data
-        for axis, index in enumerate(indices):
-            pointer = self._moved(pointer, self.builder.mul(index, self._stride(array, axis)))
-        return pointer
-
-    def _moved(self, pointer: Any, offset: Any) -> Any:
-        moved = self.builder.gep(self.builder.bitcast(pointer, ADDRESS), [offset], inbounds=True)
-        return self.builder.bitcast(moved, pointer.type)
-
-    def _stride(self, array: Any, axis: int) -> Any:
-        builder = self.builder
-        broadcasts = builder.icmp_signed("==", array.shape[axis], ONE)
-        return builder.select(broadcasts, ZERO, array.strides[axis])
-
-    def _least(self, a: Any, b: Any) -> Any:
-        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
+        return self.tables[table].at(self.builder, row, self.output, INTEGER(which))

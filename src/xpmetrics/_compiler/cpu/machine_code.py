@@ -1,7 +1,6 @@
 """Optimise a module of LLVM IR for this processor, and make its function callable."""
 
-from collections.abc import Sequence
-from ctypes import CFUNCTYPE
+from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int64, c_void_p
 from typing import Any
 
 from llvmlite import binding, ir
@@ -9,11 +8,14 @@ from llvmlite import binding, ir
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
+# Kernels call one another by address, so none is freed: not even if two threads compiled the same.
+_ENGINES: list[Any] = []
+
 
 class Compiled:
-    """The function "entry" of a module. Its code lives as long as this object."""
+    """The function "entry" of a module, of integers and addresses."""
 
-    def __init__(self, module: Any, parameters: Sequence[type]) -> None:
+    def __init__(self, module: Any, parameters: int) -> None:
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
             binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 3, jit=True
         )
@@ -23,16 +25,19 @@ class Compiled:
         parsed.verify()
         passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
         passes.getModulePassManager().run(parsed, passes)
-        self._engine = binding.create_mcjit_compiler(parsed, machine)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("entry")
-        # ctypes releases the interpreter for the call, and holds its arguments until the end.
-        self.call = CFUNCTYPE(None, *parameters)(self.address)
+        _ENGINES.append(engine := binding.create_mcjit_compiler(parsed, machine))
+        engine.finalize_object()
+        self.address: int = engine.get_function_address("entry")
+        # Getting the interpreter back from another thread can take longer than a short call.
+        signature = [c_int64, *[c_void_p] * parameters]
+        self.call = PYFUNCTYPE(*signature)(self.address)
+        self.call_releasing = CFUNCTYPE(*signature)(self.address)
 
 
-def new_function(module: Any, name: str, parameters: Sequence[Any]) -> tuple[Any, Any]:
-    """Return a function that gives no result, and a builder in its body."""
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
+def new_function(module: Any, name: str, signature: Any) -> tuple[Any, Any]:
+    """Return a function, and a builder in its body."""
+    function = ir.Function(module, signature, name)
+    function.attributes.add("nounwind")
     # The first block is kept for the variables.
     builder = ir.IRBuilder(function.append_basic_block())
     body = function.append_basic_block()

@@ -5,8 +5,8 @@ from typing import Any
 from xpmetrics._compiler.cpu.building import FLOAT
 from xpmetrics._compiler.cpu.elementary import lowered
 from xpmetrics._compiler.cpu.instructions import COMPENSATED_SUM, REDUCTIONS
-from xpmetrics._compiler.graph import CONDITIONAL_MAX, SUM, Scope
-from xpmetrics._compiler.programs import Form, Program
+from xpmetrics._compiler.graph import CONDITIONAL_MAX, SUM, Program, Scope
+from xpmetrics._compiler.programs import Form
 
 
 class Schedule:

@@ -48,8 +48,12 @@ def _start(work: Callable[[], Any]) -> Callable[[], Any]:
 
 def run_together(work: Callable[[], None], threads: int) -> None:
     """Call `work` here and on other threads. Each call takes from the same tasks until all end."""
-    for finish in [work, *[_start(work) for _ in range(1, threads)]]:
-        finish()
+    others = [_start(work) for _ in range(1, threads)]
+    try:
+        work()
+    finally:  # even after an interrupt, since they use the caller's memory
+        for finish in others:
+            finish()
 
 
 def one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The orders in which a kernel can meet the samples of a block."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,10 +9,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
 
-from xpmetrics._compiler.cpu.building import INTEGER, ONE, ZERO, loop, member, variable
-from xpmetrics._compiler.cpu.loops import Load, Loops, Span
+from xpmetrics._compiler.cpu.building import (
+    INTEGER,
+    ONE,
+    ZERO,
+    least,
+    loop,
+    member,
+    moved,
+    variable,
+)
+from xpmetrics._compiler.cpu.loops import Load, Loops, SampleLoop
+from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
-from xpmetrics._typing import Array
 
 # Samples of one output in a block. Those of several outputs share the cache.
 _LONGEST_STEP, _SHORTEST_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
@@ -20,8 +30,20 @@ _GROUPED_STEP = 2**16
 SAMPLES_PER_CELL = 32
 # A cell of `AcrossOutputs` adds this many values one after the other.
 _RUNS = 256
+# So many of them are taken between a load and a store of the cell, if the arithmetic is this short.
+_RUNS_AT_ONCE, _FEW_OPERATIONS = 4, 24
 # Its cells, with all their slots, fit the first cache.
 _MOST_SLOTS, _MOST_CELLS, _VECTOR = 2**12, 2**9, 16
+
+
+class Extent(NamedTuple):
+    """The size of a call, and how its y_true lies in memory."""
+
+    samples: int
+    outputs: int
+    groups: int  # with the cell for invalid codes
+    has_adjacent_samples: bool
+    has_adjacent_outputs: bool
 
 
 class Sizes(NamedTuple):
@@ -32,6 +54,12 @@ class Sizes(NamedTuple):
 
 class _OneOutputAtATime(Loops):
     cells: Any
+
+    @abstractmethod
+    def _each_sample(self, length: Any) -> SampleLoop: ...
+
+    def _sample_loops(self, length: Any, is_rare: bool) -> list[SampleLoop]:
+        return [self._each_sample(length)]
 
     def _cell_type(self) -> Any:
         return ir.LiteralStructType(list(self.schedule.slots.values()))
@@ -48,11 +76,11 @@ class AlongSamples(_OneOutputAtATime):
     """Takes vectors of one output's samples. The one cell lives in registers."""
 
     @staticmethod
-    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+    def sizes(schedule: Schedule, extent: Extent) -> Sizes:
         step = _LONGEST_STEP
-        if table.strides[0] != table.itemsize:
-            step = min(max(_CACHED_ELEMENTS // table.shape[1], _SHORTEST_STEP), step)
-        step = min(step, len(table))
+        if not extent.has_adjacent_samples:
+            step = min(max(_CACHED_ELEMENTS // extent.outputs, _SHORTEST_STEP), step)
+        step = min(step, extent.samples)
         return Sizes(step, 1, len(schedule.loads) * step)
 
     @contextmanager
@@ -89,7 +117,7 @@ class AlongSamples(_OneOutputAtATime):
         builder, itemsize = self.builder, self.schedule.form.inputs[at[0]].dtype.itemsize
         first = self._sample(at, ZERO)
         spare = builder.bitcast(spare, first.type)
-        is_apart = builder.icmp_signed("!=", self._stride(self.tables[at[0]], 0), INTEGER(itemsize))
+        is_apart = builder.icmp_signed("!=", self.tables[at[0]].strides[0], INTEGER(itemsize))
         with builder.if_then(is_apart), loop(builder, ZERO, self.length) as index:
             value = builder.load(self._sample(at, index), align=1)
             builder.store(value, builder.gep(spare, [index], inbounds=True))
@@ -100,14 +128,15 @@ class IntoGroups(_OneOutputAtATime):
     """Adds each sample to its group's cell. The last takes every code that is out of range."""
 
     @staticmethod
-    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+    def sizes(schedule: Schedule, extent: Extent) -> Sizes:
         return Sizes(
-            max(_GROUPED_STEP, SAMPLES_PER_CELL * groups), 1, 2 * len(schedule.slots) * groups
+            max(_GROUPED_STEP, SAMPLES_PER_CELL * extent.groups),
+            1,
+            2 * len(schedule.slots) * extent.groups,
         )
 
     @contextmanager
     def _each_tile(self, outputs: Span) -> Iterator[None]:
-        self.groups = self.states.shape[1]
         self.cells = self.builder.bitcast(self.scratch, self._cell_type().as_pointer())
         with loop(self.builder, *outputs, ONE) as self.output:
             yield
@@ -141,25 +170,29 @@ class AcrossOutputs(Loops):
     """
 
     @staticmethod
-    def sizes(schedule: Schedule, table: Array, groups: int) -> Sizes:
+    def sizes(schedule: Schedule, extent: Extent) -> Sizes:
         # Longer runs spare steps of the outer loop, but leave more cells to merge.
-        cells = min(isqrt(table.size // 8), _capacity(schedule))
-        fold = cells // table.shape[1]
+        cells = min(isqrt(extent.samples * extent.outputs // 8), _capacity(schedule))
+        fold = cells // extent.outputs
         fold = max(fold - fold % _VECTOR if fold > _VECTOR else fold, 1)
-        return Sizes(_RUNS * fold, fold, 2 * len(schedule.loads) * _capacity(schedule))
+        # Float32 data leaves digits to spare for longer sums.
+        runs = _RUNS * (4 if schedule.form.is_upcast_to_float64 else 1)
+        return Sizes(runs * fold, fold, len(schedule.loads) * _scratch_per_load(schedule))
 
     @contextmanager
     def _each_tile(self, outputs: Span) -> Iterator[None]:
         builder, capacity = self.builder, _capacity(self.schedule)
-        self.slots = {}
+        self.slots, room = {}, _scratch_per_load(self.schedule)
         for slot, kind in self.schedule.slots.items():
             # Addresses a whole page apart would make loads wait for unrelated stores.
             self.slots[slot] = variable(builder, kind, capacity + _VECTOR)
             self.slots[slot].align = 64
         with loop(builder, *outputs, INTEGER(capacity)) as self.output:
-            self.width = self._least(builder.sub(outputs.stop, self.output), INTEGER(capacity))
+            self.width = least(
+                self.builder, builder.sub(outputs.stop, self.output), INTEGER(capacity)
+            )
             self.sources = {
-                at: self._source(at, builder.gep(self.scratch, [INTEGER(2 * i * capacity)]))
+                at: self._source(at, builder.gep(self.scratch, [INTEGER(i * room)]))
                 for i, at in enumerate(self.schedule.loads)
             }
             yield
@@ -170,14 +203,34 @@ class AcrossOutputs(Loops):
         with loop(self.builder, ZERO, cells) as index:
             yield index
 
-    @contextmanager
-    def _each_sample(self, length: Any) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    def _sample_loops(self, length: Any, is_rare: bool) -> list[SampleLoop]:
+        if is_rare or self.schedule.operations > _FEW_OPERATIONS:
+            return [self._runs(ZERO, length, 1)]
         builder = self.builder
-        with loop(builder, ZERO, length, self.fold) as row:
-            count = builder.mul(self._least(builder.sub(length, row), self.fold), self.width)
-            runs = {at: self._run(at, row, count) for at in self.schedule.loads}
-            with loop(builder, ZERO, count) as index:
-                yield index, lambda at: builder.gep(runs[at], [index], inbounds=True)
+        rest = builder.urem(length, builder.mul(self.fold, INTEGER(_RUNS_AT_ONCE)))
+        most = builder.sub(length, rest)
+        return [self._runs(ZERO, most, _RUNS_AT_ONCE), self._runs(most, length, 1)]
+
+    @contextmanager
+    def _runs(self, start: Any, stop: Any, depth: int) -> Iterator[tuple[Any, Callable[..., Any]]]:
+        builder = self.builder
+        with loop(builder, start, stop, builder.mul(self.fold, INTEGER(depth))) as row:
+            count = builder.mul(least(builder, builder.sub(stop, row), self.fold), self.width)
+            runs = {
+                at: [self._run(at, row, count, i) for i in range(depth)]
+                for at in self.schedule.loads
+            }
+            # LLVM unrolls the inner loop, and then takes vectors in the outer.
+            with loop(builder, ZERO, count) as index, loop(builder, ZERO, INTEGER(depth)) as level:
+
+                def address_of(at: Load) -> Any:
+                    run = runs[at][0]
+                    for i in range(1, depth):
+                        is_here = builder.icmp_signed("==", level, INTEGER(i))
+                        run = builder.select(is_here, runs[at][i], run)
+                    return builder.gep(run, [index], inbounds=True)
+
+                yield index, address_of
 
     def _slot(self, cell: Any, role: str, node: int) -> Any:
         return self.builder.gep(self.slots[role, node], [cell], inbounds=True)
@@ -186,13 +239,13 @@ class AcrossOutputs(Loops):
         return ZERO, self.builder.add(self.output, self.builder.urem(cell, self.width))
 
     def _one_for_each_cell(self) -> Any:
-        return self._least(self.length, self.fold)
+        return least(self.builder, self.length, self.fold)
 
     def _source(self, at: Load, scratch: Any) -> tuple[Any, Any, Any]:
         """Return whether a run's values lie apart, their offsets if so, and room for a copy."""
         builder, table = self.builder, self.tables[at[0]]
         given = self.schedule.form.inputs[at[0]]
-        down, across = self._stride(table, 0), self._stride(table, 1)
+        down, across = table.strides[0], table.strides[1]
         has_gaps = builder.and_(
             builder.icmp_signed(">", self.fold, ONE),
             builder.icmp_signed("!=", down, builder.mul(across, self.width)),
@@ -207,11 +260,13 @@ class AcrossOutputs(Loops):
         spare = builder.gep(scratch, [INTEGER(_capacity(self.schedule))])
         return is_apart, offsets, builder.bitcast(spare, table.data.type)
 
-    def _run(self, at: Load, row: Any, count: Any) -> Any:
-        builder, first = self.builder, self._sample(at, row)
+    def _run(self, at: Load, row: Any, count: Any, i: int) -> Any:
+        builder = self.builder
+        first = self._sample(at, builder.add(row, builder.mul(self.fold, INTEGER(i))))
         is_apart, offsets, spare = self.sources[at]
+        spare = builder.gep(spare, [INTEGER(i * _capacity(self.schedule))])
         with builder.if_then(is_apart), loop(builder, ZERO, count) as index:
-            value = self._moved(first, builder.load(builder.gep(offsets, [index])))
+            value = moved(builder, first, builder.load(builder.gep(offsets, [index])))
             builder.store(builder.load(value, align=1), builder.gep(spare, [index]))
         return builder.select(is_apart, spare, first)
 
@@ -219,13 +274,17 @@ class AcrossOutputs(Loops):
 Walk: TypeAlias = type[AlongSamples | IntoGroups | AcrossOutputs]
 
 
-def walk_for(schedule: Schedule, table: Array) -> Walk:
+def walk_for(schedule: Schedule, extent: Extent) -> Walk:
     """Choose by how y_true lies in memory, and never by its length."""
     if schedule.is_grouped:
         return IntoGroups
     has_members = any([given.members for given in schedule.form.inputs])
-    is_interleaved = table.shape[1] > 1 and table.strides[1] == table.itemsize
+    is_interleaved = extent.outputs > 1 and extent.has_adjacent_outputs
     return AcrossOutputs if is_interleaved and not has_members else AlongSamples
+
+
+def _scratch_per_load(schedule: Schedule) -> int:
+    return (1 + _RUNS_AT_ONCE) * _capacity(schedule)
 
 
 def _capacity(schedule: Schedule) -> int:

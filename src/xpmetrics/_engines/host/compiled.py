@@ -1,43 +1,45 @@
-"""Hand host arrays to a compiled kernel as tables, converting a few samples at a time."""
+"""Hand host arrays to a kernel: as they lie if it can read that, or else a piece at a time."""
 
 import warnings
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from xpmetrics._compiler.cpu.instructions import is_bfloat16
-from xpmetrics._compiler.cpu.kernels import kernel_for
-from xpmetrics._compiler.cpu.schedule import Schedule
+from xpmetrics._compiler.cpu.kernels import NO_MEMORY, Launch, traces_of
+from xpmetrics._compiler.cpu.scores import ScoreKernel
 from xpmetrics._compiler.cpu.threads import Team
-from xpmetrics._compiler.cpu.walks import walk_for
-from xpmetrics._compiler.programs import Form, Input, trace_summarize
+from xpmetrics._compiler.cpu.walks import Extent
+from xpmetrics._compiler.programs import Form, Input
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.faults import is_suspect
 from xpmetrics._definitions.plan import Inputs, Plan
-from xpmetrics._engines.host.batch import UnscreenedError
-from xpmetrics._engines.host.floats import can_upcast_to_float64, is_short_float
-from xpmetrics._engines.host.replay import kernel as recorded_whole
-from xpmetrics._engines.host.scalars import namespace_for
-from xpmetrics._engines.host.tables import as_table, cut_block, is_shared, is_view, sample_axes
-from xpmetrics._inputs.names import GROUPS, LOW, MASK, WEIGHT
-from xpmetrics._statistics.pairs import Number, Pair
-from xpmetrics._statistics.summary import Summary, field_names, unpack
+from xpmetrics._engines.host.floats import can_upcast_to_float64
+from xpmetrics._engines.host.memory import address_of
+from xpmetrics._engines.host.tables import (
+    as_table,
+    cut_block,
+    is_shared,
+    sample_axes,
+    table_strides,
+)
+from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
+from xpmetrics._statistics.pairs import Number, Pair, high
 from xpmetrics._typing import Array, Arrays, DType
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_NATIVE = {np.dtype(code) for code in "?bBhHiIfd"}
+_FLOAT64 = np.dtype(np.float64)
+_NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
 # As columns, these may need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
 # A kernel spells out the arithmetic of each member.
 _MOST_MEMBERS = 64
 # How many elements may be converted or copied at a time.
-_COPIED_AT_ONCE = 2**19
+_COPIED_AT_ONCE = 2**18
 
 
-class FusedReader:
-    """Takes the place of a `BlockReader` or `GroupReader`, for arrays of one set of shapes."""
+class KernelReader:
+    """Merges aligned arrays of one set of shapes into a state of (groups, outputs, fields)."""
 
     def __init__(
         self,
@@ -47,75 +49,52 @@ class FusedReader:
         team: Callable[[], Team],
     ) -> None:
         self.plan = plan
-        self.as_number = as_number
-        self.team = team
+        self._as_number, self._team = as_number, team
         layout, dtypes = plan.layout, {key: dtype for key, dtype, _ in inputs}
         shapes = {key: shape for key, _, shape in inputs} | dict(layout.reshapes)
-        self.keys = ("y_true", *[key for key in dtypes if key != "y_true"])
-        self.is_upcast_to_float64 = self.is_in_range = can_upcast_to_float64(dtypes)
-        self.is_one_block = len(layout.outputs) <= 1 and not layout.groups
-        self.xp = namespace_for(layout)
-        self._size = prod(layout.shape) * (layout.members or 1)
+        self._is_upcast = can_upcast_to_float64(dtypes)
         self._shared = [key for key in dtypes if is_shared(key, shapes[key], layout.axes)]
         self._converted = [key for key in dtypes if not _is_native(key, dtypes[key])]
-        self._names = field_names(plan.statistics)
-        self._state_shape = (layout.groups + 1, prod(layout.outputs), len(self._names))
-        self._state_of = recorded_whole(self._read)
-        self._can_be_faulty = plan.nan_policy == "raise" or any(
-            [WEIGHT in dtypes, MASK in dtypes, *[s.domains for s in plan.statistics]]
+        self.form = self._form({k: _FLOAT64 if k in self._converted else dtypes[k] for k in dtypes})
+        self.is_possible = layout.members <= _MOST_MEMBERS and _can_trace(
+            self.form, plan.definitions
         )
-        form = self._form({k: _FLOAT64 if k in self._converted else dtypes[k] for k in self.keys})
-        self.is_possible = (
-            layout.members <= _MOST_MEMBERS
-            and GROUPS not in self._converted
-            and _can_trace(form, plan.definitions)
-        )
-        if self.is_possible:
-            self._schedule = _schedule_for(form)
+        self._launches = lru_cache(maxsize=16)(self._launch)
 
-    def summarize_one_block(self, arrays: Arrays) -> Summary:
-        summary = self.summarize(arrays)
-        if self._can_be_faulty and is_suspect(self.xp, self.plan, summary):
-            raise UnscreenedError
-        return summary
+    def empty_state(self) -> Array:
+        """Return zeros. With groups there is one more, which takes the invalid codes."""
+        layout, fields = self.plan.layout, traces_of(self.form).schedule.fields
+        return np.zeros((layout.groups + 1, prod(layout.outputs), len(fields)))
 
-    def summarize(self, arrays: Arrays) -> Summary:
-        fields = self._state_of(*[arrays[key] for key in self.keys])
-        return unpack(self.plan.statistics, [fields[i] for i in range(len(self._names))])
+    def strides_of(self, arrays: Arrays) -> tuple[int, ...] | None:
+        """Return three strides for each array, or None if a kernel cannot read them in place."""
+        return None if self._converted else table_strides(arrays, self.plan.layout.axes)
 
-    def absorb(self, fields: Array, arrays: Arrays) -> Array:
-        """Return stacked fields with the samples merged in. The plan has no groups."""
-        state = fields.reshape(len(fields), -1).T.copy()
-        self._add_all({key: arrays[key] for key in self.keys}, state[None])
-        return state.T.copy().reshape(fields.shape)
-
-    def _read(self, *values: Array) -> Array:
-        """Return the fields of the summary, stacked."""
-        layout, state = self.plan.layout, np.zeros(self._state_shape)
-        self._add_all(dict(zip(self.keys, values, strict=True)), state)
-        if layout.groups:
-            if state[-1, :, 0].any():  # an invalid code counts, which spoils every weight
-                state[:, :, self._names.index("weight.high")] = np.nan
-            state = state[:-1]
-        elif state.shape[1] == 1:
-            return state.ravel()
-        return state.transpose(2, 0, 1).reshape(-1, *layout.summary_shape)
-
-    def _add_all(self, arrays: Arrays, state: Array) -> None:
+    def launch_for(self, strides: tuple[int, ...], scorer: ScoreKernel | None = None) -> Launch:
         layout = self.plan.layout
-        if self._size <= _COPIED_AT_ONCE or (not self._converted and is_view(arrays, layout.axes)):
-            self._add(arrays, state)
-            return
-        pieces = -(-self._size // _COPIED_AT_ONCE)
+        outputs = prod(layout.outputs)
+        # The same launch then serves any batch whose length has as many bits.
+        lengths = [2 ** layout.shape[0].bit_length(), *layout.shape[1:]]
+        samples = prod([lengths[i] for i in layout.axes])
+        return self._launches(self.form, samples, outputs, strides, scorer)
+
+    def add(self, arrays: Arrays, state: Array) -> int:
+        """Merge the samples into the state, and return how many of its sums suggest a fault."""
+        layout = self.plan.layout
+        if (strides := self.strides_of(arrays)) is not None:
+            samples = prod([layout.shape[i] for i in layout.axes])
+            return _run(self.launch_for(strides), samples, state, arrays.values())
+        pieces = -(-prod(layout.shape) * (layout.members or 1) // _COPIED_AT_ONCE)
         axis = self._axis_to_cut(arrays["y_true"], pieces)
-        length = layout.shape[axis]
+        length, suspects = layout.shape[axis], 0
         step, inner = -(-length // pieces), state.shape[1] // length
         for start in range(0, length, step):
             outputs = slice(start * inner, (start + step) * inner)
             own = state if axis in layout.axes else state[:, outputs]
             packed = np.ascontiguousarray(own)
-            self._add(cut_block(arrays, {axis: slice(start, start + step)}), packed)
-            own[...] = packed
+            found = self._add_copy(cut_block(arrays, {axis: slice(start, start + step)}), packed)
+            own[...], suspects = packed, max(suspects, found)
+        return suspects
 
     def _axis_to_cut(self, y_true: Array, pieces: int) -> int:
         shape, axes, outputs = self.plan.layout[:3]
@@ -124,30 +103,36 @@ class FusedReader:
         outermost = sample_axes(y_true, axes)[0]
         return outermost if shape[outermost] >= pieces else max(axes, key=shape.__getitem__)
 
-    def _add(self, arrays: Arrays, state: Array) -> None:
-        tables, schedule = self._tables(arrays, state.shape[1] > 1), self._schedule
-        if self._converted:  # it depends on the values whether integers need two floats
-            dtypes = {key: table.dtype for key, table in tables.items()}
-            schedule = _schedule_for(self._form(dtypes))
-        kernel = kernel_for(schedule, walk_for(schedule, tables["y_true"]))
-        kernel.add(tuple(tables.values()), state, self.team)
+    def _add_copy(self, arrays: Arrays, state: Array) -> int:
+        outputs = state.shape[1]
+        tables: Arrays = {}
+        for key, array in as_table(
+            arrays, sample_axes(arrays["y_true"], self.plan.layout.axes)
+        ).items():
+            tables |= self._readable(key, array.reshape(len(array), outputs, -1))
+        # It depends on the values whether integers need two floats.
+        form = self._form({key: table.dtype for key, table in tables.items()})
+        steps = [pair for a in tables.values() for pair in zip(a.shape, a.strides, strict=True)]
+        strides = tuple([step if length > 1 else 0 for length, step in steps])
+        samples = len(tables["y_true"])
+        return _run(
+            self._launches(form, samples, outputs, strides, None), samples, state, tables.values()
+        )
 
-    def _tables(self, arrays: Arrays, has_outputs: bool) -> Arrays:
-        """Give each array the axes (samples, outputs, members), and a dtype that a kernel reads."""
-        layout, tables = self.plan.layout, {}
-        if layout.axes != (0,) or len(layout.shape) > 2:
-            arrays = as_table(arrays, sample_axes(arrays["y_true"], layout.axes))
-        for key, array in arrays.items():
-            array = array.reshape(len(array), array.shape[1] if has_outputs else 1, -1)
-            if key not in self._converted:
-                tables[key] = array
-                continue
-            number = self.as_number(array, _FLOAT32 if is_short_float(array.dtype) else _FLOAT64)
-            if isinstance(number, Pair) and key not in (WEIGHT, MASK):
-                tables[key], tables[key + LOW] = number
-            else:
-                tables[key] = number.high if isinstance(number, Pair) else number
-        return tables
+    def _readable(self, key: str, array: Array) -> Arrays:
+        if key not in self._converted:
+            return {key: array}
+        if key == GROUPS:  # a code that is no whole number is invalid, and NaN may be omitted
+            codes = high(self._as_number(array, _FLOAT64))
+            is_valid = (codes >= 0) & (codes < self.plan.layout.groups) & (codes == np.floor(codes))
+            found = {key: np.where(is_valid, codes, -1).astype(np.int64)}
+            return found | (
+                {key + MISSING: np.isnan(codes)} if self.plan.nan_policy == "omit" else {}
+            )
+        number = self._as_number(array, _FLOAT64)
+        if isinstance(number, Pair) and key not in (WEIGHT, MASK):
+            return {key: number.high, key + LOW: number.low}
+        return {key: high(number)}
 
     def _form(self, dtypes: dict[str, DType]) -> Form:
         members = self.plan.layout.members
@@ -155,26 +140,43 @@ class FusedReader:
             Input(key, dtype, members if key.startswith("y_pred") else 0, key in self._shared)
             for key, dtype in dtypes.items()
         ]
-        return Form(
-            self.plan.statistics,
-            tuple(inputs),
-            self.plan.nan_policy == "omit",
-            self.is_upcast_to_float64,
-        )
+        omit_nan = self.plan.nan_policy == "omit"
+        return Form(self.plan.statistics, tuple(inputs), omit_nan, self._is_upcast)
+
+    def _launch(
+        self,
+        form: Form,
+        samples: int,
+        outputs: int,
+        strides: tuple[int, ...],
+        scorer: ScoreKernel | None,
+    ) -> Launch:
+        at = [given.key for given in form.inputs].index("y_true")
+        is_adjacent = [step == form.inputs[at].dtype.itemsize for step in strides[3 * at :][:2]]
+        extent = Extent(samples, outputs, self.plan.layout.groups + 1, *is_adjacent)
+        return Launch(form, extent, strides, self._team, scorer)
 
 
-@cache
-def _schedule_for(form: Form) -> Schedule:
-    return Schedule(form, trace_summarize(form))
+def _run(launch: Launch, samples: int, state: Array, tables: Iterable[Array]) -> int:
+    status = launch.call(
+        launch.settings, samples, address_of(state), None, *map(address_of, tables)
+    )
+    if status == NO_MEMORY:
+        raise MemoryError("A kernel could not get its working memory.")
+    if status < 0:
+        raise ValueError("An array has no memory behind it, as when a tensor's storage is freed.")
+    return status
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
     try:
-        _schedule_for(form)
+        traces_of(form)
     except Exception as error:  # from a user's term. A true fault comes up again unfused.
-        names = " or ".join([each.name for each in definitions if not each.is_built_in])
-        warnings.warn(f"{names} runs unfused, as its term cannot be traced: {error}", stacklevel=1)
+        if not (names := [each.name for each in definitions if not each.is_built_in]):
+            raise
+        message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
+        warnings.warn(message, stacklevel=1)
         return False
     return True
 

@@ -1,16 +1,15 @@
-"""The engine for host memory."""
+"""The engine for host memory: a kernel where one serves, and otherwise NumPy in blocks."""
 
-import os
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from operator import attrgetter
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from xpmetrics._compiler.cpu.threads import Team, default_team
-from xpmetrics._definitions.faults import is_suspect, raise_first_fault
+from xpmetrics._definitions.faults import Fault, first_fault, is_suspect
 from xpmetrics._definitions.plan import (
     Inputs,
     Plan,
@@ -19,139 +18,163 @@ from xpmetrics._definitions.plan import (
     inputs_of,
     pooled_if_equal,
 )
-from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Shelf, Stager
-from xpmetrics._engines.host.batch import HostBatch, UnscreenedError
+from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Stager
 from xpmetrics._engines.host.blocks import BlockReader
 from xpmetrics._engines.host.floats import exact_floats, is_short_float
 from xpmetrics._engines.host.groups import GroupReader
-from xpmetrics._engines.host.replay import Replay
+from xpmetrics._engines.host.memory import address_of, has_kernels
 from xpmetrics._engines.host.scalars import SCALARS
-from xpmetrics._engines.host.states import merger_for
-from xpmetrics._extras import require
+from xpmetrics._engines.host.tables import cut_block
 from xpmetrics._statistics.pairs import Number, high
-from xpmetrics._statistics.summary import Statistic, Summary, merge, pack
-from xpmetrics._typing import Array, Arrays, DType, Namespace, Score, Shape
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    merge,
+    merge_batch,
+    needs_all_samples,
+    pack,
+    unpack,
+)
+from xpmetrics._typing import Array, Arrays, DType, Score
 
-_FLOAT64 = np.dtype(np.float64)
+if TYPE_CHECKING:  # these load llvmlite
+    from xpmetrics._engines.host.compiled import KernelReader
+    from xpmetrics._engines.host.states import Delivery
+
+Reader: TypeAlias = "KernelReader | BlockReader | GroupReader"
+
 _LIMITS = np.finfo(np.float64)
-# Streams sum batches up to this size in float64, so that how they were cut leaves no trace.
-_CHEAP_IN_FLOAT64 = 2**19
-
-
-class Reader(Protocol):
-    """Summarises the aligned arrays of one plan."""
-
-    plan: Plan
-    xp: Namespace
-    # Whether it has `summarize_one_block`, and whether no sum from that can have underflowed.
-    is_one_block: bool
-    is_in_range: bool
-
-    def summarize(self, arrays: Arrays) -> Summary: ...
-
-
-def _join_bytes(copies: list[bytes], row: Shape, dtype: DType) -> Array:
-    return np.frombuffer(b"".join(copies), dtype).reshape(-1, *row)
-
-
-def _shelf_for(arrays: Arrays) -> Shelf:
-    return Shelf(lambda _: np.ndarray.tobytes, _join_bytes)
+_SEARCHED_AT_ONCE = 2**17
 
 
 class HostEngine(Engine):
-    """Summarises cache-sized blocks and merges them in float64."""
-
-    batch_type = HostBatch
-    stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), _shelf_for)
+    stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), np.array, np.concatenate)
     # Host data is refused for invalid values, where other libraries' arrays get NaN.
     raises_for_invalid = True
+    # Arrays with equal signatures pass the same checks and suit the same kernel. The shape and
+    # the strides come first.
+    signature: Callable[[Array], tuple[Any, ...]] = attrgetter(
+        "shape", "strides", "dtype", "__class__"
+    )
+    address: Callable[[Array], int] = staticmethod(address_of)
 
     def __init__(self, library: str) -> None:
         super().__init__(np, library, remember=True)
-        self.prepare_batch = lru_cache(maxsize=1024)(self._prepare_batch)
+        self.reader_for = lru_cache(maxsize=1024)(self._reader)
+
+    def _reader(self, plan: Plan, inputs: Inputs) -> Reader:
+        if plan.is_compiled and not needs_all_samples(plan.statistics) and has_kernels():
+            from xpmetrics._engines.host.compiled import KernelReader
+
+            reader = KernelReader(plan, inputs, self.as_number, self.team)
+            if reader.is_possible:
+                return reader
+        dtypes = {key: dtype for key, dtype, _ in inputs}
+        return (GroupReader if plan.layout.groups else BlockReader)(plan, dtypes, self.load)
+
+    def kernel_reader(self, plan: Plan, inputs: Inputs) -> "KernelReader | None":
+        reader = self.reader_for(plan, inputs)
+        return None if isinstance(reader, BlockReader | GroupReader) else reader
+
+    def is_eager(self) -> bool:
+        """Tell whether nothing records or reinterprets operations on this library's arrays."""
+        return True
+
+    def views(self, arguments: Arrays) -> Arrays | None:
+        """Return the arguments as NumPy arrays, if all are plain arrays of this library."""
+        are_plain = [type(a) is np.ndarray and a.dtype.kind in "fiub" for a in arguments.values()]
+        return arguments if all(are_plain) else None
+
+    def needing_gradients(self, arguments: Arrays) -> list[str]:
+        return []
+
+    def delivery(self, plan: Plan, is_float32_or_less: bool) -> "Delivery | None":
+        """Return None if the formulas are not compiled."""
+        from xpmetrics._engines.host.states import numpy_delivery, scorer_for
+
+        deliver = partial(self.deliver, is_float32_or_less=is_float32_or_less)
+        return numpy_delivery(scorer, deliver) if (scorer := scorer_for(plan)) else None
 
     def runner(self, plan: Plan, inputs: Inputs) -> Runner:
-        is_float32_or_less = all(
-            [is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")]
-        )
-        plan = pooled_if_equal(plan, inputs) if is_float32_or_less else plan
-        reader = self._reader(plan, inputs)
+        return partial(self._run, *self.as_scored(plan, inputs), inputs)
 
-        def score(summary: Summary, in_range: bool, output_weights: OutputWeights) -> list[Any]:
-            return finish(reader.xp, plan, summary, output_weights, None if in_range else _LIMITS)
+    def as_scored(self, plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
+        """Return the plan that a call runs by, and whether its data is at most float32."""
+        is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
+        return pooled_if_equal(plan, inputs) if is_short else plan, is_short
 
-        read = self._reading(reader, inputs, score, self.raises_for_invalid)
-
-        @np.errstate(all="ignore")
-        def run(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-            return convert_scores(read(arrays, output_weights), self.deliver, is_float32_or_less)
-
-        return run
+    @np.errstate(all="ignore")
+    def _run(
+        self,
+        plan: Plan,
+        is_float32_or_less: bool,
+        inputs: Inputs,
+        arrays: Arrays,
+        output_weights: OutputWeights,
+    ) -> list[Any]:
+        arrays, must_refuse = self.align(plan.layout, arrays), self.raises_for_invalid
+        if reader := self.kernel_reader(plan, inputs):
+            state = reader.empty_state()
+            if reader.add(arrays, state):
+                self._refuse_faults(plan, arrays, must_refuse)
+            return self.score_state(plan, state, output_weights, is_float32_or_less)
+        summary = self._checked_summary(plan, inputs, arrays, must_refuse)
+        return self._finished(plan, summary, output_weights, is_float32_or_less)
 
     @np.errstate(all="ignore")
     def absorb(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
-        absorb = self.prepare_batch(plan, statistics, inputs_of(arrays))
-        return self.unstack(absorb(self.stack(fields), arrays))
+        inputs, arrays = inputs_of(arrays), self.align(plan.layout, arrays)
+        stacked, reader = self.stack(fields), self.kernel_reader(plan, inputs)
+        if reader is None or plan.nan_policy == "raise" or len(plan.statistics) > len(statistics):
+            batch = self._checked_summary(plan, inputs, arrays, False)
+            merged = merge_batch(np, statistics, list(stacked), batch, self.merge)
+            return self.unstack(np.array(merged))
+        from xpmetrics._engines.host.states import packed, unpacked
 
-    def _prepare_batch(
-        self, plan: Plan, statistics: tuple[Statistic, ...], inputs: Inputs
-    ) -> Callable[[Array, Arrays], Array]:
-        """Return a function that merges arrays like these into stacked fields."""
-        layout = plan.layout
-        reader = self._reader(plan, inputs, prod(layout.shape) <= _CHEAP_IN_FLOAT64)
-        # A kernel merges by itself, but names no fault and marks no invalid code.
-        if hasattr(reader, "absorb") and plan.nan_policy != "raise" and not layout.groups:
-            return lambda fields, arrays: reader.absorb(fields, self.align(layout, arrays))
-
-        def as_fields(summary: Summary, *_: object) -> Fields:
-            summary = summary._replace(states=summary.states[: len(statistics)])
-            return pack(summary, np.zeros(high(summary.size).shape)[()])
-
-        read = self._reading(reader, inputs, as_fields, False)
-
-        def absorb(fields: Array, arrays: Arrays) -> Array:
-            batch = read(arrays, ())
-            merge = merger_for(statistics, fields.shape[1:], batch[0].shape)
-            return np.array(merge(*fields, *batch))
-
-        return absorb
-
-    def _reading(
-        self,
-        reader: Reader,
-        inputs: Inputs,
-        ending: Callable[[Summary, bool, OutputWeights], list[Any]],
-        raises_for_invalid: bool,
-    ) -> Runner:
-        """Return a function that summarises and then ends, as one recording where it can."""
-        plan, keys = reader.plan, [key for key, _, _ in inputs]
-
-        def read_one_block(*values: Array) -> list[Any]:
-            arrays = self.align(plan.layout, dict(zip(keys, values, strict=False)))
-            summary = cast("BlockReader", reader).summarize_one_block(arrays)
-            return ending(summary, reader.is_in_range, values[len(keys) :])
-
-        # Only these formulas are known to use nothing that a recording would miss.
-        is_recordable = all([definition.is_built_in for definition in plan.definitions])
-        at_once = Replay(read_one_block) if is_recordable else read_one_block
-
-        def read(arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
-            if reader.is_one_block:
-                try:
-                    return at_once(*arrays.values(), *output_weights)
-                except UnscreenedError:
-                    pass
-            return ending(
-                self._summarize(reader, arrays, raises_for_invalid), False, output_weights
-            )
-
-        return read
+        state = packed(stacked, plan.layout)
+        reader.add(arrays, state)
+        return self.unstack(unpacked(state, stacked.shape[1:]))
 
     @np.errstate(all="ignore")
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
-        return self._reader(plan, inputs_of(arrays)).summarize(arrays)
+        return self._summary(plan, inputs_of(arrays), arrays)
+
+    def _summary(self, plan: Plan, inputs: Inputs, arrays: Arrays) -> Summary:
+        reader = self.reader_for(plan, inputs)
+        if isinstance(reader, BlockReader | GroupReader):
+            return reader.summarize(arrays)
+        from xpmetrics._engines.host.states import unpacked
+
+        state = reader.empty_state()
+        reader.add(arrays, state)
+        return unpack(plan.statistics, list(unpacked(state, plan.layout.summary_shape)))
+
+    def _checked_summary(
+        self, plan: Plan, inputs: Inputs, arrays: Arrays, must_refuse: bool
+    ) -> Summary:
+        summary = self._summary(plan, inputs, arrays)
+        if (must_refuse or plan.nan_policy == "raise") and is_suspect(SCALARS, plan, summary):
+            self._refuse_faults(plan, arrays, must_refuse)
+        return summary
+
+    def _refuse_faults(self, plan: Plan, arrays: Arrays, must_refuse: bool) -> None:
+        if (must_refuse or plan.nan_policy == "raise") and (fault := self.find_fault(plan, arrays)):
+            raise ValueError(fault.describe())
+
+    @np.errstate(all="ignore")
+    def find_fault(self, plan: Plan, arrays: Arrays) -> Fault | None:
+        """Search aligned arrays a block at a time, so that they are never widened whole."""
+        shape, groups = arrays["y_true"].shape, plan.layout.groups
+        axis = int(np.argmax(shape))
+        step = max(_SEARCHED_AT_ONCE * shape[axis] // prod(arrays["y_pred"].shape), 1)
+        for start in range(0, shape[axis], step):
+            block = self.load(cut_block(arrays, {axis: slice(start, start + step)}), np.float64)
+            if fault := first_fault(np, plan.nan_policy, block, plan.statistics, groups):
+                position = [i + start * (along == axis) for along, i in enumerate(fault.position)]
+                return fault._replace(position=tuple(position))
+        return None
 
     @np.errstate(all="ignore")
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
@@ -160,9 +183,38 @@ class HostEngine(Engine):
     def score_fields(
         self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        return super().score_fields(
-            plan, list(self.stack(fields)), output_weights, is_float32_or_less
-        )
+        summary = unpack(plan.statistics, list(self.stack(fields)))
+        return self.scores(plan, summary, output_weights, is_float32_or_less)
+
+    @np.errstate(all="ignore")
+    def scores(
+        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
+    ) -> list[Any]:
+        if not (all([each.is_compiled for each in plan.definitions]) and has_kernels()):
+            return self._finished(plan, summary, output_weights, is_float32_or_less)
+        from xpmetrics._engines.host.states import packed
+
+        # A summary may lack the last statistics, which only checked the data.
+        plan = plan._replace(statistics=plan.statistics[: len(summary.states)])
+        state = packed(pack(summary, np.zeros(high(summary.size).shape)), plan.layout)
+        return self.score_state(plan, state, output_weights, is_float32_or_less)
+
+    def score_state(
+        self, plan: Plan, state: Array, output_weights: OutputWeights, is_float32_or_less: bool
+    ) -> list[Any]:
+        from xpmetrics._engines.host.states import scorer_for, unpacked
+
+        if scorer := scorer_for(plan):
+            return convert_scores(scorer(state, output_weights), self.deliver, is_float32_or_less)
+        summary = unpack(plan.statistics, list(unpacked(state, plan.layout.summary_shape)))
+        return self._finished(plan, summary, output_weights, is_float32_or_less)
+
+    def _finished(
+        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
+    ) -> list[Any]:
+        xp = np if high(summary.size).ndim else SCALARS
+        scores = finish(xp, plan, summary, output_weights, _LIMITS)
+        return convert_scores(scores, self.deliver, is_float32_or_less)
 
     def stack(self, fields: Fields) -> Array:
         """Return the fields of a caller's state as one NumPy array."""
@@ -170,37 +222,6 @@ class HostEngine(Engine):
 
     def unstack(self, fields: Array) -> Fields:
         return [fields[i, ...] for i in range(len(fields))]
-
-    @np.errstate(all="ignore")
-    def scores(
-        self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
-    ) -> list[Any]:
-        scores = finish(
-            np if plan.layout.summary_shape else SCALARS, plan, summary, output_weights, _LIMITS
-        )
-        return convert_scores(scores, self.deliver, is_float32_or_less)
-
-    def _reader(self, plan: Plan, inputs: Inputs, in_float64: bool = False) -> Reader:
-        if plan.is_fused and os.environ.get("XPMETRICS_KERNELS") != "0":
-            require("llvmlite", "fuse")
-            from xpmetrics._engines.host.compiled import FusedReader
-
-            fused = FusedReader(plan, inputs, self.as_number, self.team)
-            if fused.is_possible:
-                return fused
-        dtypes = {key: dtype for key, dtype, _ in inputs}
-        if plan.layout.groups:
-            return GroupReader(plan, dtypes, self.load)
-        return BlockReader(plan, dtypes, self.load, self.batch_type, in_float64)
-
-    def _summarize(self, reader: Reader, arrays: Arrays, raises_for_invalid: bool) -> Summary:
-        arrays = self.align(reader.plan.layout, arrays)
-        summary = reader.summarize(arrays)
-        plan = reader.plan
-        if (raises_for_invalid or plan.nan_policy == "raise") and is_suspect(np, plan, summary):
-            samples = self.load(arrays, _FLOAT64)
-            raise_first_fault(np, plan.nan_policy, samples, plan.statistics, plan.layout.groups)
-        return summary
 
     def team(self) -> Team:
         return default_team()
@@ -213,11 +234,8 @@ class HostEngine(Engine):
 
     def deliver(self, score: Array, is_float32_or_less: bool) -> Score:
         """Give a result its final type, which follows that of the inputs."""
-        return (
-            score.astype(np.float32 if is_float32_or_less else np.float64)
-            if score.ndim
-            else float(score)
-        )
+        dtype = np.float32 if is_float32_or_less else np.float64
+        return score.astype(dtype) if score.ndim else float(score)
 
     def as_number(self, array: Array, dtype: DType) -> Number:
         return exact_floats(array, dtype)

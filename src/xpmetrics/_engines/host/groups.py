@@ -7,24 +7,19 @@ from math import prod
 import numpy as np
 
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.host.batch import refine
 from xpmetrics._engines.host.blocks import keep_freed_memory
 from xpmetrics._engines.host.floats import can_upcast_to_float64
 from xpmetrics._engines.host.ordering import HostOrdering
-from xpmetrics._engines.host.scalars import UNANIMOUS
 from xpmetrics._engines.host.tables import as_table, cut_block, without_absent_rows
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.grouped import GroupedBatch
-from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples
 from xpmetrics._statistics.segments import ScatteredSegments
 from xpmetrics._statistics.summary import Summary, merge, needs_all_samples, reshaped
-from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Arrays, DType, Namespace
 
 _FLOAT64 = np.dtype(np.float64)
-# The more temporaries a block's sums need, the smaller it is.
-_PLAIN_BLOCK, _BLOCK = 2**18, 2**16
+_BLOCK = 2**16
 # Merging costs as much for each cell as summarising does for this many samples.
 _SAMPLES_PER_CELL = 16
 
@@ -65,32 +60,8 @@ class _HostGroups(GroupedBatch):
         return super()._valid_codes(xp, codes, groups, weight)
 
 
-class _Float32Groups(_HostGroups):
-    """Tries one anchor for all groups of float32 values, which spares two passes."""
-
-    can_branch = True
-    reach = 1e4
-    refine = staticmethod(refine)
-
-    def pivot(self, name: str) -> Number:
-        first = 0 if self.weight is None else self.weight.argmax()
-        return np.broadcast_to(
-            np.nan_to_num(self.columns[name][first], posinf=0, neginf=0), self.segments.size
-        )
-
-    def anchor_at(self, value: Array) -> Array:
-        # On the data's own grid, a constant group meets its anchor exactly.
-        return value.astype(np.float32).astype(np.float64)
-
-    def per_output(self, value: Array) -> Array:
-        return value[:1] if value.strides == (0,) else super().per_output(value)
-
-
 class GroupReader:
     """Takes the place of a `BlockReader` for a plan with groups."""
-
-    xp: Namespace = np
-    is_one_block = is_in_range = False
 
     def __init__(
         self, plan: Plan, dtypes: dict[str, DType], load: Callable[[Arrays, DType], Samples]
@@ -107,21 +78,18 @@ class GroupReader:
             flat = layout._replace(axes=(0,), outputs=table["y_true"].shape[1:])
             return reshaped(np, self._block(flat, table), layout.summary_shape)
         axis = max(layout.axes, key=layout.shape.__getitem__)
-        has_terms = any([isinstance(s.term, Elementwise) for s in self.plan.statistics])
-        is_plain = self.is_upcast_to_float64 and len(arrays) == 3 and self.plan.nan_policy != "omit"
-        size = _PLAIN_BLOCK if is_plain and not has_terms else _BLOCK
-        size = max(size, _SAMPLES_PER_CELL * prod(layout.summary_shape))
+        size = max(_BLOCK, _SAMPLES_PER_CELL * prod(layout.summary_shape))
         length = layout.shape[axis]
         step = max(size * length // arrays["y_pred"].size, 1)
         blocks = (cut_block(arrays, {axis: slice(i, i + step)}) for i in range(0, length, step))
         return reduce(
-            partial(merge, UNANIMOUS, self.plan.statistics),
+            partial(merge, np, self.plan.statistics),
             map(partial(self._block, layout), blocks),
         )
 
     def _block(self, layout: Layout, arrays: Arrays) -> Summary:
         plan, ordering = self.plan, HostOrdering(np, _FLOAT64, None)
-        return (_Float32Groups if self.is_upcast_to_float64 else _HostGroups).summary_of(
+        return _HostGroups.summary_of(
             plan.statistics,
             self.load(arrays, _FLOAT64),
             layout._replace(shape=arrays["y_true"].shape),

@@ -1,4 +1,4 @@
-"""Namespaces for summaries, on which NumPy's own functions take a microsecond each."""
+"""A namespace for summaries of one output, on which NumPy's own functions are slow."""
 
 from math import inf, nan, prod
 from typing import Any
@@ -37,23 +37,7 @@ class _Scalars:
         return getattr(np, name)
 
 
-class _Unanimous:
-    """For arrays whose conditions are mostly all true or all false."""
-
-    @staticmethod
-    def where(condition: Array, a: Array, b: Array) -> Array:
-        # Counting is several times as fast as choosing.
-        trues = np.count_nonzero(condition)
-        chosen = a if trues == condition.size else b if trues == 0 else None
-        if getattr(chosen, "shape", None) == condition.shape:
-            return chosen
-        return np.where(condition, a, b)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
-
-
-SCALARS, UNANIMOUS = _Scalars(), _Unanimous()
+SCALARS = _Scalars()
 
 
 def namespace_for(layout: Layout) -> Namespace:

@@ -65,19 +65,19 @@ def as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
     return table
 
 
-def is_view(arrays: Arrays, axes: tuple[int, ...]) -> bool:
-    """Tell whether `as_table` would copy nothing."""
+def table_strides(arrays: Arrays, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return each array's strides along the samples, outputs and members, unless one has gaps."""
     shape, axes = arrays["y_true"].shape, sample_axes(arrays["y_true"], axes)
-    outputs = [i for i in range(len(shape)) if i not in axes]
+    outputs, found = [i for i in range(len(shape)) if i not in axes], []
     for array in arrays.values():
-        strides = [
-            0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)
-        ]
+        steps = [0 if n == 1 else step for n, step in zip(array.shape, array.strides, strict=True)]
         for joined in (axes, outputs):
             longer = [i for i in joined if shape[i] > 1]
-            if any([strides[i] != strides[j] * shape[j] for i, j in pairwise(longer)]):
-                return False
-    return True
+            if any([steps[i] != steps[j] * shape[j] for i, j in pairwise(longer)]):
+                return None
+            found.append(steps[longer[-1]] if longer else 0)
+        found.append(steps[-1] if len(steps) > len(shape) else 0)
+    return tuple(found)
 
 
 @lru_cache(maxsize=4096)

@@ -12,10 +12,11 @@ from jax import lax
 from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
 from xpmetrics._engines.jax.gradients import NAMESPACE
-from xpmetrics._statistics.batch import Source, State, Term
+from xpmetrics._statistics.batch import Centred, Source, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference
 from xpmetrics._statistics.pairs import Number, difference
 from xpmetrics._statistics.summary import (
+    Statistic,
     Summary,
     empty_summary,
     merge,
@@ -23,6 +24,7 @@ from xpmetrics._statistics.summary import (
     summarize,
 )
 from xpmetrics._statistics.sums import AbsoluteSum, SquaredSum, Sum
+from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
@@ -47,7 +49,7 @@ def summarize_large(
     plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
     if (
         plain
-        and all([type(s) in _STREAMED and not s.domains for s in plan.statistics])
+        and all([_is_streamed(s) for s in plan.statistics])
         and plan.nan_policy == "propagate"
         and prod(plan.layout.outputs) == 1
     ):
@@ -67,10 +69,14 @@ def summarize_large(
     return in_blocks(arrays)
 
 
+def _is_streamed(statistic: Statistic) -> bool:
+    is_elementwise = isinstance(statistic.term, Elementwise)
+    return type(statistic) in _STREAMED and not (statistic.domains or is_elementwise)
+
+
 class _StreamingBatch(JaxBatch):
     """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
 
-    can_branch = True
     _subtractions = 0
 
     def pivot(self, name: str) -> Number:
@@ -80,10 +86,15 @@ class _StreamingBatch(JaxBatch):
         first = self._any_sample(column)
         return self.anchor_at(first + jnp.mean(few - first))
 
-    def refine(
-        self, guess: State, is_poor: Callable[[State], Array], improve: Callable[[State], State]
-    ) -> State:
-        return cast("State", lax.cond(jnp.any(is_poor(guess)), improve, lambda same: same, guess))
+    def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
+        """Sum about a guess, and again only if that lies far from the mean."""
+        guess = about(self.pivot(name))
+        is_far = guess.offset * self.divisor * guess.offset > 2 * guess.squares
+
+        def improved(found: Centred) -> Centred:
+            return about(self.moved(found.anchor, found.offset))
+
+        return cast("Centred", lax.cond(jnp.any(is_far), improved, lambda same: same, guess))
 
     def difference(self, left: str, right: str) -> Array:
         return self._subtract(self.columns[left], self.columns[right])

@@ -1,23 +1,35 @@
 """CPU tensors that need no gradient go through the host engine, without a copy."""
 
 from ctypes import CDLL, c_void_p, cast
-from functools import cache
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, bfloat16, from_numpy, strided
-from torch._C import _to_dlpack_versioned
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _to_dlpack_versioned,
+)
 from torch.autograd import forward_ad
 
 from xpmetrics._compiler.cpu.threads import Team, is_forked
+from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.base import Fields
 from xpmetrics._engines.host.engine import HostEngine
-from xpmetrics._engines.torch.kernels import ThreadedBatch
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
-from xpmetrics._typing import Array, ArrayLike, DType, Score
+from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Score
 
+if TYPE_CHECKING:  # it loads llvmlite
+    from xpmetrics._engines.host.states import Delivery
+
+# Their stubs know only the forms that write to `out`.
+_unbind_copy: Any = torch.unbind_copy
+_split_copy: Any = torch.split_with_sizes_copy
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _VIEWABLE = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
@@ -42,6 +54,8 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
             and not (value.requires_grad and torch.is_grad_enabled())
         ):
             return None
+        elif not value.data_ptr() and value.numel():
+            raise ValueError(f"{name} has no memory behind it, as when its storage has been freed.")
         elif dtype is not bfloat16:
             views[name] = np.from_dlpack(_Exported(value))
         elif name.startswith(MULTIOUTPUT):
@@ -72,9 +86,58 @@ def _openmp() -> int:
     return cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
 
 
+def _signature(tensor: Array) -> tuple[Any, ...]:
+    return (
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+        type(tensor),
+        tensor.is_cpu and not tensor.is_neg(),
+        tensor.requires_grad,
+    )
+
+
 class _TensorHostEngine(HostEngine):
-    batch_type = ThreadedBatch
     raises_for_invalid = False
+    signature = staticmethod(_signature)
+    address = staticmethod(Tensor.data_ptr)
+
+    def is_eager(self) -> bool:
+        return not (
+            _are_functorch_transforms_active()
+            or _is_tracing()
+            or _len_torch_dispatch_stack()
+            or forward_ad._current_level >= 0
+        )
+
+    def views(self, arguments: Arrays) -> Arrays | None:
+        if not all([type(value) in _PLAIN_TYPES for value in arguments.values()]):
+            return None
+        return host_views({name: tensor.detach() for name, tensor in arguments.items()})
+
+    def needing_gradients(self, arguments: Arrays) -> list[str]:
+        return [name for name, tensor in arguments.items() if tensor.requires_grad]
+
+    def delivery(self, plan: Plan, is_float32_or_less: bool) -> "Delivery | None":
+        from xpmetrics._engines.host.states import Delivery, scorer_for
+
+        if (scorer := scorer_for(plan, is_float32_or_less)) is None:
+            return None
+        shapes, sizes = scorer.shapes, scorer.kernel.sizes
+        is_single, are_numbers = len(shapes) == 1 and not scorer.has_fields, not any(shapes)
+
+        # Copies, since PyTorch does not let the caller change one of several views in place.
+        def scores(results: Array) -> list[Any]:
+            if is_single:
+                return [results]
+            if are_numbers:
+                return scorer.arranged(_unbind_copy(results))
+            parts = _split_copy(results, sizes)
+            return scorer.arranged([*map(Tensor.resize_, parts, shapes)])
+
+        dtype = torch.float32 if is_float32_or_less else torch.float64
+        blank = torch.empty(shapes[0] if is_single else sum(sizes), dtype=dtype, device="cpu")
+        return Delivery(scorer, partial(torch.empty_like, blank), scores)
 
     def team(self) -> Team:
         # A forked process would wait for ever for its parent's OpenMP threads.

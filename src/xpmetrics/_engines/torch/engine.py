@@ -1,6 +1,7 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,32 @@ from torch.autograd import forward_ad
 
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.base import Engine, OutputWeights
+from xpmetrics._engines.base import Engine, OutputWeights, Stager
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.torch import namespace
 from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
 from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views
 from xpmetrics._engines.torch.fusion import compiled
-from xpmetrics._engines.torch.staging import STAGER
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
+
+
+def _copy(tensor: Array) -> Array:
+    return (tensor.detach() if tensor.requires_grad else tensor).clone()
+
+
+def _concatenate(copies: list[Array]) -> Array:
+    # Autocast makes `cat` refuse the other kind of half precision.
+    with torch._C._DisableAutocast():
+        return torch.cat(copies)
 
 
 class _TorchEngine(GenericEngine):
     batch_type = TorchBatch
     segments_type = TorchSegments
-    stager = STAGER
+    stager = Stager(
+        Tensor, attrgetter("shape", "dtype", "device", "layout", "__class__"), _copy, _concatenate
+    )
 
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
@@ -112,9 +124,7 @@ class _EagerEngine(_TorchEngine):
     def _fuses(self, plan: Plan, arrays: Arrays) -> bool:
         if not plan.is_fused or forward_ad._current_level >= 0:
             return False
-        y_true = arrays["y_true"]
-        # On the CPU the compiler adds float64 one after the other, which is short of its digits.
-        return bool(y_true.is_cuda or (y_true.is_cpu and self.is_float32_or_less(arrays)))
+        return bool(arrays["y_true"].is_cuda)
 
 
 def _widest_float(device: torch.device) -> DType:

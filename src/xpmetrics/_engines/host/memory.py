@@ -1,0 +1,25 @@
+"""Addresses of NumPy arrays, and whether kernels may be used on them."""
+
+import os
+from ctypes import c_void_p
+from functools import cache
+from importlib.util import find_spec
+
+from xpmetrics._typing import Array
+
+_pointer_at = c_void_p.from_address
+_HEADER = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """Read it where NumPy's C API has it. `array.ctypes.data` takes ten times as long."""
+    return _pointer_at(id(array) + _HEADER).value or 0
+
+
+def has_kernels() -> bool:
+    return os.environ.get("XPMETRICS_KERNELS") != "0" and _has_llvmlite()
+
+
+@cache
+def _has_llvmlite() -> bool:
+    return find_spec("llvmlite") is not None

@@ -1,0 +1,78 @@
+"""Remember what was prepared for arrays of the same types, dtypes, shapes and strides."""
+
+from collections.abc import Callable, Hashable
+from math import prod
+from typing import Any, Generic, TypeVar
+
+from xpmetrics._engines import KERNEL_ENGINES
+from xpmetrics._engines.host.engine import HostEngine
+from xpmetrics._engines.host.tables import sample_axes
+from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.names import is_own
+from xpmetrics._typing import ArrayLike, Arrays
+
+_MOST_ENTRIES = 2**12
+_UNPREPARED = None, 0
+
+
+class Prepared:
+    """Work that a kernel does on arrays where they lie."""
+
+    def __init__(self, layout: Layout, arrays: Arrays, aligned: Arrays) -> None:
+        self.samples = prod([layout.shape[i] for i in layout.axes])
+        self.samples_per_row = self.samples // layout.shape[0]
+        rank = len(layout.shape)
+        # These shapes would be read in another way if the length happened to equal another.
+        may_be_ambiguous = any(
+            [a.ndim < rank and (a.ndim > 1 or is_own(key)) for key, a in arrays.items()]
+        )
+        self.serves_other_lengths = (
+            sample_axes(aligned["y_true"], layout.axes)[0] == 0 and not may_be_ambiguous
+        )
+
+
+Work = TypeVar("Work", bound=Prepared)
+
+
+class SignatureTable(Generic[Work]):
+    """`prepare(engine, settings, arguments)` checks a call, and gives None if no kernel serves."""
+
+    def __init__(self, prepare: Callable[[HostEngine, Any, Arrays], Work | None]) -> None:
+        self._prepare = prepare
+        self._exact: dict[Hashable, tuple[Work | None, int]] = {}
+        self._by_bit_length: dict[Hashable, Work] = {}
+
+    def find(self, settings: Any, arguments: dict[str, ArrayLike]) -> tuple[Work | None, int]:
+        """Return the prepared work, if there is any, and the number of samples of an output."""
+        engine = KERNEL_ENGINES[type(arguments["y_true"])]
+        if engine is None or not engine.is_eager():
+            return _UNPREPARED
+        try:
+            key = (settings, *arguments, *map(engine.signature, arguments.values()))
+            found = self._exact.get(key)
+        except (AttributeError, TypeError, RuntimeError):  # not dense arrays of one library
+            return _UNPREPARED
+        if found is None:
+            if len(self._exact) >= _MOST_ENTRIES:
+                self.clear()
+            found = self._exact[key] = self._for_new_length(engine, key, arguments)
+        return found
+
+    def clear(self) -> None:
+        self._exact, self._by_bit_length = {}, {}
+
+    def _for_new_length(
+        self, engine: HostEngine, key: tuple[Any, ...], arguments: Arrays
+    ) -> tuple[Work | None, int]:
+        count = len(arguments)
+        first = key[-count][0][:1]
+        rows = sum(first)
+        others = [(s[0][:1] == first or s[0][:1], tuple(s[0])[1:], s[1:]) for s in key[-count:]]
+        loose = (key[:-count], rows.bit_length(), *others)
+        if work := self._by_bit_length.get(loose):
+            return work, rows * work.samples_per_row
+        if (work := self._prepare(engine, key[0], arguments)) is None:
+            return _UNPREPARED
+        if work.serves_other_lengths:
+            self._by_bit_length[loose] = work
+        return work, work.samples
