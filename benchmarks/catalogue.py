@@ -15,20 +15,11 @@ _MARKS = {"formula": "*", "SciPy on the host": "†"}
 
 def catalogue(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
     """Ratios at 300 / 1,000,000 float32 samples. * is against the bare formula, † against SciPy."""
-    columns = [
-        (library, fused)
-        for library in libraries
-        for fused in ([False] if "JAX" in library else [False, True])
-    ]
-    titles = ["Fused" if fused else library for library, fused in columns]
-    print_row("Metric", *titles, "Our worst error", "Peers' worst error", header=True)
+    print_row("Metric", *libraries, "Our worst error", "Peers' worst error", header=True)
     for metric in OURS:
         cells = [
-            [
-                measure(Case(library, (n,), mean=10, metric=metric, fused=fused), rounds=7)
-                for n in (SMALL, LARGE)
-            ]
-            for library, fused in columns
+            [measure(Case(library, (n,), mean=10, metric=metric), rounds=7) for n in (SMALL, LARGE)]
+            for library in libraries
         ]
         found = [timing for cell in cells for timing in cell]
         print_row(

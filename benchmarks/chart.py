@@ -17,14 +17,11 @@ def chart() -> None:
     figure = Figure((9, 3.2), layout="constrained")
     panels = figure.subplots(1, len(PEERS), sharey=True)
     for ax, (library, peer) in zip(panels, PEERS.items(), strict=True):
-        for fused in [False] if "JAX" in library else [False, True]:
-            cases = [Case(library, (int(n),), mean=1000, fused=fused) for n in SIZES]
-            ratios = [measure(case, rounds=9).ratio for case in cases]
-            ax.loglog(SIZES, ratios, "o-", markersize=3, label="with fuse" if fused else "plain")
+        ratios = [measure(Case(library, (int(n),), mean=1000), rounds=9).ratio for n in SIZES]
+        ax.loglog(SIZES, ratios, "o-", markersize=3)
         ax.axhline(1, color="0.4", linewidth=1)
         ax.set(title=f"{library},\nagainst {peer}", xlabel="float32 samples")
         ax.set_yticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{tick}x" for tick in ticks])
         ax.grid(alpha=0.3)
     panels[0].set_ylabel("Speed of R², relative to the peer")
-    panels[0].legend(loc="lower left")
     figure.savefig(PICTURE, dpi=110)

@@ -13,6 +13,7 @@ import scores.continuous
 import scores.probability
 import sklearn.metrics as sk
 import torch
+import torcheval.metrics
 import torcheval.metrics.functional as te
 import torchmetrics.functional as tm
 import torchmetrics.functional.regression
@@ -142,6 +143,37 @@ _JAX_PEERS = {
         name: {"SciPy on the host": TEXTBOOK[name]}
         for name in ("spearman_correlation", "kendall_tau")
     },
+}
+
+
+def _module(kind: Any, *options: Any, by_output: bool = False, **keywords: Any) -> dict[str, Any]:
+    def build(outputs: int) -> Any:
+        return kind(*options, **keywords, **({"num_outputs": outputs} if by_output else {}))
+
+    return {kind.__module__.partition(".")[0]: build}
+
+
+# Each builds a stream for a number of outputs.
+STREAMING_PEERS = {
+    ("torch CPU", name): peers
+    for name, peers in {
+        "r2_score": _module(torcheval.metrics.R2Score) | _module(torchmetrics.R2Score),
+        "adjusted_r2_score": _module(torcheval.metrics.R2Score, num_regressors=PREDICTORS),
+        "nash_sutcliffe_efficiency": _module(torcheval.metrics.R2Score),
+        "explained_variance_score": _module(torchmetrics.ExplainedVariance),
+        "mean_squared_error": _module(torcheval.metrics.MeanSquaredError),
+        "root_mean_squared_error": _module(torchmetrics.MeanSquaredError, False, by_output=True),
+        "mean_absolute_error": _module(torchmetrics.MeanAbsoluteError),
+        "log_cosh_loss": _module(torchmetrics.LogCoshError, by_output=True),
+        "mean_absolute_percentage_error": _module(torchmetrics.MeanAbsolutePercentageError),
+        "mean_squared_log_error": _module(torchmetrics.MeanSquaredLogError),
+        "mean_tweedie_deviance": _module(torchmetrics.TweedieDevianceScore, POWER),
+        "mean_poisson_deviance": _module(torchmetrics.TweedieDevianceScore, 1),
+        "mean_gamma_deviance": _module(torchmetrics.TweedieDevianceScore, 2),
+        "pearson_correlation": _module(torchmetrics.PearsonCorrCoef, by_output=True),
+        "concordance_correlation": _module(torchmetrics.ConcordanceCorrCoef, by_output=True),
+        "spearman_correlation": _module(torchmetrics.SpearmanCorrCoef, by_output=True),
+    }.items()
 }
 
 

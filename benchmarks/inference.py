@@ -53,8 +53,7 @@ def groups(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> 
     }
     cases = [
         *[(library, "r2_score", 10**6, 1000, "integer") for library in libraries],
-        (libraries[0], "r2_score", 10**6, 1000, "integer", "fused"),
-        (libraries[0], "r2_score", 7 * 10**6, 200_000, "integer", "fused"),
+        (libraries[0], "r2_score", 10**6, 1000, "integer", "float64"),
         *[
             (libraries[0], *case)
             for case in [
@@ -65,8 +64,8 @@ def groups(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> 
             ]
         ],
     ]
-    for library, metric, length, count, kind, *fused in cases:
-        data = data_for(Case(library, (length,), mean=5))
+    for library, metric, length, count, kind, *dtype in cases:
+        data = data_for(Case(library, (length,), None, *dtype, mean=5))
         codes = np.random.default_rng(1).integers(count, size=length)
         labels = pd.Series(codes).astype(str) if kind == "text" else codes
         frame = pl.DataFrame({"y": data[0], "p": data[1], "g": np.asarray(labels).tolist()})
@@ -74,10 +73,9 @@ def groups(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> 
         keywords = {"groups": labels}
         if library != "NumPy" and kind != "text":
             keywords = {"groups": asarray(codes), "num_groups": count}
-        evaluate = xm.fuse([metric]) if fused else partial(xm.evaluate, [metric])
-        ours = partial(evaluate, *map(asarray, data), **keywords)
+        ours = partial(xm.evaluate, [metric], *map(asarray, data), **keywords)
         _row(
-            f"`{metric}`, {length:,} rows, {count:,} {kind} labels" + ", fused" * len(fused),
+            f"`{metric}`, {length:,} rows, {count:,} {kind} labels" + ", float64" * len(dtype),
             library,
             lambda ours=ours, metric=metric: ours()[metric],
             "Polars",

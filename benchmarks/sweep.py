@@ -22,39 +22,31 @@ WORST = 15
 
 class Result(NamedTuple):
     cell: Cell
-    plain: float
-    fused: float
-    peer: str  # the fastest that is right, if any is
+    ours: float
+    peer: str  # the fastest that does the same job, if any does
     theirs: float
 
     @property
-    def best_ratio(self) -> float:
-        return self.theirs / min(self.plain, self.fused)
+    def ratio(self) -> float:
+        return self.theirs / self.ours
 
 
 def sweep(libraries: Iterable[str] = ("NumPy", "torch CPU", "JAX eager"), seed: int = 1) -> None:
-    """Median ratios to the fastest peer that is right, plain and fused, and the worst cells."""
+    """Median ratios of default calls to the fastest peer, and the worst cells."""
     results = list(map(measure, draw_cells(list(libraries), seed)))
     contested = [result for result in results if result.peer]
     print_row(
-        *("Arrays", "Interface", "Cells", "With a right peer"),
-        *("Ratio", "Slower", "Ratio, fused", "Slower either way"),
-        header=True,
+        "Arrays", "Interface", "Cells", "With a peer", "Ratio", "Under 2", "Under 1", header=True
     )
     for key, group in groupby(contested, lambda result: result.cell[:2]):
-        found = list(group)
+        ratios = [each.ratio for each in group]
         print_row(
-            *(*key, sum(result.cell[:2] == key for result in results), len(found)),
-            f"{median(each.theirs / each.plain for each in found):.1f}",
-            sum(each.theirs < each.plain for each in found),
-            f"{median(each.theirs / each.fused for each in found):.1f}",
-            sum(each.best_ratio < 1 for each in found),
+            *(*key, sum(result.cell[:2] == key for result in results), len(ratios)),
+            *(f"{median(ratios):.1f}", *[sum(ratio < bar for ratio in ratios) for bar in (2, 1)]),
         )
     print()
-    print_row(
-        "Arrays", "Interface", "Metric", "Data", "Ours", "Fused", "Peer", "Ratio", header=True
-    )
-    for result in sorted(contested, key=lambda result: result.best_ratio)[:WORST]:
+    print_row("Arrays", "Interface", "Metric", "Data", "Ours", "Peer", "Ratio", header=True)
+    for result in sorted(contested, key=lambda result: result.ratio)[:WORST]:
         print_row(*_cells(result))
 
 
@@ -64,33 +56,28 @@ def measure(cell: Cell) -> Result:
     def waiting(call: Call) -> Call:
         return lambda: awaited(lambda *_: call())(None, None)
 
-    # JAX is compiled either way.
-    ours = [waiting(contest.ours(fused)) for fused in {False, "JAX" not in cell.library}]
-    expected = _values(ours[0]())
-    if not _agree(_values(ours[-1]()), expected):
-        raise SystemExit(f"Fused and plain values differ for {cell!r}")
+    ours = waiting(contest.ours())
+    expected = _values(ours())
     with warnings.catch_warnings(action="ignore"):
         peers = {name: waiting(call) for name, call in contest.peers().items()}
-        peers = {name: call for name, call in peers.items() if _is_right(call, expected)}
-        calls = [*ours, *peers.values()]
-        rounds = 3 if sum(timeit(call, number=1) for call in calls) < 0.5 else 1
-        times = time_in_turn(calls, rounds, warm_up_seconds=0.03)
-    theirs, peer = min(zip(times[len(ours) :], peers, strict=True), default=(np.nan, ""))
-    result = Result(cell, times[0], times[len(ours) - 1], peer, theirs)
+        peers = {name: call for name, call in peers.items() if _does_the_job(call, expected)}
+        calls = [ours, *peers.values()]
+        rounds = 3 if sum(timeit(call, number=1) for call in calls) < 0.1 else 1
+        times = time_in_turn(calls, rounds, warm_up_seconds=0.01)
+    theirs, peer = min(zip(times[1:], peers, strict=True), default=(np.nan, ""))
+    result = Result(cell, times[0], peer, theirs)
     print(*_cells(result), sep=" | ", file=sys.stderr, flush=True)
     jax.clear_caches()
     return result
 
 
-def _is_right(call: Call, expected: np.ndarray) -> bool:
+def _does_the_job(call: Call, expected: np.ndarray) -> bool:
+    """An inexact peer still counts, but not one that computes something else."""
     try:
-        return _agree(_values(call()), expected)
+        found = _values(call())
     except Exception:  # each peer has its own way to refuse weights, a shape or a dtype
         return False
-
-
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    return found.shape == expected.shape and np.allclose(found, expected, 2e-5, 1e-7, True)
+    return found.shape == expected.shape and np.allclose(found, expected, 1e-3, 1e-6, True)
 
 
 def _values(found: Any) -> np.ndarray:
@@ -102,5 +89,4 @@ def _values(found: Any) -> np.ndarray:
 
 def _cells(result: Result) -> list[Any]:
     cell, peer = result.cell, f"{result.peer} {duration(result.theirs)}" if result.peer else "none"
-    times = duration(result.plain), duration(result.fused)
-    return [*cell[:2], f"`{cell.metric}`", cell, *times, peer, f"{result.best_ratio:.2f}"]
+    return [*cell[:2], f"`{cell.metric}`", cell, duration(result.ours), peer, f"{result.ratio:.2f}"]

@@ -11,7 +11,7 @@ import scipy.stats
 import torch
 
 import xpmetrics as xm
-from benchmarks.contenders import LIBRARIES, OPTIONS, OURS
+from benchmarks.contenders import LIBRARIES, OPTIONS, OURS, STREAMING_PEERS
 from benchmarks.one_shot import Case, data_for
 
 INTERFACES = ("one-shot", "evaluate", "Accumulator", "MetricSet", "groups", "bootstrap", "backward")
@@ -63,6 +63,20 @@ def _exists(library: str, interface: str, metric: str) -> bool:
     return (interface, metric) != ("bootstrap", "max_error")
 
 
+def _widened(array: Any) -> Any:
+    """No peer sums bfloat16 to any use."""
+    if "bfloat16" not in str(array.dtype):
+        return array
+    return array.float() if isinstance(array, torch.Tensor) else array.astype("float32")
+
+
+def _by_column(peer: Callable[..., Any]) -> Callable[..., Any]:
+    def score(y: Any, p: Any, **selection: Any) -> Any:
+        return sum(peer(y[:, i], p[:, i], **selection) for i in range(y.shape[1])) / y.shape[1]
+
+    return score
+
+
 class Contest:
     """One cell's data. Samples lie on all axes but the last of several, and rows are selected."""
 
@@ -83,12 +97,12 @@ class Contest:
         if cell.interface == "backward" and isinstance(self.p, torch.Tensor):
             self.p.requires_grad_()
 
-    def ours(self, fused: bool) -> Call:
+    def ours(self) -> Call:
         name, interface = self.cell.metric, self.cell.interface
         own = dict(OPTIONS.get(name, {}))
         if name.endswith("scaled_error"):
             own["y_train"] = self._flat(self.y)[:100]
-        metric = partial(xm.fuse(name) if fused else getattr(xm, name), **own)
+        metric = partial(getattr(xm, name), **own)
         data, keywords = (self.y, self.p), {"axis": self.axes, **self.selection}
         if interface == "evaluate":
             return lambda: xm.evaluate([metric], *data, **keywords)[name]
@@ -103,12 +117,35 @@ class Contest:
         return self._with_gradient(lambda p: metric(self.y, p, **keywords))
 
     def peers(self) -> dict[str, Call]:
-        """Return what a user of each peer would write. Some refuse this data, or get it wrong."""
-        known = LIBRARIES[self.cell.library].known_peers.get(self.cell.metric, {})
-        return {name: self._through(peer) for name, peer in known.items()}
+        """Return what a user of each peer would write. Some refuse this data, or do another job."""
+        library, interface, metric, selection, _, shape, _ = self.cell
+        streams = STREAMING_PEERS.get((library, metric), {})
+        if interface in ("Accumulator", "MetricSet") and streams and selection != "sample_weight":
+            outputs = shape[-1] if len(shape) > 1 else 1
+            return {name: self._streamed(build(outputs)) for name, build in streams.items()}
+        known = LIBRARIES[library].peers(metric)
+        calls = {name: self._through(peer) for name, peer in known.items()}
+        if len(shape) > 1 and shape[-1] < 10:  # for the peers that take one output
+            calls |= {f"{n}, by column": self._through(_by_column(f)) for n, f in known.items()}
+        return calls
+
+    def _streamed(self, peer: Any) -> Call:
+        batches = self._batches()
+
+        def epoch() -> Any:
+            peer.reset()
+            for batch in batches:
+                y, p = self._flat(batch["y_true"]), self._flat(batch["y_pred"])
+                if "mask" in batch:
+                    y, p = y[mask := self._flat(batch["mask"])], p[mask]
+                peer.update(_widened(p), _widened(y))
+            return peer.compute().mean()
+
+        return epoch
 
     def _through(self, peer: Callable[..., Any]) -> Call:
         def score(y: Any, p: Any, **selection: Any) -> Any:
+            y, p = _widened(y), _widened(p)
             if "mask" in selection:
                 return peer(y[selection["mask"]], p[selection["mask"]])
             return peer(y, p, **selection)
@@ -127,13 +164,12 @@ class Contest:
             resample = partial(scipy.stats.bootstrap, rows, lambda i: float(of_rows(i)), **options)
             return lambda: (score(y, p, **selection), resample())[0]
         if interface in ("Accumulator", "MetricSet"):
-            # Keeping the batches and scoring once is the peers' fastest way.
+            # Where there is no stream, a user keeps copies of the batches and scores once.
             batches = self._batches()
 
             def epoch() -> Any:
-                joined = {
-                    key: self._flat(xp.concat([b[key] for b in batches])) for key in batches[0]
-                }
+                kept = [{key: xp.asarray(a, copy=True) for key, a in b.items()} for b in batches]
+                joined = {key: self._flat(xp.concat([b[key] for b in kept])) for key in kept[0]}
                 return score(joined.pop("y_true"), joined.pop("y_pred"), **joined)
 
             return epoch

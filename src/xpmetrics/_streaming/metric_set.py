@@ -9,11 +9,14 @@ from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.host.signatures import SignatureTable
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._inputs.names import SELECTORS
 from xpmetrics._streaming import faults
 from xpmetrics._streaming.labels import Labels, join_labels
+from xpmetrics._streaming.packing import Packing
+from xpmetrics._streaming.running import prepare_step
 from xpmetrics._streaming.stream import CheckedBatch, State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -77,6 +80,8 @@ class MetricSet:
         # The key that marks this set's states. Its zero has the dtype of the results.
         self._mark = f"metrics {_digest(streams)}"
         self._leading = _Leading()
+        self._packing = Packing(streams)
+        self._steps = SignatureTable(prepare_step)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -92,8 +97,12 @@ class MetricSet:
         It gives the library, the device, the outputs and the dtype of the results. Pass an example
         `baseline`, or other optional array, if each batch will bring one.
         """
+        return self._packing.packed(self._init_apart(y_batch, given(baseline, None, per_sample)))
+
+    def _init_apart(self, y_batch: ArrayLike, per_sample: dict[str, ArrayLike]) -> State:
+        """Return a state with an array for each field, as Keras and Flax store it."""
         y_batch = y_batch if is_compiling() else in_memory(y_batch)
-        stream = self._streams.choose(list(given(baseline, None, per_sample)), [y_batch])
+        stream = self._streams.choose(list(per_sample), [y_batch])
         _check_fixed_size(stream)
         engine = engine_for({"y_batch": y_batch})
         like = engine.read({"y_batch": y_batch})["y_batch"]
@@ -120,10 +129,29 @@ class MetricSet:
         **per_sample: ArrayLike,
     ) -> State:
         """Return the state with one more batch, which may be empty. Tensors are detached."""
+        arguments = collect(y_true, y_pred, sample_weight, mask, groups)
+        arguments |= given(baseline, std, per_sample)
+        if not is_compiling() and (updated := self._update_by_kernel(state, arguments)):
+            return updated
+        return self._packing.like(state, self._update(self._packing.apart(state), arguments))
+
+    def _update_by_kernel(self, state: State, arguments: dict[str, ArrayLike]) -> State | None:
+        step, samples = self._steps.find(self._streams, arguments)
+        if step is None or type(state) is not dict or len(state) != 2 or self._mark not in state:
+            return None
+        stream, engine, outputs, *_ = step.kind
+        key = self._packing.key_of(stream)
+        if stream.groups or step.kind.leading or key not in state:
+            return None
+        fields = engine.kernel_copy(state[key])
+        if fields is None or fields.shape != (*outputs, len(stream.fields)):
+            return None
+        is_done = step.add(samples, engine.address(fields), arguments) >= 0
+        return {**state, key: fields} if is_done else None
+
+    def _update(self, state: State, arguments: dict[str, ArrayLike]) -> State:
         stream = self._stream_of(state)
-        own = given(baseline, std, per_sample)
-        self._streams.check_given(own)
-        arguments = {**collect(y_true, y_pred, sample_weight, mask, groups), **own}
+        self._streams.check_given(arguments)
         if not is_compiling():
             arguments = {name: in_memory(value) for name, value in arguments.items()}
         batches = self._inspect(stream, arguments, state)
@@ -149,6 +177,7 @@ class MetricSet:
 
     def merge(self, a: State, b: State) -> State:
         """Return the state of the samples of `a` and `b` together."""
+        form, a, b = a, self._packing.apart(a), self._packing.apart(b)
         stream = self._stream_of(a)
         self._check_fields(stream, b)
         engine = engine_for({"a": stream.first(a), "b": stream.first(b)})
@@ -156,7 +185,7 @@ class MetricSet:
             _check_same_library(engine, stream.first(state))
         labels = join_labels(_labels_of(a), _labels_of(b), "The other state")
         merged = {**stream.merge(a, b), self._mark: engine.keep(a[self._mark] + b[self._mark])}
-        return self._with_labels(merged, labels)
+        return self._packing.like(form, self._with_labels(merged, labels))
 
     def all_reduce(
         self, state: State, *, axis_name: Any = None, process_group: Any = None
@@ -167,6 +196,7 @@ class MetricSet:
         With PyTorch, it spans `process_group`, by default every rank. Each state must hold only
         its own samples, so do not reduce a reduced state again, and all must have the same outputs.
         """
+        form, state = state, self._packing.apart(state)
         stream = self._stream_of(state)
         engine = engine_for({"state": stream.first(state)})
         stacked = engine.xp.stack([state[name] for name in stream.fields])
@@ -176,10 +206,12 @@ class MetricSet:
             pairs = zip(states[::2], states[1::2], strict=False)
             states = [*[stream.merge(a, b) for a, b in pairs], *states[len(states) // 2 * 2 :]]
         mark = engine.zeros((), state[self._mark].dtype, gathered)
-        return self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
+        reduced = self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
+        return self._packing.like(form, reduced)
 
     def compute(self, state: State) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none."""
+        state = self._packing.apart(state)
         stream = self._stream_of(state)
         mark = state[self._mark]
         scores = stream.compute(state, engine_for({"state": mark}).is_short_float(mark))

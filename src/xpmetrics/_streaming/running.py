@@ -50,6 +50,14 @@ class Step(Prepared):
         keys = kind.stream.parts[0].summarized.keys
         self.positions = {key: keys.index(key) for key in kind.stream.requests}
 
+    def add(self, samples: int, state: int, arguments: Arrays) -> int:
+        """Return how many sums suggest an invalid value, or less than 0 if nothing was done."""
+        launch, tables = self.launch, map(self.kind.engine.address, arguments.values())
+        try:
+            return launch.call(launch.settings, samples, state, None, *tables)
+        except RuntimeError:  # a tensor without memory of its own
+            return -1
+
     @cached_property
     def delivery(self) -> "Delivery | None":
         if WEIGHTED in self.plan.averagings:
@@ -111,12 +119,7 @@ class Running:
 
     def add(self, step: Step, samples: int, arguments: Arrays) -> bool:
         """Return False if nothing was done."""
-        launch = step.launch
-        try:
-            tables = [*map(self.kind.engine.address, arguments.values())]
-        except RuntimeError:  # a tensor without memory of its own
-            return False
-        suspects = launch.call(launch.settings, samples, self._address, None, *tables)
+        suspects = step.add(samples, self._address, arguments)
         if suspects > self._suspects:
             self._suspects = suspects
             self._search(arguments)

@@ -1,5 +1,6 @@
 """The settings of an accumulator or metric set, and the streams that they allow."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property, partial
 from itertools import combinations
@@ -104,6 +105,9 @@ class Streams:
                     f"{name} is missing. Pass it with each batch, or bind one that all samples "
                     "share with `functools.partial`."
                 )
+
+    def __iter__(self) -> Iterator[Stream]:
+        return iter(self._streams)
 
     def of(self, state: State) -> Stream:
         for stream in self._streams[:-1]:

@@ -81,7 +81,7 @@ class FlaxMetric(nnx.metrics.Metric):
         example = jnp.asarray(y_batch)
         own = {name: example for name in chosen.arrays if name in argnames}
         with _advice():
-            empty = self._metric_set.init(example, **own)
+            empty = self._metric_set._init_apart(example, own)
         self.fields = nnx.data(
             {key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()}
         )

@@ -85,7 +85,8 @@ class KerasMetric(keras.metrics.Metric):
         # Keras adds up the variables of torch.distributed ranks, which would spoil means. So each
         # rank fills one row and leaves the others zero, and `result` merges the rows.
         self._rank, self._ranks = _rank_and_count()
-        for field, zeros in self._metric_set.init(keras.ops.convert_to_tensor(y_batch)).items():
+        empty = self._metric_set._init_apart(keras.ops.convert_to_tensor(y_batch), {})
+        for field, zeros in empty.items():
             self._fields[field] = keras.Variable(
                 "zeros",
                 shape=(self._ranks, *zeros.shape),

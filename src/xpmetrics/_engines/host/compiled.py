@@ -26,7 +26,8 @@ from xpmetrics._engines.host.tables import (
 )
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high
-from xpmetrics._typing import Array, Arrays, DType
+from xpmetrics._statistics.summary import field_names
+from xpmetrics._typing import Array, Arrays, DType, Shape
 
 _FLOAT64 = np.dtype(np.float64)
 _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
@@ -60,11 +61,17 @@ class KernelReader:
             self.form, plan.definitions
         )
         self._launches = lru_cache(maxsize=16)(self._launch)
+        self._state_shape = (
+            layout.groups + 1,
+            prod(layout.outputs),
+            len(field_names(plan.statistics)),
+        )
+        self._by_strides: dict[tuple[Shape, ...], Launch | None] = {}
+        self._samples = prod([layout.shape[i] for i in layout.axes])
 
     def empty_state(self) -> Array:
         """Return zeros. With groups there is one more, which takes the invalid codes."""
-        layout, fields = self.plan.layout, traces_of(self.form).schedule.fields
-        return np.zeros((layout.groups + 1, prod(layout.outputs), len(fields)))
+        return np.zeros(self._state_shape)
 
     def strides_of(self, arrays: Arrays) -> tuple[int, ...] | None:
         """Return three strides for each array, or None if a kernel cannot read them in place."""
@@ -81,10 +88,15 @@ class KernelReader:
     def add(self, arrays: Arrays, state: Array) -> int:
         """Merge the samples into the state, and return how many of its sums suggest a fault."""
         layout = self.plan.layout
-        if (strides := self.strides_of(arrays)) is not None:
-            samples = prod([layout.shape[i] for i in layout.axes])
-            return _run(self.launch_for(strides), samples, state, arrays.values())
+        key = tuple([array.strides for array in arrays.values()])
+        if key not in self._by_strides:
+            strides = self.strides_of(arrays)
+            self._by_strides[key] = None if strides is None else self.launch_for(strides)
+        if launch := self._by_strides[key]:
+            return _run(launch, self._samples, state, arrays.values())
         pieces = -(-prod(layout.shape) * (layout.members or 1) // _COPIED_AT_ONCE)
+        if pieces == 1:
+            return self._add_copy(arrays, state)
         axis = self._axis_to_cut(arrays["y_true"], pieces)
         length, suspects = layout.shape[axis], 0
         step, inner = -(-length // pieces), state.shape[1] // length

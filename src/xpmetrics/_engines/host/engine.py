@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # these load llvmlite
     from xpmetrics._engines.host.states import Delivery
 
 Reader: TypeAlias = "KernelReader | BlockReader | GroupReader"
+StateScorer: TypeAlias = Callable[[Array, OutputWeights], list[Any]]
 
 _LIMITS = np.finfo(np.float64)
 _SEARCHED_AT_ONCE = 2**17
@@ -85,6 +86,10 @@ class HostEngine(Engine):
         are_plain = [type(a) is np.ndarray and a.dtype.kind in "fiub" for a in arguments.values()]
         return arguments if all(are_plain) else None
 
+    def kernel_copy(self, state: Array) -> Array | None:
+        """Return a copy for a kernel to write to, if this is a float64 array of the library."""
+        return state.copy() if type(state) is np.ndarray and state.dtype == np.float64 else None
+
     def needing_gradients(self, arguments: Arrays) -> list[str]:
         return []
 
@@ -96,7 +101,10 @@ class HostEngine(Engine):
         return numpy_delivery(scorer, deliver) if (scorer := scorer_for(plan)) else None
 
     def runner(self, plan: Plan, inputs: Inputs) -> Runner:
-        return partial(self._run, *self.as_scored(plan, inputs), inputs)
+        plan, is_short = self.as_scored(plan, inputs)
+        if reader := self.kernel_reader(plan, inputs):
+            return partial(self._run_kernel, reader, self._state_scorer(plan, is_short))
+        return partial(self._run_plainly, plan, is_short, inputs)
 
     def as_scored(self, plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
         """Return the plan that a call runs by, and whether its data is at most float32."""
@@ -104,7 +112,20 @@ class HostEngine(Engine):
         return pooled_if_equal(plan, inputs) if is_short else plan, is_short
 
     @np.errstate(all="ignore")
-    def _run(
+    def _run_kernel(
+        self,
+        reader: "KernelReader",
+        score: StateScorer,
+        arrays: Arrays,
+        output_weights: OutputWeights,
+    ) -> list[Any]:
+        arrays, state = self.align(reader.plan.layout, arrays), reader.empty_state()
+        if reader.add(arrays, state):
+            self._refuse_faults(reader.plan, arrays, self.raises_for_invalid)
+        return score(state, output_weights)
+
+    @np.errstate(all="ignore")
+    def _run_plainly(
         self,
         plan: Plan,
         is_float32_or_less: bool,
@@ -112,13 +133,8 @@ class HostEngine(Engine):
         arrays: Arrays,
         output_weights: OutputWeights,
     ) -> list[Any]:
-        arrays, must_refuse = self.align(plan.layout, arrays), self.raises_for_invalid
-        if reader := self.kernel_reader(plan, inputs):
-            state = reader.empty_state()
-            if reader.add(arrays, state):
-                self._refuse_faults(plan, arrays, must_refuse)
-            return self.score_state(plan, state, output_weights, is_float32_or_less)
-        summary = self._checked_summary(plan, inputs, arrays, must_refuse)
+        arrays = self.align(plan.layout, arrays)
+        summary = self._checked_summary(plan, inputs, arrays, self.raises_for_invalid)
         return self._finished(plan, summary, output_weights, is_float32_or_less)
 
     @np.errstate(all="ignore")
@@ -197,17 +213,20 @@ class HostEngine(Engine):
         # A summary may lack the last statistics, which only checked the data.
         plan = plan._replace(statistics=plan.statistics[: len(summary.states)])
         state = packed(pack(summary, np.zeros(high(summary.size).shape)), plan.layout)
-        return self.score_state(plan, state, output_weights, is_float32_or_less)
+        return self._state_scorer(plan, is_float32_or_less)(state, output_weights)
 
-    def score_state(
-        self, plan: Plan, state: Array, output_weights: OutputWeights, is_float32_or_less: bool
-    ) -> list[Any]:
+    def _state_scorer(self, plan: Plan, is_float32_or_less: bool) -> StateScorer:
         from xpmetrics._engines.host.states import scorer_for, unpacked
 
-        if scorer := scorer_for(plan):
-            return convert_scores(scorer(state, output_weights), self.deliver, is_float32_or_less)
-        summary = unpack(plan.statistics, list(unpacked(state, plan.layout.summary_shape)))
-        return self._finished(plan, summary, output_weights, is_float32_or_less)
+        scorer = scorer_for(plan)
+
+        def score(state: Array, weights: OutputWeights) -> list[Any]:
+            if scorer:
+                return convert_scores(scorer(state, weights), self.deliver, is_float32_or_less)
+            summary = unpack(plan.statistics, list(unpacked(state, plan.layout.summary_shape)))
+            return self._finished(plan, summary, weights, is_float32_or_less)
+
+        return score
 
     def _finished(
         self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool

@@ -58,10 +58,8 @@ class Scorer:
         if state.shape != self._state_shape:  # a kernel would read past its end
             raise ValueError(f"The state has shape {state.shape}, not {self._state_shape}.")
         weights = [np.ravel(each) for each in output_weights if each is not None]
-        given, results = (
-            np.concatenate([*weights, [0.0]], dtype=np.float64),
-            np.empty(self.kernel.size),
-        )
+        results = np.empty(self.kernel.size)
+        given = np.concatenate(weights, dtype=np.float64) if weights else results
         kernel = self.kernel
         kernel.code.call(kernel.settings.address, *map(address_of, (state, given, results)))
         return self.arranged(self.split(results))

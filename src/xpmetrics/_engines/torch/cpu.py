@@ -115,6 +115,11 @@ class _TensorHostEngine(HostEngine):
             return None
         return host_views({name: tensor.detach() for name, tensor in arguments.items()})
 
+    def kernel_copy(self, state: Array) -> Array | None:
+        if type(state) is not Tensor or state.dtype != torch.float64 or not state.is_cpu:
+            return None
+        return state.detach().clone(memory_format=torch.contiguous_format)
+
     def needing_gradients(self, arguments: Arrays) -> list[str]:
         return [name for name, tensor in arguments.items() if tensor.requires_grad]
 

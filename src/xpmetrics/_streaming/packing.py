@@ -1,0 +1,48 @@
+"""Hold the fields of a state in one array, since a jitted step pays for each array it passes."""
+
+import zlib
+
+from xpmetrics._engines import engine_for
+from xpmetrics._streaming.stream import State, Stream
+from xpmetrics._streaming.streams import Streams
+
+
+class Packing:
+    """The fields lie on the last axis of the array. Its key tells which they are."""
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
+        self._keys = {
+            stream: f"fields {zlib.crc32(repr(stream.fields).encode()):08x}" for stream in streams
+        }
+        self._fields = {key: stream.fields for stream, key in self._keys.items()}
+
+    def key_of(self, stream: Stream) -> str:
+        return self._keys[stream]
+
+    def packed(self, state: State) -> State:
+        key = self._key_for(state)
+        names = self._fields[key]
+        xp = engine_for({"state": state[names[0]]}).xp
+        others = {name: array for name, array in state.items() if name not in names}
+        return {key: xp.stack([state[name] for name in names], axis=-1), **others}
+
+    def apart(self, state: State) -> State:
+        """Return the state with an array for each field. Any other value is left to be refused."""
+        for key, names in self._fields.items():
+            if isinstance(state, dict) and key in state:
+                if tuple(state[key].shape[-1:]) != (len(names),):
+                    raise ValueError(
+                        f"state has lost the last axis of {key!r}. Use one from `init`."
+                    )
+                others = {name: array for name, array in state.items() if name != key}
+                return {name: state[key][..., i] for i, name in enumerate(names)} | others
+        return state
+
+    def like(self, form: State, state: State) -> State:
+        """Return the state packed if `form` is, so that a loop's carry keeps its structure."""
+        return self.packed(state) if any([key in form for key in self._fields]) else state
+
+    def _key_for(self, state: State) -> str:
+        fields = self._streams.of(state).fields
+        return next(iter([key for key, names in self._fields.items() if names == fields]))
