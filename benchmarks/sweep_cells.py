@@ -102,6 +102,7 @@ class Contest:
         own = dict(OPTIONS.get(name, {}))
         if name.endswith("scaled_error"):
             own["y_train"] = self._flat(self.y)[:100]
+            own |= {"train_groups": "shared"} if interface == "groups" else {}
         metric = partial(getattr(xm, name), **own)
         data, keywords = (self.y, self.p), {"axis": self.axes, **self.selection}
         if interface == "evaluate":

@@ -18,9 +18,9 @@ def fuse(metrics: Callable[..., Any] | str | Metrics) -> Callable[..., Any]: ...
 def fuse(metrics: Any) -> Any:
     """Return a metric, or several, compiled into one pass over the data.
 
-    The first call with each kind of arguments compiles: with llvmlite (the extra `fuse`) for NumPy
-    and CPU tensors, and with `torch.compile` for CUDA and for gradients. A new number of samples
-    does not. JAX always compiles. Medians, ranks and others that need all the samples run as ever.
+    Built-in metrics are compiled anyway on the CPU and in JAX. This is for your own metrics, which
+    llvmlite then compiles for NumPy and CPU tensors, and for CUDA, where `torch.compile` does.
+    Medians, ranks and others that need all the samples run as ever.
 
     Parameters
     ----------

@@ -11,7 +11,7 @@ from xpmetrics._definitions.plan import check_weights_count, inputs_of, make_pla
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.host.calls import PreparedCall
 from xpmetrics._engines.host.engine import HOST, HostEngine
-from xpmetrics._engines.host.signatures import SignatureTable
+from xpmetrics._engines.host.signatures import SignatureTable, with_numbers_as_arrays
 from xpmetrics._inputs.layout import Demands, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy
@@ -52,8 +52,9 @@ def score_together(
         axis = check_axis(axis)
     settings = (definitions, multioutputs, axis, nan_policy, demands)
     if not is_compiling():
-        call, samples = PREPARED_CALLS.find(settings, arguments)
-        if call and (scores := call.run(samples, arguments)):
+        arrays = with_numbers_as_arrays(arguments) if len(arguments) > 2 else arguments
+        call, samples = PREPARED_CALLS.find(settings, arrays)
+        if call and (scores := call.run(samples, arrays)):
             return scores
     return _check_and_score(settings, arguments)
 

@@ -4,6 +4,7 @@ import json
 import zlib
 from typing import Any
 
+from xpmetrics._calls.explanations import shows_nan
 from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import engine_for, is_compiling
@@ -16,7 +17,7 @@ from xpmetrics._inputs.names import SELECTORS
 from xpmetrics._streaming import faults
 from xpmetrics._streaming.labels import Labels, join_labels
 from xpmetrics._streaming.packing import Packing
-from xpmetrics._streaming.running import prepare_step
+from xpmetrics._streaming.running import Step, prepare_step
 from xpmetrics._streaming.stream import CheckedBatch, State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -82,6 +83,7 @@ class MetricSet:
         self._leading = _Leading()
         self._packing = Packing(streams)
         self._steps = SignatureTable(prepare_step)
+        self._last_step: Step | None = None
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -137,17 +139,35 @@ class MetricSet:
 
     def _update_by_kernel(self, state: State, arguments: dict[str, ArrayLike]) -> State | None:
         step, samples = self._steps.find(self._streams, arguments)
-        if step is None or type(state) is not dict or len(state) != 2 or self._mark not in state:
+        if step is None or (fields := self._copy_for(step, state)) is None:
             return None
+        if step.add(samples, step.kind.engine.address(fields), arguments) < 0:
+            return None
+        self._last_step = step
+        return {**state, self._packing.key_of(step.kind.stream): fields}
+
+    def _compute_by_kernel(self, step: Step, state: State) -> dict[str, Score] | None:
+        if (fields := self._copy_for(step, state)) is None:
+            return None
+        mark, engine = state[self._mark], engine_for({"state": fields})
+        if engine.is_short_float(mark) != step.kind.is_float32_or_less:
+            return None
+        scores = step.scores(step.kind.engine.address(fields))
+        return None if scores is None or shows_nan(engine, scores.values()) else scores
+
+    def _copy_for(self, step: Step, state: State) -> Array | None:
+        """Return a copy of the state's fields, if they are what the step's kernels take."""
         stream, engine, outputs, *_ = step.kind
         key = self._packing.key_of(stream)
-        if stream.groups or step.kind.leading or key not in state:
+        is_usual = type(state) is dict and len(state) == 2 and self._mark in state and key in state
+        if not is_usual or stream.groups or step.kind.leading or not engine.is_eager():
             return None
         fields = engine.kernel_copy(state[key])
-        if fields is None or fields.shape != (*outputs, len(stream.fields)):
-            return None
-        is_done = step.add(samples, engine.address(fields), arguments) >= 0
-        return {**state, key: fields} if is_done else None
+        return (
+            fields
+            if fields is not None and fields.shape == (*outputs, len(stream.fields))
+            else None
+        )
 
     def _update(self, state: State, arguments: dict[str, ArrayLike]) -> State:
         stream = self._stream_of(state)
@@ -211,6 +231,9 @@ class MetricSet:
 
     def compute(self, state: State) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none."""
+        step = None if is_compiling() else self._last_step
+        if step and (found := self._compute_by_kernel(step, state)):
+            return found
         state = self._packing.apart(state)
         stream = self._stream_of(state)
         mark = state[self._mark]

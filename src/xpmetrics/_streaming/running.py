@@ -1,7 +1,7 @@
 """A state in one buffer, which a kernel updates in place in one step."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -39,27 +39,45 @@ class Step(Prepared):
     """An update that has been checked and compiled."""
 
     def __init__(
-        self, kind: Kind, reader: "KernelReader", arrays: Arrays, strides: tuple[int, ...]
+        self,
+        kind: Kind,
+        reader: "KernelReader",
+        arrays: Arrays,
+        strides: tuple[int, ...],
+        bound: list[Array],
     ) -> None:
         self.kind, self.plan = kind, reader.plan
         super().__init__(self.plan.layout, arrays, kind.engine.align(self.plan.layout, arrays))
+        self._bound, self._bound_addresses = bound, tuple(map(address_of, bound))
         self.launch = reader.launch_for(strides)
         axes = kind.stream.axes.resolved(kind.rank)
         # What an accumulator knows after one such batch, besides its state.
         self.first = Content(None, (), kind.is_float32_or_less, (), axes, kind.leading)
         keys = kind.stream.parts[0].summarized.keys
-        self.positions = {key: keys.index(key) for key in kind.stream.requests}
+        self._positions = {key: keys.index(key) for key in kind.stream.requests}
 
     def add(self, samples: int, state: int, arguments: Arrays) -> int:
         """Return how many sums suggest an invalid value, or less than 0 if nothing was done."""
         launch, tables = self.launch, map(self.kind.engine.address, arguments.values())
         try:
-            return launch.call(launch.settings, samples, state, None, *tables)
+            return launch.call(
+                launch.settings, samples, state, None, *tables, *self._bound_addresses
+            )
         except RuntimeError:  # a tensor without memory of its own
             return -1
 
+    def scores(self, state: int) -> dict[str, Score] | None:
+        """Return None if there is more to do than to run a kernel."""
+        stream, engine, *_ = self.kind
+        if not ((delivery := self._delivery) and engine.is_eager()):
+            return None
+        results, kernel = delivery.allocate(), delivery.scorer.kernel
+        kernel.code.call(kernel.settings.address, state, None, engine.address(results))
+        scores = delivery.scores(results)
+        return with_labels({key: scores[i] for key, i in self._positions.items()}, stream.groups)
+
     @cached_property
-    def delivery(self) -> "Delivery | None":
+    def _delivery(self) -> "Delivery | None":
         if WEIGHTED in self.plan.averagings:
             return None
         return self.kind.engine.delivery(self.plan, self.kind.is_float32_or_less)
@@ -75,23 +93,25 @@ def prepare_step(engine: HostEngine, streams: Streams, arguments: Arrays) -> Ste
         stream = streams.choose(list(filter(is_own, views)), [views["y_true"], views["y_pred"]])
         if stream.is_by_rows or stream.nan_policy == "raise" or stream.growing():
             return None
-        batches = stream.inspect(views, None, ())
-        if len(batches) != 1 or list(batches[0].arrays) != list(views):
+        batches = stream.inspect(arguments, None, ())
+        if len(batches) != 1 or list(batches[0].arrays)[: len(views)] != list(views):
             return None
         plan: Plan = batches[0].plan
         stream.check_weights_fit(plan.layout.outputs)
     except (TypeError, ValueError):  # earlier batches may settle it, or word it better
         return None
-    # A scale is worked out from the array that is given.
-    if any([batches[0].arrays[name] is not view for name, view in views.items()]):
+    bound = {name: array for name, array in batches[0].arrays.items() if name not in views}
+    # With groups, a bound scale is looked up for each sample.
+    if bound and (stream.groups or not all([type(a) is np.ndarray for a in bound.values()])):
         return None
+    views |= bound
     reader, layout = engine.kernel_reader(plan, inputs_of(views)), plan.layout
     if reader is None or (strides := reader.strides_of(engine.align(layout, views))) is None:
         return None
     is_short = are_float32_or_less(arguments["y_true"], arguments["y_pred"])
     leading = tuple(sorted(layout.leading))
     kind = Kind(stream, engine, layout.outputs, len(layout.shape), is_short, leading)
-    return Step(kind, reader, views, strides)
+    return Step(kind, reader, views, strides, list(bound.values()))
 
 
 class Running:
@@ -134,16 +154,8 @@ class Running:
 
     def scores(self, held: Content) -> dict[str, Score] | None:
         """Return None if there is more to do than to run a kernel."""
-        step, kind = self._step, self.kind
-        is_usual = self.fault == "" and held.is_float32_or_less == kind.is_float32_or_less
-        if not (is_usual and (delivery := step.delivery) and kind.engine.is_eager()):
-            return None
-        results, kernel = delivery.allocate(), delivery.scorer.kernel
-        kernel.code.call(kernel.settings.address, self._address, None, kind.engine.address(results))
-        scores: Any = delivery.scores(results)
-        return with_labels(
-            {key: scores[i] for key, i in step.positions.items()}, kind.stream.groups
-        )
+        is_usual = self.fault == "" and held.is_float32_or_less == self.kind.is_float32_or_less
+        return self._step.scores(self._address) if is_usual else None
 
     def _search(self, arguments: Arrays) -> None:
         if not (known := self.fault):

@@ -25,6 +25,7 @@ from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.memory import address_of, has_kernels
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._engines.host.tables import cut_block
+from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._statistics.pairs import Number, high
 from xpmetrics._statistics.summary import (
     Statistic,
@@ -83,8 +84,19 @@ class HostEngine(Engine):
 
     def views(self, arguments: Arrays) -> Arrays | None:
         """Return the arguments as NumPy arrays, if all are plain arrays of this library."""
-        are_plain = [type(a) is np.ndarray and a.dtype.kind in "fiub" for a in arguments.values()]
-        return arguments if all(are_plain) else None
+        views = {}
+        for name, array in arguments.items():
+            if type(array) is not np.ndarray:
+                return None
+            if array.dtype.name == "bfloat16":
+                array = array.view(BFLOAT16_BITS)
+            elif array.dtype.kind not in "fiub":
+                return None
+            views[name] = array
+        return views
+
+    def scalar(self, number: float) -> Array:
+        return np.array(number)
 
     def kernel_copy(self, state: Array) -> Array | None:
         """Return a copy for a kernel to write to, if this is a float64 array of the library."""

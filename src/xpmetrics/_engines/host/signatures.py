@@ -24,7 +24,7 @@ class Prepared:
         rank = len(layout.shape)
         # These shapes would be read in another way if the length happened to equal another.
         may_be_ambiguous = any(
-            [a.ndim < rank and (a.ndim > 1 or is_own(key)) for key, a in arrays.items()]
+            [0 < a.ndim < rank and (a.ndim > 1 or is_own(key)) for key, a in arrays.items()]
         )
         self.serves_other_lengths = (
             sample_axes(aligned["y_true"], layout.axes)[0] == 0 and not may_be_ambiguous
@@ -32,6 +32,14 @@ class Prepared:
 
 
 Work = TypeVar("Work", bound=Prepared)
+
+
+def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """Give an argument such as `std=1.0` a signature and an address."""
+    engine = KERNEL_ENGINES[type(arguments["y_true"])]
+    if engine is None or float not in map(type, arguments.values()) or not engine.is_eager():
+        return arguments
+    return {k: engine.scalar(v) if type(v) is float else v for k, v in arguments.items()}
 
 
 class SignatureTable(Generic[Work]):

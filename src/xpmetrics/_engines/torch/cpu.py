@@ -115,6 +115,9 @@ class _TensorHostEngine(HostEngine):
             return None
         return host_views({name: tensor.detach() for name, tensor in arguments.items()})
 
+    def scalar(self, number: float) -> Array:
+        return from_numpy(np.array(number))
+
     def kernel_copy(self, state: Array) -> Array | None:
         if type(state) is not Tensor or state.dtype != torch.float64 or not state.is_cpu:
             return None
