@@ -1,5 +1,6 @@
-"""Memory beyond the inputs and import time, each in a new process. Memory needs Linux."""
+"""Memory beyond the inputs, and import and compile times, in new processes. Memory needs Linux."""
 
+import os
 import subprocess
 import sys
 from statistics import median
@@ -12,6 +13,20 @@ start = time.perf_counter()
 import xpmetrics
 print(time.perf_counter() - start)
 """
+_FIRST_CALLS = """
+import time, numpy, xpmetrics as xm
+y = numpy.arange(1000, dtype="float32")
+for call in ({calls}):
+    start = time.perf_counter()
+    call()
+print(time.perf_counter() - start)
+"""
+_KERNELS = {
+    "The first call: R²": ("xm.r2_score(y, y)", "250 ms"),
+    "A further kernel: MAE": ("xm.mean_absolute_error(y, y)", "100 ms"),
+    "A further kernel: R² of several outputs": ("xm.r2_score(*[y.reshape(-1, 4)] * 2)", "100 ms"),
+    "A further kernel: Poisson deviance": ("xm.mean_poisson_deviance(y + 1, y + 2)", "100 ms"),
+}
 _MEMORY = """
 import ctypes
 from pathlib import Path
@@ -38,14 +53,21 @@ _CALLS = {
 
 
 def _run(program: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", program]))
+    # An installed package has its bytecode.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
 
 def footprint() -> None:
-    """Import time, and peak memory beyond 100 million float32 samples."""
+    """Import and compile times, and peak memory beyond 100 million float32 samples."""
     print_row("Measure", "Result", "Limit", header=True)
     seconds = median(_run(_IMPORT) for _ in range(11))
     print_row("`import xpmetrics` after NumPy", duration(seconds), "50 ms")
+    calls = ""
+    for label, (call, limit) in _KERNELS.items():
+        calls += f"lambda: {call}, "
+        seconds = median(_run(_FIRST_CALLS.format(calls=calls)) for _ in range(5))
+        print_row(label, duration(seconds), limit)
     for module in ("numpy", "torch", "jax.numpy"):
         for label, call in _CALLS.items():
             peak = _run(_MEMORY.format(module=module, call=call))

@@ -109,7 +109,7 @@ def resampling(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager"))
             lambda ours=ours: ours().low,
             "SciPy",
             lambda theirs=theirs: theirs().confidence_interval.low,
-            2 if (library, length) == ("NumPy", 10**4) else None,
+            3 if (library, length) == ("NumPy", 10**4) else None,
         )
 
 

@@ -100,10 +100,11 @@ def training() -> None:
 def _cell(work: Work, shape: tuple[int, ...]) -> str:
     y, p = data_for(Case("torch CPU", shape, mean=5))
     calls = work.calls(torch.tensor(y), torch.tensor(p))
+    found = calls[0]().item()  # which compiles
     ours, theirs = time_in_turn(calls, rounds=15)
     columns = zip(y.reshape(len(y), -1).T, p.reshape(len(p), -1).T, strict=True)
     expected = np.mean([reference(work.metric, *column) for column in columns])
-    if not abs(calls[0]().item() / expected - 1) <= 1e-5:
+    if not abs(found / expected - 1) <= 1e-5:
         raise SystemExit(f"{work.label} is off for {shape}")
     return f"{theirs / ours:.1f} ({duration(ours)})"
 

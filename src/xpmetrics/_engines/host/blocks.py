@@ -47,7 +47,7 @@ class BlockReader:
         self.load = load
         self.xp = namespace_for(plan.layout)
         self.is_upcast_to_float64 = can_upcast_to_float64(dtypes)
-        keep_freed_memory(prod(plan.layout.shape))
+        keep_freed_memory(plan)
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.plan.layout
@@ -83,11 +83,11 @@ class BlockReader:
         return summarize(self.plan.statistics, batch)
 
 
-def keep_freed_memory(size: int) -> None:
+def keep_freed_memory(plan: Plan) -> None:
     # Once it has freed one large allocation, glibc keeps smaller ones for reuse. Otherwise each
     # temporary would fault its pages in again, at several times the cost of its sum.
-    if size > _BLOCK:
-        np.empty(2**24, np.uint8)
+    if prod(plan.layout.shape) > _BLOCK:
+        np.empty((30 if needs_all_samples(plan.statistics) else 16) * 2**20, np.uint8)
 
 
 def _block_shape(layout: Layout, innermost_first: Sequence[int], size: int) -> Shape:

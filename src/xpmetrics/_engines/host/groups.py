@@ -69,7 +69,7 @@ class GroupReader:
         self.plan = plan
         self.load = load
         self.is_upcast_to_float64 = can_upcast_to_float64(dtypes)
-        keep_freed_memory(prod(plan.layout.shape))
+        keep_freed_memory(plan)
 
     def summarize(self, arrays: Arrays) -> Summary:
         layout = self.plan.layout

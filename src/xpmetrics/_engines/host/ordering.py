@@ -21,6 +21,10 @@ class HostOrdering(Ordering):
             if values.max() < 2**16:  # which NumPy sorts by radix
                 return values.astype(np.uint16).argsort(kind="stable")
             return _sorted_by(values, np.arange(length))
+        narrow = values.astype(np.float32)
+        if (narrow == values).all():  # then one sort of integers does it
+            bits = (narrow + np.float32(0)).view(np.int32)  # adding turns -0 into 0
+            return _sorted_by(bits ^ ((bits >> 31) & (2**31 - 1)), np.arange(length))
         order = values.argsort()
         ordered = self.take(values, order)
         rises = ordered[:, 1:] != ordered[:, :-1]
