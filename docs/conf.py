@@ -8,7 +8,15 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_title = project
 myst_heading_anchors = 3
-autodoc_mock_imports = ["flax", "jax", "keras", "sklearn", "torch", "torchmetrics"]
+autodoc_mock_imports = [
+    "lightning_utilities",
+    "flax",
+    "jax",
+    "keras",
+    "sklearn",
+    "torch",
+    "torchmetrics",
+]
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 default_role = "code"
