@@ -21,7 +21,7 @@ class Packing:
         return self._keys[stream]
 
     def packed(self, state: State) -> State:
-        key = self._key_for(state)
+        key = self.key_of(self._streams.of(state))
         names = self._fields[key]
         xp = engine_for({"state": state[names[0]]}).xp
         others = {name: array for name, array in state.items() if name not in names}
@@ -42,7 +42,3 @@ class Packing:
     def like(self, form: State, state: State) -> State:
         """Return the state packed if `form` is, so that a loop's carry keeps its structure."""
         return self.packed(state) if any([key in form for key in self._fields]) else state
-
-    def _key_for(self, state: State) -> str:
-        fields = self._streams.of(state).fields
-        return next(iter([key for key, names in self._fields.items() if names == fields]))
