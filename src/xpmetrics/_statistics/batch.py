@@ -1,6 +1,6 @@
 """The samples that statistics read, and the few reductions they are built from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -49,7 +49,7 @@ class Batch:
         is_upcast_to_float64: bool,
     ) -> None:
         self.xp = xp
-        self.columns = columns
+        self.columns: Mapping[str, Number] = columns
         self.weight = weight
         self.layout = layout
         self.is_upcast_to_float64 = is_upcast_to_float64
@@ -64,7 +64,7 @@ class Batch:
     def difference(self, left: str, right: str) -> Array:
         """Subtract one column from another."""
         if self._last_difference[0] != (key := f"{left} - {right}"):
-            self._last_difference = (key, self._subtract(self.columns[left], self.columns[right]))
+            self._last_difference = (key, self._difference(left, right))
         return self._last_difference[1]
 
     def deviation(self, name: str, anchor: Number) -> Array:
@@ -236,6 +236,9 @@ class Batch:
     def _peak(self, values: Array) -> Array:
         """Return the maximum. Unlike `_max`, this may lose a NaN."""
         return self.xp.max(values, axis=self.layout.axes)
+
+    def _difference(self, left: str, right: str) -> Array:
+        return self._subtract(self.columns[left], self.columns[right])
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)

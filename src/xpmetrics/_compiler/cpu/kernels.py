@@ -143,7 +143,7 @@ def _compiled_merge(program: Program) -> Compiled:
     function, builder = new_function(module, "entry", MERGE)
     emit_merge(builder, lowered(program), *function.args)
     builder.ret(ZERO)
-    return Compiled(module, len(MERGE.args))
+    return Compiled(module, len(MERGE.args), unrolls=False)
 
 
 @cache

@@ -15,15 +15,17 @@ _ENGINES: list[Any] = []
 class Compiled:
     """The function "entry" of a module, of integers and addresses."""
 
-    def __init__(self, module: Any, parameters: int) -> None:
+    def __init__(self, module: Any, parameters: int, unrolls: bool = True) -> None:
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 3, jit=True
+            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 2, jit=True
         )
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         # A context of its own lets several threads compile at once.
         parsed = binding.parse_assembly(str(module), binding.create_context())
         parsed.verify()
-        passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+        tuning = binding.create_pipeline_tuning_options(2)
+        tuning.loop_unrolling = unrolls  # which takes long, and pays only in loops over samples
+        passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(parsed, passes)
         _ENGINES.append(engine := binding.create_mcjit_compiler(parsed, machine))
         engine.finalize_object()

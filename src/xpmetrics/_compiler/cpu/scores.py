@@ -66,7 +66,7 @@ def _compiled(
     function, builder = new_function(module, "entry", SIGNATURE)
     _Emitter(builder, lowered(program), given_per_output, fields, *function.args).emit(per_output)
     builder.ret(ZERO)
-    return Compiled(module, len(SIGNATURE.args))
+    return Compiled(module, len(SIGNATURE.args), unrolls=False)
 
 
 class _Emitter:

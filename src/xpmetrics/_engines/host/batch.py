@@ -1,6 +1,6 @@
 """Reductions over one block of host memory, in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -32,6 +32,24 @@ class _TermNamespace:
 _FOR_TERMS = _TermNamespace()
 
 
+class _Widening(Mapping[str, Number]):
+    """Converts a float32 column when it is first asked for, which a difference never does."""
+
+    def __init__(self, columns: dict[str, Number]) -> None:
+        self.stored = columns
+
+    def __getitem__(self, name: str) -> Number:
+        if high(self.stored[name]).dtype != np.float64:
+            self.stored[name] = self.stored[name].astype(np.float64)
+        return self.stored[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+
 class HostBatch(Batch):
     """Screened samples of shape (n,) or (n, outputs). With one output, every sum is a scalar."""
 
@@ -42,8 +60,9 @@ class HostBatch(Batch):
     def __init__(
         self, columns: dict[str, Number], weight: Array | None, is_upcast_to_float64: bool
     ) -> None:
-        self.columns = columns
-        self.weight = weight
+        self.columns = _Widening(columns)
+        self._stored = columns
+        self.weight = weight = None if weight is None else weight.astype(np.float64, copy=False)
         self.is_upcast_to_float64 = is_upcast_to_float64
         self.shared = {}
         y_true = high(columns["y_true"])
@@ -57,6 +76,11 @@ class HostBatch(Batch):
                 weight != 0, None if self.is_vector else 0
             )
             self._weigh(SCALARS if self.is_vector else np, self._add_up(weight))
+
+    def _difference(self, left: str, right: str) -> Array:
+        if not self.is_upcast_to_float64:
+            return super()._difference(left, right)
+        return np.subtract(self._stored[left], self._stored[right], dtype=np.float64)
 
     def per_output(self, value: Array) -> Array:
         return value

@@ -78,7 +78,9 @@ class BlockReader:
         return reduce(partial(merge, self.xp, self.plan.statistics), summaries)
 
     def _block(self, table: Arrays) -> Summary:
-        columns, weight = screen(np, self.load(table, np.float64), self.plan.nan_policy == "omit")
+        # Float32 holds such data exactly, and the batch widens what it computes with.
+        samples = self.load(table, np.float32 if self.is_upcast_to_float64 else np.float64)
+        columns, weight = screen(np, samples, self.plan.nan_policy == "omit")
         batch = HostBatch(columns, weight, self.is_upcast_to_float64)
         return summarize(self.plan.statistics, batch)
 

@@ -272,7 +272,7 @@ class HostEngine(Engine):
         return exact_floats(array, dtype)
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
-        return array.astype(dtype, copy=False)
+        return array.astype(np.float64, copy=False)  # an invalid mask must not round to 0 or 1
 
 
 HOST = HostEngine("numpy")

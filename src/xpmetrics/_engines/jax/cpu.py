@@ -28,6 +28,8 @@ from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
+# Smaller temporaries stay in the cache, and cost less than a branch does.
+_CACHED = 2**15
 # XLA vectorises along the last axis, so a shorter one gives way to the samples.
 _NARROW = 32
 # The statistics whose terms can be formed afresh for each sum.
@@ -36,7 +38,7 @@ _STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 def applies(plan: Plan, arrays: Arrays) -> bool:
     return (
-        arrays["y_pred"].size > _BLOCK
+        arrays["y_pred"].size > _CACHED
         and not needs_all_samples(plan.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))
@@ -51,11 +53,13 @@ def summarize_large(
         plain
         and all([_is_streamed(s) for s in plan.statistics])
         and plan.nan_policy == "propagate"
-        and prod(plan.layout.outputs) == 1
+        and (prod(plan.layout.outputs) == 1 or plan.layout.shape[-1] >= _NARROW)
     ):
         return summarize(
             plan.statistics, _StreamingBatch(NAMESPACE, arrays, None, plan.layout, False)
         )
+    if arrays["y_pred"].size <= _BLOCK:
+        return whole(plan, arrays)
 
     @jax.custom_jvp
     def in_blocks(arrays: Arrays) -> Summary:
@@ -81,10 +85,11 @@ class _StreamingBatch(JaxBatch):
 
     def pivot(self, name: str) -> Number:
         """Guess the mean from a few samples, which spares a pass over the rest."""
-        column = self.columns[name]
-        few = column[tuple([slice(None, None, (n // 32) | 1) for n in column.shape])]
+        column, axes = self.columns[name], self.layout.axes
+        steps = [(n // 32) | 1 if i in axes else 1 for i, n in enumerate(column.shape)]
+        few = column[tuple([slice(None, None, step) for step in steps])]
         first = self._any_sample(column)
-        return self.anchor_at(first + jnp.mean(few - first))
+        return self.anchor_at(first + jnp.mean(few - self.per_output(first), axes))
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
         """Sum about a guess, and again only if that lies far from the mean."""
