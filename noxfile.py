@@ -39,6 +39,26 @@ def oldest(session: nox.Session) -> None:
 
 
 @nox.session
+def triton(session: nox.Session) -> None:
+    """Interpret the CUDA kernels on the CPU, and compile them for cards that need not be there."""
+    install(session, "test")
+    # The first comes with the oldest PyTorch that the README promises. Each has a folder of its
+    # own, so that any build of PyTorch keeps the Triton that it came with.
+    for name, requirement in (("oldest", "triton==3.6.0"), ("newest", "triton")):
+        folder = session.cache_dir.absolute() / f"triton-{name}"
+        if not folder.exists():
+            session.install("--no-deps", "--target", str(folder), requirement)
+        on_cpu = {"PYTHONPATH": str(folder), "XPMETRICS_KERNELS": "triton"}
+        pytest = ["python", "-m", *PYTEST, *session.posargs]
+        session.run(
+            *(*pytest, "-p", "tests_triton.interpreter", "-m", "interpreted and not long"),
+            *("tests", "tests_triton/test_interpreted.py"),
+            env=on_cpu | {"TRITON_INTERPRET": "1"},
+        )
+        session.run(*pytest, "tests_triton/test_compiled.py", env=on_cpu)
+
+
+@nox.session
 def integrations(session: nox.Session) -> None:
     """Train a small model with each framework's adapter."""
     install(session, "integrations")

@@ -9,10 +9,11 @@ from benchmarks.catalogue import catalogue, catalogue_cuda, growth
 from benchmarks.chart import chart
 from benchmarks.cluster import cluster
 from benchmarks.coverage import coverage, differences, false_positives, power, unlike_errors
+from benchmarks.cuda import cuda
 from benchmarks.footprint import footprint
 from benchmarks.inference import comparing, fits, groups, plots, resampling
-from benchmarks.one_shot import cuda, ranks, shapes, targets
-from benchmarks.passes import passes
+from benchmarks.launches import launches
+from benchmarks.one_shot import ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
 from benchmarks.sweep import sweep
 from benchmarks.training import training
@@ -23,7 +24,7 @@ TABLES = {
         *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams),
         *(groups, resampling, comparing, fits, plots),
         *(coverage, false_positives, unlike_errors, power, differences),
-        *(cuda, passes, catalogue_cuda, footprint, long_stream, cluster),
+        *(cuda, launches, catalogue_cuda, footprint, long_stream, cluster),
     )
 }
 PACKAGES = [

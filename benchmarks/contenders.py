@@ -42,7 +42,6 @@ def _bound(function: Callable[..., Any], name: str) -> Metric:
 
 
 OURS = {name: _bound(getattr(xm, name), name) for name in TEXTBOOK}
-FUSED = {name: _bound(xm.fuse(name), name) for name in TEXTBOOK}
 
 
 def _scores(function: Callable[..., Any], **keywords: Any) -> dict[str, Metric]:

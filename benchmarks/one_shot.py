@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.contenders import FUSED, LIBRARIES, OURS
+from benchmarks.contenders import LIBRARIES, OURS
 from benchmarks.formulas import reference
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
@@ -19,7 +19,6 @@ class Case(NamedTuple):
     dtype: str = "float32"
     mean: float = 0
     metric: str = "r2_score"
-    fused: bool = False
 
 
 class Timing(NamedTuple):
@@ -58,7 +57,7 @@ TARGETS = [
 
 def targets() -> None:
     """R² at the sizes that have a target, about a mean of 1000."""
-    _print_table([case._replace(mean=1000) for case in TARGETS])
+    print_table([case._replace(mean=1000) for case in TARGETS])
     y, p = data_for(Case("NumPy", (2 * 10**7,), mean=1000))
     reads = [partial(np.dot, y, p), partial(torch.dot, *map(torch.from_numpy, (y, p)))]
     ours, *bare = time_in_turn([partial(OURS["r2_score"], y, p), *reads])
@@ -69,7 +68,7 @@ def targets() -> None:
 def ranks() -> None:
     """The metrics that sort, at the size that has a target."""
     wanted = {"median_absolute_error": 4, "spearman_correlation": 3, "kendall_tau": 1}
-    _print_table(
+    print_table(
         [
             Case("NumPy", (10**6,), target if dtype == "float32" else None, dtype, metric=metric)
             for dtype in ("float32", "float64")
@@ -77,30 +76,6 @@ def ranks() -> None:
         ],
         rounds=7,
     )
-
-
-def cuda() -> None:
-    """R² on CUDA, and the share of the card's copy bandwidth at which `fuse` reads."""
-    if "torch CUDA" not in LIBRARIES:
-        return
-    largest = (10**8,)
-    _print_table(
-        [
-            Case("torch CUDA", shape, target if shape == largest else None, mean=1000, fused=fused)
-            for fused, target in ((False, 2), (True, 4))
-            for shape in [(256,), (10**6,), (10**6, 4), largest]
-        ],
-        rounds=11,
-    )
-    y, p = (torch.randn(largest, device="cuda") for _ in range(2))
-    # A copy moves as many bytes as the metric reads.
-    spare, awaited = torch.empty_like(y), LIBRARIES["torch CUDA"].awaited
-    calls = [FUSED["r2_score"], lambda y, _: spare.copy_(y)]
-    ours, copy = time_in_turn([partial(awaited(call), y, p) for call in calls])
-    print(
-        f"\n{torch.cuda.get_device_name()} copies {2 * y.nbytes / copy / 1e12:.2f} TB/s.", end=" "
-    )
-    print(f"Fused R² reads at {copy / ours:.0%} of that (target 70%).")
 
 
 def shapes() -> None:
@@ -116,10 +91,10 @@ def shapes() -> None:
         (5000, 100),
         (256, 10_000),
     ]
-    _print_table([Case(library, shape, mean=5) for library in LIBRARIES for shape in sizes])
+    print_table([Case(library, shape, mean=5) for library in LIBRARIES for shape in sizes])
 
 
-def _print_table(cases: list[Case], rounds: int = 41) -> None:
+def print_table(cases: list[Case], rounds: int = 41) -> None:
     print_row(
         *("Metric", "Arrays", "Data", "Ours", "First call", "Our error"),
         *("Fastest peer", "Its error", "Ratio", "Target"),
@@ -152,7 +127,7 @@ def measure(case: Case, rounds: int) -> Timing:
     peers = library.peers(case.metric)
     if case.library == "JAX jit":  # metrax pools the outputs, and its raw sums lose their digits
         peers = {"two passes": _two_passes}
-    metric = (FUSED if case.fused else OURS)[case.metric]
+    metric = OURS[case.metric]
     calls = [partial(library.awaited(f), *arrays) for f in (metric, *peers.values())]
 
     start = perf_counter()
@@ -173,7 +148,7 @@ def _cells(case: Case, timing: Timing) -> list[str]:
     data += (", float64" if case.dtype == "float64" else "") + f", mean {case.mean}"
     return [
         *(
-            case.metric + ", fused" * case.fused,
+            case.metric,
             case.library,
             data,
             duration(timing.ours),

@@ -30,7 +30,7 @@ class Work(NamedTuple):
     calls: Callable[[Any, Any], tuple[Call, Call]]  # ours and the peer's
 
 
-def _with_backward(name: str, peer: Callable[..., Any], y: Any, p: Any) -> tuple[Call, Call]:
+def with_backward(name: str, peer: Callable[..., Any], y: Any, p: Any) -> tuple[Call, Call]:
     p = p.clone().requires_grad_()
 
     def step(loss: Call) -> Any:
@@ -68,9 +68,7 @@ def _forward(name: str, peer: Callable[..., Any]) -> Work:
 
 
 def _backward(name: str, library: str, target: float, peer: Callable[..., Any]) -> Work:
-    return Work(
-        f"`{name}` and backward", library, target, name, partial(_with_backward, name, peer)
-    )
+    return Work(f"`{name}` and backward", library, target, name, partial(with_backward, name, peer))
 
 
 WORK = [

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from tests.support.backends import BACKENDS, fixture_over
+from tests.support.backends import BACKENDS, TorchTriton, fixture_over
 from tests.support.catalogue import CATALOGUE
 from tests.support.families import FAMILIES
 
@@ -23,7 +23,6 @@ _THOROUGH = [
     r"(torch_compiles_to_one_graph|under_32_mb_in_jax)\[(errors|positive)",
     r"test_jax.*under_32_mb\[function[12]",
     r"test_torch.*compiles_to_one_graph\[cpu-False",
-    r"\[torch-traced(?!-ratios\]$)|any_split.*\[torch-traced",
 ]
 
 
@@ -32,6 +31,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(re.search(pattern, item.nodeid) for pattern in _THOROUGH):
             item.add_marker("thorough")
+        parameters = getattr(item, "callspec", None)
+        if parameters and any(isinstance(each, TorchTriton) for each in parameters.params.values()):
+            item.add_marker("interpreted")
 
 
 @pytest.fixture(params=CATALOGUE, ids=lambda row: row.name)

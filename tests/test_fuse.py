@@ -12,7 +12,6 @@ import jax
 import numpy as np
 import pytest
 import torch
-from torch.testing import assert_close
 
 import xpmetrics as xm
 from tests.support.backends import afresh
@@ -33,7 +32,7 @@ def samples_fused(monkeypatch):
     def counting(launch, *arguments):
         set_up(launch, *arguments)
         call = launch.call
-        launch.call = lambda *given: lengths.append(given[1]) or call(*given)
+        launch.call = lambda *given: lengths.append(given[0]) or call(*given)
 
     monkeypatch.setattr(Launch, "__init__", counting)
     with afresh():
@@ -178,17 +177,3 @@ def test_with_kernels_switched_off_it_runs_unfused(monkeypatch, samples_fused):
     monkeypatch.setenv("XPMETRICS_KERNELS", "0")
     assert fast_r2(np.tile(Y, 3), np.tile(P, 3)) == R2
     assert samples_fused == []
-
-
-def test_gradients_compile_once_for_all_lengths_and_views(device):
-    graphs = torch._dynamo.utils.counters["stats"]
-    before = graphs["unique_graphs"]
-    for length, step in ((300, 1), (2, 1), (70_001, 2)):
-        y_true, y_pred = (torch.tensor(a, device=device) for a in noisy(length * step, offset=1e4))
-        y_pred.requires_grad_()
-        data = y_true[::step], y_pred[::step, None]
-        scores = [function(*data) for function in (fast_r2, xm.r2_score)]
-        assert_close(*scores)
-        assert_close(*[torch.autograd.grad(score, y_pred) for score in scores], rtol=1e-5, atol=0)
-    assert graphs["unique_graphs"] == before + (device == "cuda")
-    assert vars(y_true) == vars(y_pred) == {}

@@ -33,7 +33,6 @@ backend = fixture_over(
         "strict32",
         "dask",
         "cupy",
-        "torch-traced",
     )
 )
 streaming = fixture_over(

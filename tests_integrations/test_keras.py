@@ -260,3 +260,19 @@ def test_the_example():
     x, y = example["x"][400:], example["y"][400:]
     assert example["score"] == one_shot(xm.r2_score, y, example["model"](x))
     assert 2 < len(example["history"]["loss"]) < 50
+
+
+@only_on("torch")
+def test_the_variables_suit_a_device_without_float64(monkeypatch):
+    import torch
+
+    from xpmetrics._engines.torch import namespace
+
+    def as_on_a_mac(device):
+        return torch.float64 if device.type == "meta" else torch.float32
+
+    monkeypatch.setattr(namespace, "widest_float_on", as_on_a_mac)
+    metric = KerasMetric("r2_score")
+    with keras.device("meta"):
+        metric.build(torch.empty((8, 2), device="meta"))
+    assert {variable.dtype for variable in metric.variables} == {"float32"}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.testing import assert_close
 
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, check_everything, noisy
@@ -21,9 +22,51 @@ def check(scores):
     check_everything(scores, Y.ravel(), P.ravel(), MASK.ravel())
 
 
-@pytest.mark.parametrize("prepare", [lambda metric: metric, xm.fuse], ids=["plain", "fused"])
-def test_an_update_is_captured_in_a_cuda_graph(prepare):
-    metrics = xm.MetricSet({key: prepare(metric) for key, metric in ALL_METRICS.items()})
+@pytest.mark.parametrize("shape", [(300,), (2_000_003,), (70_001, 7), (50, 9000)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_kernels_agree_with_the_cpu_and_give_the_same_bits_again(shape, dtype):
+    data = [torch.tensor(a).to(dtype) for a in noisy(shape, offset=9)]
+
+    def run(y_true, y_pred):
+        score = xm.r2_score(y_true, y_pred.requires_grad_(), mask=y_true > 7, axis=0)
+        assert score.grad_fn.name() == "CompiledScoresBackward"
+        return score, *torch.autograd.grad(score, y_pred)
+
+    first, *others = [run(*[each.cuda() for each in data]) for _ in range(5)]
+    assert_close(others, [first] * 4, rtol=0, atol=0)
+    assert_close(first, run(*data), check_device=False)
+
+
+def test_kernels_follow_the_current_stream_and_the_device_of_the_tensors():
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    with torch.cuda.stream(stream := torch.cuda.Stream(device)):
+        y_true = torch.zeros(10**7, device=device)
+        for _ in range(200):  # which a kernel on another stream would overtake
+            y_true += 1
+        found = xm.mean_absolute_error(y_true, torch.zeros_like(y_true))
+    stream.synchronize()
+    assert (found.item(), found.device) == (200, device)
+    assert xm.mean_absolute_error(y_true, y_true + 3).item() == 3
+
+
+def test_an_accumulator_is_captured_in_a_cuda_graph():
+    accumulator = xm.Accumulator(ALL_METRICS)
+    y_true, y_pred, mask = buffers = on_card(Y[0], P[0], MASK[0])
+    accumulator.update(y_true, y_pred, mask=mask)
+    accumulator.reset()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        accumulator.update(y_true, y_pred, mask=mask)
+    for _ in range(2):
+        for batch in zip(*on_card(Y, P, MASK), strict=True):
+            for buffer, values in zip(buffers, batch, strict=True):
+                buffer.copy_(values)
+            graph.replay()
+        check(accumulator.compute())
+        accumulator.reset()
+
+
+def test_a_metric_set_is_captured_in_a_cuda_graph():
+    metrics = xm.MetricSet(ALL_METRICS)
     y_true, y_pred, mask = buffers = on_card(Y[0], P[0], MASK[0])
     state = metrics.init(y_true)
     metrics.update(state, y_true, y_pred, mask=mask)  # loads or compiles the kernels
@@ -37,10 +80,10 @@ def test_an_update_is_captured_in_a_cuda_graph(prepare):
     check(metrics.compute(state))
 
 
-def test_a_fused_cuda_stream_never_waits_once_compiled():
+def test_a_stream_never_waits_once_compiled():
     batches = list(zip(*on_card(Y, P, MASK), strict=True))
     for mode in ("default", "error"):
-        accumulator = xm.Accumulator(ALL_METRICS, fuse=True)
+        accumulator = xm.Accumulator(ALL_METRICS)
         torch.cuda.set_sync_debug_mode(mode)
         try:
             for y_true, y_pred, mask in batches:

@@ -11,6 +11,8 @@ import xpmetrics as xm
 from tests.support.backends import without_kernels
 from tests.support.catalogue import noisy
 
+pytestmark = pytest.mark.interpreted
+
 
 def tensors(shape=(30, 3), dtype=torch.float64):
     return [torch.tensor(a, dtype=dtype, requires_grad=True) for a in noisy(shape, offset=9)]

@@ -12,6 +12,7 @@ from tests.support.catalogue import noisy
 from xpmetrics._compiler import namespace
 from xpmetrics._compiler.cpu import pieces
 from xpmetrics._engines.host import compiled
+from xpmetrics._engines.kernels import forms
 from xpmetrics.statistics import maximum_of
 
 rng = np.random.default_rng(0)
@@ -83,7 +84,7 @@ def test_any_power_is_within_the_accuracy_rule():
 
 
 def test_the_sorting_network_sorts_every_length():
-    for length in range(1, compiled._MOST_MEMBERS + 1):
+    for length in range(1, forms._MOST_MEMBERS + 1):
         rows = rng.normal(size=(length, 200))
         expected = np.sort(rows, axis=0)
         for i, j in namespace._exchanges(length):

@@ -4,18 +4,13 @@ import numpy as np
 import pytest
 
 import xpmetrics as xm
-from tests.support.backends import BACKENDS, COMPILING_BACKENDS, fixture_over
+from tests.support.backends import BACKENDS, fixture_over
 from tests.support.catalogue import CATALOGUE, check_everything, everything, noisy
 
 # Eager JAX calls are compiled too.
-backend = fixture_over(
-    [
-        each
-        for each in (*BACKENDS, *COMPILING_BACKENDS)
-        if each.name not in ("jax32-jit", "jax-host")
-    ]
-)
+backend = fixture_over([each for each in BACKENDS if each.name not in ("jax32-jit", "jax-host")])
 PERIOD = 37
+pytestmark = pytest.mark.long
 
 
 def repeated(pattern, times):

@@ -40,6 +40,7 @@ def test_float32_gradients_match_float64(metric, tensors):
 
 
 @pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.interpreted
 def test_gradients_are_finite_at_zero_error(metric, tensors, constant):
     y_true = tensors(6)[0] * (not constant)
     inputs = [y_true.clone().requires_grad_() for _ in range(2)]
@@ -48,6 +49,7 @@ def test_gradients_are_finite_at_zero_error(metric, tensors, constant):
 
 
 @pytest.mark.parametrize("how", ["mask", "sample_weight", "nan_policy"])
+@pytest.mark.interpreted
 def test_absent_values_reach_no_gradient(metric, tensors, how):
     y_true, y_pred = tensors(8)
     kept = y_pred[2:].clone().requires_grad_()
@@ -58,6 +60,7 @@ def test_absent_values_reach_no_gradient(metric, tensors, how):
     assert_close(y_pred.grad, torch.cat([kept.new_zeros(2), kept.grad]))
 
 
+@pytest.mark.interpreted
 def test_forward_mode_sees_tensors_that_do_not_require_grad(tensors):
     y_true, y_pred = tensors(6)
     with forward_ad.dual_level():
@@ -72,6 +75,7 @@ def test_vmap(tensors):
     assert_close(mapped, everything(y_true, y_pred, mask=mask, axis=1, multioutput="raw_values"))
 
 
+@pytest.mark.interpreted
 def test_traces_do_not_freeze_the_score(tensors):
     y_true, y_pred = tensors(8)
     traced = make_fx(lambda y, p: xm.r2_score(y, p))(y_true, y_true.clone())
@@ -130,6 +134,7 @@ def test_raise_is_refused_under_transforms(tensors):
 
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.interpreted
 def test_autocast_and_half_precision(tensors, dtype, requires_grad):
     y_true, y_pred = (t.to(dtype) for t in tensors(500, offset=30))
     weight = y_true.detach() / 8
@@ -141,6 +146,7 @@ def test_autocast_and_half_precision(tensors, dtype, requires_grad):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.interpreted
 def test_parameters_without_gradients(tensors, mode):
     y_true, y_pred = tensors(8)
     parameter = torch.nn.Parameter(y_pred)
@@ -148,6 +154,7 @@ def test_parameters_without_gradients(tensors, mode):
         assert_close(xm.r2_score(y_true, parameter), xm.r2_score(y_true, y_pred))
 
 
+@pytest.mark.interpreted
 def test_a_lazily_negated_tensor_has_its_sign():
     negated = torch.complex(torch.zeros(2), torch.tensor([1.0, 2.0])).conj().imag
     assert xm.mean_absolute_error(torch.tensor([-1.0, -2.0]), negated) == 0

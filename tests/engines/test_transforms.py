@@ -20,6 +20,7 @@ def smooth_scores(family, y_true, y_pred, **keywords):
     return tuple(score for key, score in found.items() if key not in STEPS)
 
 
+@pytest.mark.interpreted
 def test_gradients_match_finite_differences(family, device):
     data = [
         *family.prepare(*noisy((5, 2), np.float64, offset=1)),
@@ -33,6 +34,7 @@ def test_gradients_match_finite_differences(family, device):
     assert torch.autograd.gradcheck(scores, inputs, atol=1e-7, rtol=1e-5, nondet_tol=1e-12)
 
 
+@pytest.mark.interpreted
 def test_the_gradient_of_a_spread_matches_finite_differences(device):
     y_true, y_pred = (torch.tensor(a, device=device) for a in noisy(5, np.float64))
     std = (y_true.abs() + 0.2).requires_grad_()
@@ -89,6 +91,7 @@ def test_torch_compiles_to_one_graph(family, device):
     family.check(_on_host(found), y_true, y_pred, mask)
 
 
+@pytest.mark.interpreted
 def test_autocast_changes_nothing(family, device):
     data = [torch.tensor(a, device=device).bfloat16() for a in family.prepare(*noisy(50, offset=9))]
     with torch.autocast(device, torch.bfloat16):

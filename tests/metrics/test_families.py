@@ -12,20 +12,18 @@ from hypothesis import strategies as st
 
 import xpmetrics as xm
 from tests.support import strategies as some
-from tests.support.backends import BACKENDS, COMPILING_BACKENDS, backends_named, fixture_over
+from tests.support.backends import BACKENDS, backends_named, fixture_over
 from tests.support.catalogue import ROWS, noisy
 from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS
 from xpmetrics._calls.metric import METRICS
 
 # Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
 # same code, so only the test of its accuracy takes it.
-unjitted = fixture_over(
-    [each for each in (*BACKENDS, *COMPILING_BACKENDS) if each.name not in ("jax32-jit", "jax64")]
-)
+unjitted = fixture_over([each for each in BACKENDS if each.name not in ("jax32-jit", "jax64")])
 streaming = fixture_over(
     backends_named(
         *("numpy", "numpy-blocks", "numpy-pieces", "jax32", "strict", "cupy"),
-        *("torch-cpu", "torch-meta", "torch-cuda", "torch-traced"),
+        *("torch-cpu", "torch-meta", "torch-cuda", "torch-triton"),
     )
 )
 jax64 = fixture_over(backends_named("jax64"))
@@ -164,6 +162,7 @@ def test_long_integers_keep_their_last_digit(unjitted, family, score):
 
 
 @pytest.mark.parametrize(("outputs", "weighted"), [((), False), ((3,), True)], ids=str)
+@pytest.mark.long
 def test_a_long_repeating_pattern_equals_weights(unjitted, family, score, outputs, weighted):
     if unjitted.name in ("numpy-plain", "strict", "torch-meta"):
         pytest.skip("a like back end covers large inputs")

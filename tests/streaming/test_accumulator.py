@@ -60,6 +60,7 @@ def test_one_row_at_a_time_with_empty_batches_between(eager):
     assert found.dtype == (np.float64 if eager.is_host else np.float32)
 
 
+@pytest.mark.long
 def test_a_running_sum_does_not_stall(eager):
     def streamed(zero, one):
         batches = [(zero, one * 4096), *[(zero, one)] * 1000]

@@ -14,13 +14,9 @@ import torch
 
 from xpmetrics._calls.one_shot import PREPARED_CALLS
 from xpmetrics._compiler.cpu import pieces, walks
-from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.host import blocks
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.torch import fusion
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
-from xpmetrics._engines.torch.engine import _EAGER
-from xpmetrics._statistics.summary import needs_all_samples
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
 
@@ -95,14 +91,6 @@ def forget_plans():
 @contextmanager
 def without_kernels():
     with mock.patch.dict(os.environ, XPMETRICS_KERNELS="0"), afresh():
-        yield
-
-
-@contextmanager
-def all_fused():
-    """Treat every metric as `fuse` would on a card, whichever way a test calls it."""
-    is_fused = property(lambda plan: not needs_all_samples(plan.statistics))
-    with mock.patch.object(Plan, "is_fused", is_fused):
         yield
 
 
@@ -205,29 +193,10 @@ class TorchCuda(Torch):
             torch.cuda.set_sync_debug_mode(0)
 
 
-class TorchCudaFused(TorchCuda):
-    def active(self):
-        super().active()
-        return all_fused()
+class TorchTriton(Torch):
+    """Runs the CUDA kernels on CPU tensors in Triton's interpreter: `python dev.py triton`."""
 
-    def call(self, function, *arrays, **keywords):
-        function(*arrays, **keywords)  # compiling waits for the device
-        return super().call(function, *arrays, **keywords)
-
-
-class TorchTraced(Torch):
-    """Takes CPU tensors the way of fused CUDA ones, but runs the graph without compiling it."""
-
-    @contextmanager
-    def active(self):
-        with (
-            all_fused(),
-            as_on_a_card(),
-            mock.patch.object(_EAGER, "_fuses", lambda plan, _: plan.is_fused),
-            mock.patch("torch.compile", partial(torch.compile, backend="eager", fullgraph=True)),
-        ):
-            yield
-        fusion._compiled.cache_clear()
+    is_eager_on_cpu = False
 
 
 class CuPy(Backend):
@@ -341,13 +310,13 @@ BACKENDS = [
     Strict("strict32", "no_float64"),
     Dask("dask"),
 ]
-# Each kind of call takes these seconds to compile, so only the laws of accuracy use them.
-COMPILING_BACKENDS = [TorchTraced("torch-traced"), TorchCudaFused("torch-cuda-fused")]
+if os.environ.get("XPMETRICS_KERNELS") == "triton":
+    BACKENDS = [TorchTriton("torch-triton")]
 STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("dask", "jax-host")]
 
 
 def backends_named(*names):
-    return [backend for backend in (*BACKENDS, *COMPILING_BACKENDS) if backend.name in names]
+    return [backend for backend in BACKENDS if backend.name in names]
 
 
 def fixture_over(backends):

@@ -18,8 +18,8 @@ def fuse(metrics: Callable[..., Any] | str | Metrics) -> Callable[..., Any]: ...
 def fuse(metrics: Any) -> Any:
     """Return a metric, or several, compiled into one pass over the data.
 
-    Built-in metrics are compiled anyway on the CPU and in JAX. This is for your own metrics, which
-    llvmlite then compiles for NumPy and CPU tensors, and for CUDA, where `torch.compile` does.
+    Built-in metrics are compiled anyway. This is for your own metrics, which llvmlite then
+    compiles for NumPy and CPU tensors, and Triton for CUDA tensors.
     Medians, ranks and others that need all the samples run as ever.
 
     Parameters

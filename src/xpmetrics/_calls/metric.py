@@ -9,7 +9,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, cast
 import numpy as np
 
 from xpmetrics._calls.naive_scale import with_scale
-from xpmetrics._calls.one_shot import collect, score_together
+from xpmetrics._calls.one_shot import collect, score, score_together
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.probes import check_elementwise
 from xpmetrics._engines import is_compiling
@@ -22,6 +22,8 @@ Direction: TypeAlias = Literal["higher", "lower"] | None
 Own = ParamSpec("Own")
 
 METRICS: dict[str, Callable[..., Any]] = {}
+
+_AUTO: Axis = "auto"
 
 _COMMON_PARAMETERS = """Parameters
 ----------
@@ -195,18 +197,19 @@ def function_of(recipe: Recipe) -> Callable[..., Score]:
         *,
         sample_weight: ArrayLike | None = None,
         mask: ArrayLike | None = None,
-        axis: Axis = "auto",
+        axis: Axis = _AUTO,
         multioutput: Multioutput = recipe.multioutput,
         nan_policy: NanPolicy = "propagate",
         **own: Any,
     ) -> Score:
         arguments = collect(y_true, y_pred, sample_weight, mask)
-        if own or is_compiling():
-            definition, arrays = recipe.define(own)
-            if arrays:
-                arguments.update(with_scale(arrays, definition, arguments, axis, nan_policy))
-        else:
+        if not own and axis is _AUTO and not is_compiling():  # nothing is left to read
             definition = recipe.remembered()
+            settings = ((definition,), (multioutput,), axis, nan_policy, definition.demands)
+            return score(settings, arguments)[0]
+        definition, arrays = recipe.define(own)
+        if arrays:
+            arguments.update(with_scale(arrays, definition, arguments, axis, nan_policy))
         return score_together(
             (definition,), (multioutput,), arguments, axis, nan_policy, definition.demands
         )[0]

@@ -9,9 +9,11 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.faults import check_nan_policy
 from xpmetrics._definitions.plan import check_weights_count, inputs_of, make_plan
 from xpmetrics._engines import engine_for, is_compiling
-from xpmetrics._engines.host.calls import PreparedCall
-from xpmetrics._engines.host.engine import HOST, HostEngine
-from xpmetrics._engines.host.signatures import SignatureTable, with_numbers_as_arrays
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.host.floats import as_scored
+from xpmetrics._engines.kernels.calls import PreparedCall
+from xpmetrics._engines.kernels.engine import KernelEngine
+from xpmetrics._engines.kernels.signatures import SignatureTable, with_numbers_as_arrays
 from xpmetrics._inputs.layout import Demands, check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy
@@ -51,39 +53,40 @@ def score_together(
     if type(axis) is not str or axis != "auto":
         axis = check_axis(axis)
     settings = (definitions, multioutputs, axis, nan_policy, demands)
-    if not is_compiling():
-        arrays = with_numbers_as_arrays(arguments) if len(arguments) > 2 else arguments
-        call, samples = PREPARED_CALLS.find(settings, arrays)
-        if call and (scores := call.run(samples, arrays)):
-            return scores
-    return _check_and_score(settings, arguments)
+    return _check_and_score(settings, arguments) if is_compiling() else score(settings, arguments)
 
 
-def _prepare(engine: HostEngine, settings: Settings, arguments: Arrays) -> PreparedCall | None:
+def score(settings: Settings, arguments: dict[str, ArrayLike]) -> list[Any]:
+    """Take a call outside `torch.compile`, whose `axis` has been checked."""
+    arrays = with_numbers_as_arrays(arguments) if len(arguments) > 2 else arguments
+    call, samples = PREPARED_CALLS.find(settings, arrays)
+    return (call and call.run(samples, arrays)) or _check_and_score(settings, arguments)
+
+
+def _prepare(engine: KernelEngine, settings: Settings, arguments: Arrays) -> PreparedCall | None:
     """Check a call, and compile it if a kernel can do all of it on the arrays as they lie."""
     definitions, multioutputs, axis, nan_policy, demands = settings
     check_nan_policy(nan_policy)
     averagings = tuple(map(averaging_of, multioutputs, definitions))
-    if WEIGHTED in averagings or (views := engine.views(arguments)) is None:
+    if WEIGHTED in averagings or (nan_policy == "raise" and engine.is_asynchronous):
         return None
-    inputs = inputs_of(views)
+    if (outlines := engine.outlines(arguments)) is None:
+        return None
+    inputs = inputs_of(outlines)
     plan = make_plan(inputs, definitions, averagings, axis, nan_policy, demands)
     check_weights_count(plan, inputs)
-    plan, is_float32_or_less = engine.as_scored(plan, inputs)
-    if (
-        (reader := engine.kernel_reader(plan, inputs)) is None
-        or (strides := reader.strides_of(engine.align(plan.layout, views))) is None
-        or (delivery := engine.delivery(plan, is_float32_or_less)) is None
-    ):
+    plan, is_float32_or_less = as_scored(plan, inputs)
+    delivery = engine.delivery(plan, is_float32_or_less) if plan.is_compiled else None
+    if delivery is None or (launch := engine.launch_for(plan, outlines, delivery)) is None:
         return None
+    call = (engine, plan, outlines, launch, delivery)
     if not (wanted := engine.needing_gradients(arguments)):
-        return PreparedCall(engine, reader, delivery, views, strides)
+        return PreparedCall(*call)
     from xpmetrics._engines.torch.gradients import DifferentiableCall, has_gradient_kernel
 
     if not has_gradient_kernel(plan, wanted):
         return None
-    fallback = partial(_check_and_score, settings)
-    return DifferentiableCall(engine, reader, delivery, views, strides, wanted, fallback)
+    return DifferentiableCall(*call, wanted, partial(_check_and_score, settings))
 
 
 PREPARED_CALLS = SignatureTable(_prepare)

@@ -4,7 +4,8 @@ The formulas give a factor for each sum of a summary. A sample's gradient is the
 terms, times those factors: one elementwise pass.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 from xpmetrics._compiler.graph import SUM, Graph, Node, Program, Scope
@@ -14,6 +15,7 @@ from xpmetrics._compiler.programs import (
     GIVEN,
     ONE_SAMPLE,
     Form,
+    ScoreProgram,
     Scoring,
     trace_samples,
     trace_scores,
@@ -28,13 +30,14 @@ _FACTOR = "factor"
 
 class Backward(NamedTuple):
     # From the summaries and the gradients of the scores, what the samples of each output need.
-    factors: Program
+    factors: ScoreProgram
     # From those and one sample, its gradients: for each wanted input, one for each member.
     samples: Program
 
 
+@lru_cache(maxsize=1024)
 def trace_backward(
-    form: Form, scoring: Scoring, seeded: Sequence[bool], wanted: Sequence[int]
+    form: Form, scoring: Scoring, seeded: tuple[bool, ...], wanted: tuple[int, ...]
 ) -> Backward:
     """`seeded` tells which scores have a gradient, and `wanted` which inputs need one."""
     of_outputs = Graph()
@@ -89,7 +92,9 @@ def trace_backward(
         return graph.leaf("output", len(needed) - 1, Scope.CELL)
 
     samples = Program(graph, tuple(results)).rewritten(numbered)
-    return Backward(Program(of_outputs, tuple(needed)).rewritten(), samples)
+    program = Program(of_outputs, tuple(needed)).rewritten()
+    given = tuple([score.ndim > 0 for score in scores])
+    return Backward(ScoreProgram(program, (True,) * len(needed), given, count), samples)
 
 
 class _OneSample(Batch):

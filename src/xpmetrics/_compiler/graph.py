@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 from enum import IntEnum
 from math import inf
 from sys import float_info
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Reductions over the samples of a cell. A sum takes two factors.
 SUM, COUNT, MAX, ANY, PICK_SAMPLE = "sum", "count", "max", "any", "pick sample"
@@ -65,6 +65,15 @@ class Graph:
                 pending += self.nodes[i].operands
         return sorted(needed)
 
+    def evaluate(
+        self, results: Iterable[int], known: dict[int, Any], emit: Callable[..., Any]
+    ) -> list[Any]:
+        """Call `emit(node, *operands)` for each node that the results need, and return those."""
+        results, values = list(results), dict(known)
+        for i in self.needed_for(results, known):
+            values[i] = emit(self.nodes[i], *[values[j] for j in self.nodes[i].operands])
+        return [values[i] for i in results]
+
     def passes(self, results: Iterable[int]) -> list[list[int]]:
         """Sort the reductions into passes over the samples: each as late as it can be."""
         later_passes = dict.fromkeys(self.needed_for(results), 0)
@@ -101,6 +110,9 @@ class Program(NamedTuple):
                 graph, node._replace(operands=tuple(map(places.__getitem__, node.operands)))
             )
         return Program(graph, tuple([places[i] for i in self.results]))
+
+    def count_operations_on_samples(self) -> int:
+        return sum([node.scope is Scope.SAMPLE for node in self.graph.nodes])
 
     def with_parameters(self) -> tuple["Program", list[float]]:
         """Take the numbers out, so that a metric's options do not each need a kernel."""

@@ -1,5 +1,6 @@
 """Trace the statistics' `summarize` and `merge` and the formulas, so that none is written twice."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from xpmetrics._compiler.traced import Traced, apply, lift
 from xpmetrics._definitions.averaging import WEIGHTED
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Plan, finish
+from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import GROUPS
 from xpmetrics._statistics.batch import Batch
@@ -48,6 +50,10 @@ class Input(NamedTuple):
     dtype: DType
     members: int  # 0 if it has no such axis, which then has length 1
     is_shared: bool  # whether one row serves all the samples
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return bool(dtype == BFLOAT16_BITS or dtype.name == "bfloat16")
 
 
 class Form(NamedTuple):
@@ -115,6 +121,7 @@ def trace_samples(graph: Graph, form: Form) -> tuple[dict[str, Number], Array | 
     return screen(NAMESPACE, samples, form.omit_nan)
 
 
+@lru_cache(maxsize=1024)
 def trace_summarize(form: Form) -> Program:
     graph = Graph()
     columns, weight = trace_samples(graph, form)
@@ -123,6 +130,7 @@ def trace_summarize(form: Form) -> Program:
     return _program(graph, summarize(form.statistics, batch))
 
 
+@lru_cache(maxsize=1024)
 def trace_merge(statistics: tuple[Statistic, ...]) -> Program:
     graph = Graph()
     sides = [
@@ -148,6 +156,16 @@ class Scoring(NamedTuple):
     averagings: tuple[str, ...]
     statistics: tuple[Statistic, ...]
     is_resample: bool
+
+
+class ScoreProgram(NamedTuple):
+    """From the fields of each output and some given arrays, to scores or gradient factors."""
+
+    program: Program
+    # Whether each result, and each given array, has a value for each output or one in all.
+    per_output: tuple[bool, ...]
+    given_per_output: tuple[bool, ...]
+    fields: int
 
 
 def trace_scores(graph: Graph, scoring: Scoring) -> list[Any]:

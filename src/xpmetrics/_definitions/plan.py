@@ -19,7 +19,7 @@ from xpmetrics._definitions.definition import Definition, Divide, Tally, mean
 from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
 from xpmetrics._inputs.names import MULTIOUTPUT, WEIGHT
 from xpmetrics._statistics.pairs import rounded
-from xpmetrics._statistics.summary import Statistic, Summary, position
+from xpmetrics._statistics.summary import Statistic, Summary, needs_all_samples, position
 from xpmetrics._statistics.sums import NON_FINITE
 from xpmetrics._typing import Array, Arrays, Axis, DType, Namespace, NanPolicy, Score, Shape
 
@@ -38,14 +38,11 @@ class Plan(NamedTuple):
     is_resample: bool = False
 
     @property
-    def is_fused(self) -> bool:
-        return any([definition.is_fused for definition in self.definitions])
-
-    @property
     def is_compiled(self) -> bool:
         """Whether a kernel may take the sums: all are built in, or `fuse` has asked for it."""
         fused = statistics_of(tuple([each for each in self.definitions if each.is_fused]))
-        return all([s.name is not None or s in fused for s in self.statistics])
+        are_known = [s.name is not None or s in fused for s in self.statistics]
+        return all(are_known) and not needs_all_samples(self.statistics)
 
 
 def inputs_of(arrays: Arrays) -> Inputs:

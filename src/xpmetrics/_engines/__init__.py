@@ -6,14 +6,15 @@ import numpy as np
 
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.generic import GenericEngine, namespace_of
-from xpmetrics._engines.host.engine import HOST, HostEngine
+from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.kernels.engine import KernelEngine
 from xpmetrics._typing import ArrayLike
 
 __all__ = ["KERNEL_ENGINES", "are_float32_or_less", "as_host_data", "engine_for", "is_compiling"]
 
 
-class _KernelEngines(dict[type, HostEngine | None]):
-    def __missing__(self, kind: type) -> HostEngine | None:
+class _KernelEngines(dict[type, KernelEngine | None]):
+    def __missing__(self, kind: type) -> KernelEngine | None:
         found = None
         if (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
             from xpmetrics._engines.torch.cpu import TENSOR_HOST

@@ -16,7 +16,7 @@ from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
-from xpmetrics._statistics.summary import Statistic, Summary, merge, unpack
+from xpmetrics._statistics.summary import Statistic, Summary, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a plan, the weights of its outputs if it has any.
@@ -88,8 +88,8 @@ class Engine(ABC):
         """Tell whether the data is at most float32, as its scores then are."""
         return self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
 
-    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
-        return merge(self.xp, statistics, a, b)
+    @abstractmethod
+    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary: ...
 
     def score_fields(
         self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool

@@ -24,10 +24,10 @@ from xpmetrics._inputs.containers import not_real
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, MULTIOUTPUT
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.grouped import GroupedBatch
-from xpmetrics._statistics.pairs import Number, high, split_integers
+from xpmetrics._statistics.pairs import Number, add_stacked, high, split_integers
 from xpmetrics._statistics.screening import screen
 from xpmetrics._statistics.segments import Segments
-from xpmetrics._statistics.summary import Statistic, Summary, merge_batch, summarize
+from xpmetrics._statistics.summary import Statistic, Summary, merge, merge_batch, summarize
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 _DLPACK_CPU = 1
@@ -91,6 +91,9 @@ class GenericEngine(Engine):
         like = high(summary.size)
         output_weights = self._adopt_weights(output_weights, like, like.dtype)
         return self.finish(plan, summary, output_weights, is_float32_or_less, False)
+
+    def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
+        return merge(self.xp, statistics, a, b, add_stacked)
 
     # The next four take only this library's arrays, so that they can be compiled.
 
@@ -189,7 +192,7 @@ class GenericEngine(Engine):
     def _adopt_weights(self, weights: OutputWeights, like: Array, dtype: DType) -> OutputWeights:
         host_dtype = self._in_numpy(dtype)
         return [
-            w if w is None or self.owns(w) else self.from_host(w.astype(host_dtype), like)
+            w if w is None or self.owns(w) else self.constant_from_host(w.astype(host_dtype), like)
             for w in weights
         ]
 
@@ -201,7 +204,7 @@ class GenericEngine(Engine):
                 adopted[key] = array
             elif not key.endswith(LOW):
                 for part, values in portable(key, arrays, host_dtype).items():
-                    adopted[part] = self.from_host(values, like)
+                    adopted[part] = self.constant_from_host(values, like)
         return adopted
 
     def is_short_float(self, array: Array) -> bool:
@@ -217,6 +220,10 @@ class GenericEngine(Engine):
 
     def from_host(self, array: Array, like: Array) -> Array:
         return self.xp.asarray(array, device=self.device(like))
+
+    def constant_from_host(self, array: Array, like: Array) -> Array:
+        """Like `from_host`, for an array that is only read and never reaches the caller."""
+        return self.from_host(array, like)
 
     def to_host(self, array: Array) -> Array:
         return np.from_dlpack(array, device="cpu")

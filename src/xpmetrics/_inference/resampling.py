@@ -6,8 +6,9 @@ from math import prod
 import numpy as np
 
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines import engine_for
+from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.base import OutputWeights
+from xpmetrics._engines.host.engine import HOST, HostEngine
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._inference.ensembles import ENSEMBLE_SIZE, padded_to_one_size
 from xpmetrics._inference.scales import on_one_scale
@@ -43,7 +44,11 @@ class Resampler:
             whole = _paired(engine.xp, whole, like.dtype)
             if invariance := plan.definitions[0].invariance:
                 whole = on_one_scale(engine, whole, invariance)
-        self.engine, whole = engine.delegate(whole)
+        self.engine, views = engine.delegate(whole, plan.definitions)
+        if isinstance(self.engine, HostEngine):
+            # PyTorch's threads would wait for the core on which the next rows are drawn.
+            self.engine, views = HOST, {name: as_host_data(name, a) for name, a in whole.items()}
+        whole = views
         self.arrays = {
             name: self.engine.xp.reshape(array, (self.models * self.length, -1, *array.shape[1:]))
             for name, array in whole.items()

@@ -64,7 +64,7 @@ class Batch:
     def difference(self, left: str, right: str) -> Array:
         """Subtract one column from another."""
         if self._last_difference[0] != (key := f"{left} - {right}"):
-            self._last_difference = (key, self._difference(left, right))
+            self._last_difference = (key, self._subtract(self.columns[left], self.columns[right]))
         return self._last_difference[1]
 
     def deviation(self, name: str, anchor: Number) -> Array:
@@ -156,6 +156,10 @@ class Batch:
             return map_parts(self.anchor_at, add(self.xp, anchor, step))
         return self.anchor_at(anchor + step)
 
+    def values_of(self, term: Term) -> Array:
+        """Return a term that depends on nothing but the batch that it is given."""
+        return term(self)
+
     def sum(self, term: Term) -> Array:
         return self._sum(term(self))
 
@@ -236,9 +240,6 @@ class Batch:
     def _peak(self, values: Array) -> Array:
         """Return the maximum. Unlike `_max`, this may lose a NaN."""
         return self.xp.max(values, axis=self.layout.axes)
-
-    def _difference(self, left: str, right: str) -> Array:
-        return self._subtract(self.columns[left], self.columns[right])
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)

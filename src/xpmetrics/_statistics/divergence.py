@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.moments import centre_column, merge_means
-from xpmetrics._statistics.pairs import Number, Pair, add, rounded
-from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._statistics.pairs import Addends, Number, Pair, add, rounded
+from xpmetrics._statistics.summary import Mergeable, Weights
 from xpmetrics._typing import Array, Namespace
 
 
@@ -45,16 +45,14 @@ class Divergence(Mergeable):
 
         return batch.sum_of_small_terms(term)
 
-    def merge(
-        self, xp: Namespace, a: AboutMean, b: AboutMean, weight_a: Array, weight_b: Array
-    ) -> AboutMean:
-        merged = merge_means(xp, a.mean, b.mean, weight_a, weight_b)
-        deviance = add(xp, a.deviance, b.deviance)
-        for part, weight, other in ((a, weight_a, -weight_b), (b, weight_b, weight_a)):
-            error = merged.gap * (other / merged.weight)
-            step = self.divergence(xp, rounded(part.mean), rounded(merged.mean), error, self.option)
+    def merge(self, xp: Namespace, a: AboutMean, b: AboutMean, weights: Weights) -> AboutMean:
+        addends, gap = merge_means(xp, a.mean, b.mean, weights)
+        mean, deviance = add(xp, addends.a, addends.b), b.deviance
+        for part, weight, other in ((a, weights.a, -weights.b), (b, weights.b, weights.a)):
+            error = gap * (other / weights.shares().total)
+            step = self.divergence(xp, rounded(part.mean), rounded(mean), error, self.option)
             deviance = add(xp, deviance, weight * xp.where(weight > 0, step, 0.0))
-        return AboutMean(merged.mean, deviance)
+        return AboutMean(mean, Addends(a.deviance, deviance))
 
     def value(self, xp: Namespace, state: AboutMean) -> Array:
         return rounded(state.deviance)

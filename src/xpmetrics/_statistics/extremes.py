@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from xpmetrics._statistics.batch import Batch, Term
 from xpmetrics._statistics.pairs import (
+    Addends,
     Number,
     Pair,
-    add,
     choose,
     difference,
     high,
@@ -14,7 +14,7 @@ from xpmetrics._statistics.pairs import (
     negative,
     rounded,
 )
-from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._statistics.summary import Mergeable, Weights
 from xpmetrics._statistics.terms import magnitude
 from xpmetrics._typing import Array, Namespace
 
@@ -29,9 +29,9 @@ def largest(batch: Batch, number: Number) -> Number:
     return Pair(top, batch.maximum(xp.where(at_top, number.low, -xp.inf)))
 
 
-def _larger(xp: Namespace, a: Pair, b: Number, weight_a: Array, weight_b: Array) -> Pair:
+def _larger(xp: Namespace, a: Pair, b: Number, weights: Weights) -> Pair:
     b_wins = (difference(b, a) > 0) | (high(b) > a.high) | xp.isnan(high(b))
-    from_b = (weight_a == 0) | ((weight_b > 0) & b_wins & xp.logical_not(xp.isnan(a.high)))
+    from_b = (weights.a == 0) | ((weights.b > 0) & b_wins & xp.logical_not(xp.isnan(a.high)))
     return choose(xp, from_b, b, a)
 
 
@@ -50,8 +50,8 @@ class Maximum(Mergeable):
     def summarize(self, batch: Batch) -> Number:
         return batch.maximum(self.term(batch))
 
-    def merge(self, xp: Namespace, a: Number, b: Number, weight_a: Array, weight_b: Array) -> Pair:
-        return _larger(xp, _as_pair(xp, a), b, weight_a, weight_b)
+    def merge(self, xp: Namespace, a: Number, b: Number, weights: Weights) -> Pair:
+        return _larger(xp, _as_pair(xp, a), b, weights)
 
     def pool(self, xp: Namespace, values: Array, counted: Array) -> Array:
         return _max_or_nan(xp, xp.where(counted, values, -xp.inf))
@@ -86,9 +86,9 @@ class Range(Mergeable):
         column = batch.columns[self.column]
         return Ends(largest(batch, column), largest(batch, negative(column)))
 
-    def merge(self, xp: Namespace, a: Ends, b: Ends, weight_a: Array, weight_b: Array) -> Ends:
+    def merge(self, xp: Namespace, a: Ends, b: Ends, weights: Weights) -> Ends:
         ends = zip(a, b, strict=True)
-        return Ends(*[_larger(xp, _as_pair(xp, i), j, weight_a, weight_b) for i, j in ends])
+        return Ends(*[_larger(xp, _as_pair(xp, i), j, weights) for i, j in ends])
 
     def value(self, xp: Namespace, state: Ends) -> Array:
         return difference(state.highest, negative(state.negated_lowest))
@@ -128,7 +128,7 @@ class Norm(Mergeable):
         return batch.sum(lambda batch: batch.apply(_power, scaled, self.order))
 
     def merge(
-        self, xp: Namespace, a: ScaledPowers, b: ScaledPowers, weight_a: Array, weight_b: Array
+        self, xp: Namespace, a: ScaledPowers, b: ScaledPowers, weights: Weights
     ) -> ScaledPowers:
         peak = xp.maximum(rounded(a.peak), rounded(b.peak))
 
@@ -137,7 +137,7 @@ class Norm(Mergeable):
             factor = xp.where(own == peak, 1.0, (own / _unit(xp, peak)) ** self.order)
             return map_parts(lambda part: part * factor, state.powers)
 
-        return ScaledPowers(_as_pair(xp, peak), add(xp, rescaled(a), rescaled(b)))
+        return ScaledPowers(_as_pair(xp, peak), Addends(rescaled(a), rescaled(b)))
 
     def value(self, xp: Namespace, state: ScaledPowers) -> Array:
         peak, powers = rounded(state.peak), rounded(state.powers)

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from xpmetrics._statistics.batch import Batch, Centred, Term
 from xpmetrics._statistics.pairs import (
+    Addends,
     Number,
     Pair,
     add,
@@ -15,34 +16,24 @@ from xpmetrics._statistics.pairs import (
     difference,
     negative,
     rounded,
+    with_more,
 )
-from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._statistics.summary import Mergeable, Weights
 from xpmetrics._typing import Array, Namespace
 
 _NO_MEAN = Pair(0.0, 0.0)
 
 
 class Moments(NamedTuple):
-    mean: Pair
+    mean: Number
     squares: Number
 
 
-class MergedMeans(NamedTuple):
-    mean: Pair
-    gap: Array  # from the first mean to the second
-    weight: Array  # never zero
-    harmonic: Array  # the product of the two weights over their sum
-
-
-def merge_means(xp: Namespace, a: Pair, b: Pair, weight_a: Array, weight_b: Array) -> MergedMeans:
-    weight = weight_a + weight_b
-    weight = xp.where(weight > 0, weight, 1.0)
-    gap = difference(b, a)
+def merge_means(xp: Namespace, a: Pair, b: Pair, weights: Weights) -> tuple[Addends, Array]:
+    """Return the common mean, and the gap from the first to the second."""
+    shares, gap = weights.shares(), difference(b, a)
     # Stepping from the heavier mean keeps its digits, and is exact if the other is empty.
-    from_a = weight_a >= weight_b
-    lighter = xp.where(from_a, weight_b, weight_a)
-    mean = add(xp, choose(xp, from_a, a, b), xp.where(from_a, gap, -gap) * (lighter / weight))
-    return MergedMeans(mean, gap, weight, lighter * (1 - lighter / weight))
+    return Addends(choose(xp, shares.is_a_heavier, a, b), gap * shares.step), gap
 
 
 class Spread(Mergeable):
@@ -58,17 +49,16 @@ class Spread(Mergeable):
         centred = self._centre(batch)
         return Moments(centred.mean(batch.xp), centred.squares)
 
-    def merge(
-        self, xp: Namespace, a: Moments, b: Moments, weight_a: Array, weight_b: Array
-    ) -> Moments:
+    def merge(self, xp: Namespace, a: Moments, b: Moments, weights: Weights) -> Moments:
         """Apply the pairwise update of Chan, Golub and LeVeque."""
-        mean, gap, _, harmonic = merge_means(xp, a.mean, b.mean, weight_a, weight_b)
+        mean, gap = merge_means(xp, a.mean, b.mean, weights)
+        harmonic = weights.shares().harmonic
         between = (gap * harmonic) * gap
         # As in a batch, zero must mean constant and infinity must not come from overflow.
         underflow = (between == 0) & (gap != 0) & (harmonic > 0)
         between = xp.where(underflow, float(xp.finfo(gap.dtype).smallest_normal), between)
         between = xp.where(xp.isfinite(between), between, xp.nan)
-        return Moments(mean, add(xp, add(xp, a.squares, b.squares), between))
+        return Moments(mean, Addends(a.squares, with_more(b.squares, between)))
 
     def contribution(self, batch: Batch, whole: Moments) -> Moments:
         return Moments(_NO_MEAN, batch.sum_of_squares(lambda b: self._about(b, whole.mean)))
@@ -105,8 +95,8 @@ class SpreadOfDifference(Spread):
 
 
 class CoMoments(NamedTuple):
-    target_mean: Pair
-    prediction_mean: Pair
+    target_mean: Number
+    prediction_mean: Number
     products: Number
 
 
@@ -124,13 +114,11 @@ class CoSpread(Mergeable):
         products = products - (y.offset * batch.divisor) * p.offset
         return CoMoments(y.mean(batch.xp), p.mean(batch.xp), products)
 
-    def merge(
-        self, xp: Namespace, a: CoMoments, b: CoMoments, weight_a: Array, weight_b: Array
-    ) -> CoMoments:
-        y = merge_means(xp, a.target_mean, b.target_mean, weight_a, weight_b)
-        p = merge_means(xp, a.prediction_mean, b.prediction_mean, weight_a, weight_b)
-        between = (y.gap * y.harmonic) * p.gap
-        return CoMoments(y.mean, p.mean, add(xp, add(xp, a.products, b.products), between))
+    def merge(self, xp: Namespace, a: CoMoments, b: CoMoments, weights: Weights) -> CoMoments:
+        y, y_gap = merge_means(xp, a.target_mean, b.target_mean, weights)
+        p, p_gap = merge_means(xp, a.prediction_mean, b.prediction_mean, weights)
+        between = (y_gap * weights.shares().harmonic) * p_gap
+        return CoMoments(y, p, Addends(a.products, with_more(b.products, between)))
 
     def contribution(self, batch: Batch, whole: CoMoments) -> CoMoments:
         y, p = batch.deviation("y_true", whole[0]), batch.deviation("y_pred", whole[1])

@@ -1,6 +1,6 @@
 """Numbers held as the sum of two floats, for about twice the digits of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xpmetrics._typing import Array, DType, Namespace
@@ -54,6 +54,34 @@ def add(xp: Namespace, a: Number, b: Number) -> Pair:
     exact = two_sum(total, low)
     finite = xp.isfinite(high(a)) & xp.isfinite(high(b))
     return Pair(xp.where(finite, exact.high, total), xp.where(finite, exact.low, 0.0))
+
+
+class Addends:
+    """Two numbers whose sum is put off, so that many sums can be taken at once."""
+
+    def __init__(self, a: Number, b: Number) -> None:
+        self.a, self.b = a, b
+
+
+def add_each(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
+    return [add(xp, each.a, each.b) for each in sums]
+
+
+def add_stacked(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
+    """Take as few operations for all the sums as for one, which spares an accelerator's time."""
+    zero = xp.zeros_like(high(sums[0].a))
+
+    def stacked(numbers: list[Number]) -> Pair:
+        lows = [number.low if isinstance(number, Pair) else zero for number in numbers]
+        return Pair(xp.stack([high(number) for number in numbers]), xp.stack(lows))
+
+    total = add(xp, stacked([each.a for each in sums]), stacked([each.b for each in sums]))
+    return [Pair(total.high[i, ...], total.low[i, ...]) for i in range(len(sums))]
+
+
+def with_more(number: Number, more: Array) -> Pair:
+    """Add a term at the cost of its own last digit, for a sum that `add` goes on to take."""
+    return Pair(high(number), number.low + more if isinstance(number, Pair) else more)
 
 
 def difference(a: Number, b: Number) -> Array:

@@ -20,7 +20,7 @@ class Quantile(Statistic):
         self.is_extreme = level in (0, 1)
 
     def summarize(self, batch: Batch) -> Array:
-        values = self.term(batch)
+        values = batch.values_of(self.term)
         return batch.mark(batch.xp.isnan(values)) + _quantile(batch, values, self.level)
 
 

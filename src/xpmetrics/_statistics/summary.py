@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, cast
 
 from xpmetrics._statistics.batch import Batch
-from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, rounded
+from xpmetrics._statistics.pairs import Addends, Number, Pair, add_each, high, map_parts, rounded
 from xpmetrics._statistics.terms import Domain, Elementwise
 from xpmetrics._typing import Array, Namespace, Shape
 
@@ -52,6 +52,33 @@ class Statistic(ABC):
         raise NotImplementedError
 
 
+class Shares(NamedTuple):
+    """How the means of two summaries make up the common one."""
+
+    total: Array  # of the weights, but never zero
+    is_a_heavier: Array
+    step: Array  # from the heavier mean, as a share of the gap from the first mean to the second
+    harmonic: Array  # the product of the two weights over their sum
+
+
+class Weights:
+    """Those of two summaries that are being merged."""
+
+    def __init__(self, xp: Namespace, a: Array, b: Array) -> None:
+        self._xp, self.a, self.b = xp, a, b
+        self._shares: Shares | None = None
+
+    def shares(self) -> Shares:
+        if self._shares is None:
+            xp, total, is_a_heavier = self._xp, self.a + self.b, self.a >= self.b
+            total = xp.where(total > 0, total, 1.0)
+            lighter = xp.where(is_a_heavier, self.b, self.a)
+            share = lighter / total
+            step = xp.where(is_a_heavier, share, -share)
+            self._shares = Shares(total, is_a_heavier, step, lighter * (1 - share))
+        return self._shares
+
+
 class Mergeable(Statistic):
     """A statistic of fixed size."""
 
@@ -60,8 +87,8 @@ class Mergeable(Statistic):
         """Return the state of no samples, in the form that `merge` returns."""
 
     @abstractmethod
-    def merge(self, xp: Namespace, a: Any, b: Any, weight_a: Array, weight_b: Array) -> Any:
-        """Return the state of the samples of `a` and `b` together."""
+    def merge(self, xp: Namespace, a: Any, b: Any, weights: Weights) -> Any:
+        """Return the state of the samples of `a` and `b` together. It may hold `Addends`."""
 
     def contribution(self, batch: Batch, whole: Any) -> Any:
         """Return a state of plain sums that change as the `whole` one's do, to first order.
@@ -153,15 +180,24 @@ def summarize(statistics: tuple[Statistic, ...], batch: Batch) -> Summary:
     return Summary(batch.count, batch.total_weight, states)
 
 
-def merge(xp: Namespace, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
-    weight_a, weight_b = rounded(a.weight), rounded(b.weight)
+def merge(
+    xp: Namespace,
+    statistics: tuple[Statistic, ...],
+    a: Summary,
+    b: Summary,
+    add_all: Callable[[Namespace, list[Addends]], list[Pair]] = add_each,
+) -> Summary:
+    weights = Weights(xp, rounded(a.weight), rounded(b.weight))
     states = [
-        statistic.merge(xp, state_a, state_b, weight_a, weight_b)
+        statistic.merge(xp, state_a, state_b, weights)
         for statistic, state_a, state_b in zip(
             _mergeable(statistics), a.states, b.states, strict=True
         )
     ]
-    return Summary(add(xp, a.size, b.size), add(xp, a.weight, b.weight), tuple(states))
+    merged = Summary(Addends(a.size, b.size), Addends(a.weight, b.weight), tuple(states))
+    sums = add_all(xp, [each for each in leaves(merged) if isinstance(each, Addends)])
+    summary: Summary = map_numbers(lambda x: sums.pop(0) if isinstance(x, Addends) else x, merged)
+    return summary
 
 
 def merge_batch(

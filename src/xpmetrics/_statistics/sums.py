@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from xpmetrics._statistics.batch import Batch, Term
-from xpmetrics._statistics.pairs import Number, Pair, add, rounded
-from xpmetrics._statistics.summary import Mergeable
+from xpmetrics._statistics.pairs import Addends, Number, Pair, rounded
+from xpmetrics._statistics.summary import Mergeable, Weights
 from xpmetrics._statistics.terms import Domain
 from xpmetrics._typing import Array, Namespace
 
@@ -17,8 +17,8 @@ class Additive(Mergeable):
     def empty(self, zero: Pair) -> Pair:
         return zero
 
-    def merge(self, xp: Namespace, a: Number, b: Number, weight_a: Array, weight_b: Array) -> Pair:
-        return add(xp, a, b)
+    def merge(self, xp: Namespace, a: Number, b: Number, weights: Weights) -> Addends:
+        return Addends(a, b)
 
     def contribution(self, batch: Batch, whole: Pair) -> Number:
         return self.summarize(batch)

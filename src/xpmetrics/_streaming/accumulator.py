@@ -1,5 +1,6 @@
 """Streaming for eager loops."""
 
+from functools import reduce
 from math import prod
 from threading import RLock
 from typing import Any, Self, cast
@@ -9,7 +10,8 @@ from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import are_float32_or_less, engine_for
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.host.signatures import SignatureTable
+from xpmetrics._engines.kernels.engine import cannot_capture
+from xpmetrics._engines.kernels.signatures import SignatureTable
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.names import SELECTORS, is_own
@@ -18,6 +20,7 @@ from xpmetrics._streaming import checkpoint, faults, samples
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
 from xpmetrics._streaming.labels import join_labels
+from xpmetrics._streaming.replays import Replays
 from xpmetrics._streaming.running import Running, Step, prepare_step
 from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
@@ -46,7 +49,7 @@ class Accumulator:
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
     fuse : bool, default False
-        Compiles as `xpmetrics.fuse` does: your own metrics, and any metrics on CUDA.
+        Compiles your own metrics, as `xpmetrics.fuse` does.
 
     Examples
     --------
@@ -78,11 +81,12 @@ class Accumulator:
     def _set_up(self, streams: Streams, steps: SignatureTable[Step] | None = None) -> None:
         self._streams, self._steps = streams, steps or SignatureTable(prepare_step)
         self._lock = RLock()
+        self._replays: Replays | None = None  # from the first batch that a CUDA kernel takes
         self.reset()
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
-        self._replace(_NOTHING)
+        self._start_from(_NOTHING, "reset")
 
     def update(
         self,
@@ -108,17 +112,21 @@ class Accumulator:
             arguments.update(given(baseline, std, per_sample))
         with self._lock:
             held, recent = self._now
+            if self._replays and self._replays.is_capturing():
+                self._replays.capture(*self._steps.find(self._streams, arguments), arguments)
+                return
             if type(recent) is Staging and recent.add(arguments):
                 return
             step, samples = self._steps.find(self._streams, arguments)
             if step and type(recent) is Running and recent.kind == step.kind:
                 if recent.add(step, samples, arguments):
                     return
-            elif (
-                step and held is _NOTHING and (first := Running(step)).add(step, samples, arguments)
-            ):
-                self._now = step.first, first
-                return
+            elif step:
+                if step.kind.engine.is_asynchronous:
+                    self._expect_captures(step)
+                if held is _NOTHING and (first := Running.started(step, samples, arguments)):
+                    self._now = step.first, first
+                    return
             self._check_and_add(arguments, step)
 
     def compute(self, *, sync: bool | None = None, process_group: Any = None) -> dict[str, Score]:
@@ -136,10 +144,13 @@ class Accumulator:
             )
         source = self._over_ranks(process_group) if ranks > 1 else self
         with source._lock:
-            held, recent = source._now
-            if type(recent) is Running and (found := recent.scores(held)):
+            (held, recent), replays = source._now, source._replays
+            if replays:
+                replays.refuse_if_capturing("compute")
+            is_whole = not (replays and replays.steps)
+            if type(recent) is Running and is_whole and (found := recent.scores(held)):
                 return found
-            held = source._settled()
+            held = source._total()
         if (state := held.state) is None:
             stream = self._streams.plainest
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
@@ -154,7 +165,7 @@ class Accumulator:
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
         check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
-        theirs = other._settled()
+        theirs = other._total()
         with self._lock:
             self._replace(self._merged(self._settled(), theirs))
         return self
@@ -188,14 +199,14 @@ class Accumulator:
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
-        return checkpoint.write(self._settled(), self._streams)
+        return checkpoint.write(self._total(), self._streams)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replace the samples with a checkpoint's. One that is refused changes nothing.
 
         The state stays on the host until the next batch takes it to any library or device.
         """
-        self._replace(checkpoint.read(state_dict, self._streams))
+        self._start_from(checkpoint.read(state_dict, self._streams), "load_state_dict")
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
@@ -218,7 +229,20 @@ class Accumulator:
     def _reset_beside(self, other: "Accumulator") -> None:
         """Forget the samples, but read the shapes of weights as `other` has learnt to."""
         leading = other._now[0].leading
-        self._replace(Content(leading=leading) if leading else _NOTHING)
+        self._start_from(Content(leading=leading) if leading else _NOTHING, "reset")
+
+    def _start_from(self, held: Content, method: str) -> None:
+        with self._lock:
+            if self._replays:
+                self._replays.refuse_if_capturing(method)
+                self._replays.clear()
+            self._now = held, None
+
+    def _expect_captures(self, step: Step) -> None:
+        if step.kind.engine.is_capturing():
+            raise cannot_capture()
+        self._replays = self._replays or Replays(step.kind.engine)
+        self._replays.expect(step)
 
     def _replace(self, held: Content) -> None:
         with self._lock:
@@ -266,11 +290,9 @@ class Accumulator:
             self._now = held, Running.resumed(step, held)
             return
 
-        # The first batch compiles, so that no samples wait behind a compiler that is missing.
-        must_compile = recent is None and any(batch.plan.is_fused for batch in batches)
         if staging is None and engine.stager and stream.can_wait():
             staging = Staging(engine.stager, prod(plan.layout.summary_shape))
-        if staging is None or must_compile or not staging.admit(arguments, plan.layout):
+        if staging is None or not staging.admit(arguments, plan.layout):
             self._now = self._with(held, batches), staging
         else:
             self._now = held, staging.with_batch(arguments)
@@ -297,8 +319,14 @@ class Accumulator:
                     held = self._with(held, stream.inspect(arguments, held.state, SELECTORS))
             return held
 
+    def _total(self) -> Content:
+        """Return what is held, with the batches that CUDA graphs have replayed."""
+        with self._lock:
+            replayed = self._replays.contents() if self._replays else []
+            return reduce(self._merged, replayed, self._settled())
+
     def _over_ranks(self, process_group: Any) -> "Accumulator":
-        like = next(iter((self._settled().state or {}).values()), None)
+        like = next(iter((self._total().state or {}).values()), None)
         device_type = getattr(getattr(like, "device", None), "type", None)
         gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
         total, part = self._blank(), self._blank()

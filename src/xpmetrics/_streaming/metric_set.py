@@ -10,7 +10,7 @@ from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._engines.host.signatures import SignatureTable
+from xpmetrics._engines.kernels.signatures import SignatureTable
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.layout import resolve_layout
 from xpmetrics._inputs.names import SELECTORS
@@ -139,15 +139,17 @@ class MetricSet:
 
     def _update_by_kernel(self, state: State, arguments: dict[str, ArrayLike]) -> State | None:
         step, samples = self._steps.find(self._streams, arguments)
-        if step is None or (fields := self._copy_for(step, state)) is None:
+        if step is None or (fields := self._fields_for(step, state)) is None:
             return None
-        if step.add(samples, step.kind.engine.address(fields), arguments) < 0:
+        engine = step.kind.engine
+        updated = engine.empty_like(fields)
+        if step.add(samples, engine.address(fields), engine.address(updated), arguments) < 0:
             return None
         self._last_step = step
-        return {**state, self._packing.key_of(step.kind.stream): fields}
+        return {**state, self._packing.key_of(step.kind.stream): updated}
 
     def _compute_by_kernel(self, step: Step, state: State) -> dict[str, Score] | None:
-        if (fields := self._copy_for(step, state)) is None:
+        if (fields := self._fields_for(step, state)) is None:
             return None
         mark, engine = state[self._mark], engine_for({"state": fields})
         if engine.is_short_float(mark) != step.kind.is_float32_or_less:
@@ -155,19 +157,14 @@ class MetricSet:
         scores = step.scores(step.kind.engine.address(fields))
         return None if scores is None or shows_nan(engine, scores.values()) else scores
 
-    def _copy_for(self, step: Step, state: State) -> Array | None:
-        """Return a copy of the state's fields, if they are what the step's kernels take."""
+    def _fields_for(self, step: Step, state: State) -> Array | None:
+        """Return the state's fields, if they are what the step's kernels take."""
         stream, engine, outputs, *_ = step.kind
         key = self._packing.key_of(stream)
         is_usual = type(state) is dict and len(state) == 2 and self._mark in state and key in state
         if not is_usual or stream.groups or step.kind.leading or not engine.is_eager():
             return None
-        fields = engine.kernel_copy(state[key])
-        return (
-            fields
-            if fields is not None and fields.shape == (*outputs, len(stream.fields))
-            else None
-        )
+        return state[key] if engine.is_state(state[key], (*outputs, len(stream.fields))) else None
 
     def _update(self, state: State, arguments: dict[str, ArrayLike]) -> State:
         stream = self._stream_of(state)

@@ -1,34 +1,28 @@
 """A state in one buffer, which a kernel updates in place in one step."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from xpmetrics._calls.explanations import find_fault
 from xpmetrics._calls.groups import with_labels
 from xpmetrics._definitions.averaging import WEIGHTED
-from xpmetrics._definitions.plan import Plan, inputs_of
-from xpmetrics._engines import KERNEL_ENGINES, are_float32_or_less
-from xpmetrics._engines.host.engine import HostEngine
-from xpmetrics._engines.host.memory import address_of
-from xpmetrics._engines.host.signatures import Prepared
+from xpmetrics._definitions.plan import Plan
+from xpmetrics._engines import are_float32_or_less
+from xpmetrics._engines.kernels.engine import Delivery, KernelEngine, Launch, Placed, state_shape
+from xpmetrics._engines.kernels.outlines import Outlines
+from xpmetrics._engines.kernels.signatures import Prepared
 from xpmetrics._inputs.names import is_own
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.stream import Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays, Score, Shape
 
-if TYPE_CHECKING:  # these load llvmlite
-    from xpmetrics._engines.host.compiled import KernelReader
-    from xpmetrics._engines.host.states import Delivery
-
 
 class Kind(NamedTuple):
     """What batches must share to follow one another without a check."""
 
     stream: Stream
-    engine: HostEngine
+    engine: KernelEngine
     outputs: Shape
     rank: int
     is_float32_or_less: bool
@@ -39,30 +33,23 @@ class Step(Prepared):
     """An update that has been checked and compiled."""
 
     def __init__(
-        self,
-        kind: Kind,
-        reader: "KernelReader",
-        arrays: Arrays,
-        strides: tuple[int, ...],
-        bound: list[Array],
+        self, kind: Kind, plan: Plan, outlines: Outlines, launch: Launch, bound: list[Placed]
     ) -> None:
-        self.kind, self.plan = kind, reader.plan
-        super().__init__(self.plan.layout, arrays, kind.engine.align(self.plan.layout, arrays))
-        self._bound, self._bound_addresses = bound, tuple(map(address_of, bound))
-        self.launch = reader.launch_for(strides)
+        super().__init__(plan.layout, outlines)
+        self.kind, self.plan, self._launch, self._bound = kind, plan, launch, bound
+        self._steps = launch.call, kind.engine.address, [each.address for each in bound]
+        self.state_shape = state_shape(plan)
         axes = kind.stream.axes.resolved(kind.rank)
         # What an accumulator knows after one such batch, besides its state.
         self.first = Content(None, (), kind.is_float32_or_less, (), axes, kind.leading)
         keys = kind.stream.parts[0].summarized.keys
         self._positions = {key: keys.index(key) for key in kind.stream.requests}
 
-    def add(self, samples: int, state: int, arguments: Arrays) -> int:
+    def add(self, samples: int, before: int, after: int, arguments: Arrays) -> int:
         """Return how many sums suggest an invalid value, or less than 0 if nothing was done."""
-        launch, tables = self.launch, map(self.kind.engine.address, arguments.values())
+        call, address, bound = self._steps
         try:
-            return launch.call(
-                launch.settings, samples, state, None, *tables, *self._bound_addresses
-            )
+            return call(samples, before, after, 0, *map(address, arguments.values()), *bound)
         except RuntimeError:  # a tensor without memory of its own
             return -1
 
@@ -71,47 +58,49 @@ class Step(Prepared):
         stream, engine, *_ = self.kind
         if not ((delivery := self._delivery) and engine.is_eager()):
             return None
-        results, kernel = delivery.allocate(), delivery.scorer.kernel
-        kernel.code.call(kernel.settings.address, state, None, engine.address(results))
+        results = delivery.allocate()
+        if delivery.kernel.call(state, 0, engine.address(results)):
+            return None
         scores = delivery.scores(results)
         return with_labels({key: scores[i] for key, i in self._positions.items()}, stream.groups)
 
     @cached_property
-    def _delivery(self) -> "Delivery | None":
+    def _delivery(self) -> Delivery | None:
         if WEIGHTED in self.plan.averagings:
             return None
         return self.kind.engine.delivery(self.plan, self.kind.is_float32_or_less)
 
 
-def prepare_step(engine: HostEngine, streams: Streams, arguments: Arrays) -> Step | None:
+def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> Step | None:
     """Return None unless one kernel does all of the update, whatever came before."""
-    views = engine.views(arguments)
-    if views is None:
+    if (outlines := engine.outlines(arguments)) is None:
         return None
     try:
-        streams.check_given(views)
-        stream = streams.choose(list(filter(is_own, views)), [views["y_true"], views["y_pred"]])
+        streams.check_given(arguments)
+        examples = [arguments["y_true"], arguments["y_pred"]]
+        stream = streams.choose(list(filter(is_own, arguments)), examples)
         if stream.is_by_rows or stream.nan_policy == "raise" or stream.growing():
             return None
         batches = stream.inspect(arguments, None, ())
-        if len(batches) != 1 or list(batches[0].arrays)[: len(views)] != list(views):
+        if len(batches) != 1 or list(batches[0].arrays)[: len(arguments)] != list(arguments):
             return None
-        plan: Plan = batches[0].plan
+        _, arrays, plan, _ = batches[0]
         stream.check_weights_fit(plan.layout.outputs)
     except (TypeError, ValueError):  # earlier batches may settle it, or word it better
         return None
-    bound = {name: array for name, array in batches[0].arrays.items() if name not in views}
-    # With groups, a bound scale is looked up for each sample.
-    if bound and (stream.groups or not all([type(a) is np.ndarray for a in bound.values()])):
+    bound = []
+    for name in [name for name in arrays if name not in arguments]:
+        # With groups, a bound scale is looked up for each sample.
+        if stream.groups or (placed := engine.placed(arrays[name])) is None:
+            return None
+        bound.append(placed)
+        outlines[name] = placed.outline
+    if (launch := engine.launch_for(plan, outlines, None)) is None:
         return None
-    views |= bound
-    reader, layout = engine.kernel_reader(plan, inputs_of(views)), plan.layout
-    if reader is None or (strides := reader.strides_of(engine.align(layout, views))) is None:
-        return None
-    is_short = are_float32_or_less(arguments["y_true"], arguments["y_pred"])
+    layout, is_short = plan.layout, are_float32_or_less(*examples)
     leading = tuple(sorted(layout.leading))
     kind = Kind(stream, engine, layout.outputs, len(layout.shape), is_short, leading)
-    return Step(kind, reader, views, strides, list(bound.values()))
+    return Step(kind, plan, outlines, launch, bound)
 
 
 class Running:
@@ -119,37 +108,44 @@ class Running:
 
     __slots__ = ("_address", "_buffer", "_step", "_suspects", "fault", "kind")
 
-    def __init__(self, step: Step, fault: str | None = "", buffer: Array = None) -> None:
+    def __init__(self, step: Step, fault: str | None, buffer: Array, address: int) -> None:
         self.kind, self.fault, self._step, self._suspects = step.kind, fault, step, 0
-        self._buffer = np.zeros(step.launch.state_shape) if buffer is None else buffer
-        self._address = address_of(self._buffer)
+        self._buffer, self._address = buffer, address
+
+    @classmethod
+    def unfilled(cls, step: Step) -> "Running":
+        return cls(step, "", *step.kind.engine.new_state(step.state_shape))
+
+    @classmethod
+    def started(cls, step: Step, samples: int, arguments: Arrays) -> "Running | None":
+        """Begin with a batch. Return None if its kernel did nothing."""
+        running = cls.unfilled(step)
+        return running if running.add(step, samples, arguments, is_first=True) else None
 
     @classmethod
     def resumed(cls, step: Step, held: Content) -> "Running | None":
         """Go on from a state that has just taken a batch of this step."""
-        from xpmetrics._engines.host.states import packed
-
         (stream, engine, outputs, *_), state = step.kind, held.state
-        if state is None or KERNEL_ENGINES[type(stream.first(state))] is not engine:
+        if state is None or stream.outputs(state) != outputs:
             return None
-        fields = [state[name] for name in stream.fields]
-        if stream.outputs(state) != outputs or engine.views({"field": fields[0]}) is None:
-            return None
-        return cls(step, held.fault, packed(engine.stack(fields), step.plan.layout))
+        packed = engine.packed([state[name] for name in stream.fields], step.plan.layout)
+        return cls(step, held.fault, *packed) if packed else None
 
-    def add(self, step: Step, samples: int, arguments: Arrays) -> bool:
+    def add(self, step: Step, samples: int, arguments: Arrays, is_first: bool = False) -> bool:
         """Return False if nothing was done."""
-        suspects = step.add(samples, self._address, arguments)
+        suspects = step.add(samples, 0 if is_first else self._address, self._address, arguments)
         if suspects > self._suspects:
             self._suspects = suspects
             self._search(arguments)
         return suspects >= 0
 
-    def settled(self, held: Content) -> Content:
-        from xpmetrics._engines.host.states import unpacked
+    def clear(self) -> None:
+        # Through `data`, this also works on a tensor that was made in inference mode.
+        self._buffer.data[...] = 0
 
+    def settled(self, held: Content) -> Content:
         stream, engine, *_ = self.kind
-        fields = engine.unstack(unpacked(self._buffer, self._step.plan.layout.summary_shape))
+        fields = engine.unpacked(self._buffer, self._step.plan.layout)
         return held._replace(state=dict(zip(stream.fields, fields, strict=True)), fault=self.fault)
 
     def scores(self, held: Content) -> dict[str, Score] | None:

@@ -61,9 +61,10 @@ class Staging:
             return False
         if self.is_full:
             return False
+        copies = [*map(self._stager.copy, values)]
         self._charged += charge
         self.is_full = self._charged >= self._room
-        self._piles.setdefault(number, []).extend([*map(self._stager.copy, values)])
+        self._piles.setdefault(number, []).extend(copies)
         return True
 
     def with_batch(self, arguments: dict[str, ArrayLike]) -> Self:

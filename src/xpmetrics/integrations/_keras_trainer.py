@@ -1,7 +1,9 @@
 """What the Keras model that is calling a metric is doing. Keras's private names are all here."""
 
+from importlib import import_module
 from typing import Any
 
+from keras.src.backend import device_scope
 from keras.src.backend.common.masking import get_keras_mask
 
 from xpmetrics.integrations._callers import find_caller
@@ -46,3 +48,11 @@ def running_batch() -> tuple[Any, int] | None:
     batches = variables["epoch_iterator"]
     # Not `begin_step`: with `steps_per_epoch`, an epoch carries on where the last one stopped.
     return getattr(batches.data_adapter, "_dataloader", None), batches._steps_seen - 1
+
+
+def on_true_device(batch: Any) -> Any:
+    """Keras builds on `meta`, which has float64 even if the device that it then uses has none."""
+    if not getattr(batch, "is_meta", False):
+        return batch
+    device = import_module(device_scope.__module__).DEFAULT_DEVICE
+    return batch.new_empty((0, *batch.shape[1:]), device=device)

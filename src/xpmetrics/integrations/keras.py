@@ -16,7 +16,12 @@ from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 from xpmetrics.integrations._chosen import Chosen, check_no_array_needed
-from xpmetrics.integrations._keras_trainer import get_keras_mask, key_in_logs, running_batch
+from xpmetrics.integrations._keras_trainer import (
+    get_keras_mask,
+    key_in_logs,
+    on_true_device,
+    running_batch,
+)
 from xpmetrics.integrations._logs import log_entries
 
 __all__ = ["KerasMetric"]
@@ -85,7 +90,9 @@ class KerasMetric(keras.metrics.Metric):
         # Keras adds up the variables of torch.distributed ranks, which would spoil means. So each
         # rank fills one row and leaves the others zero, and `result` merges the rows.
         self._rank, self._ranks = _rank_and_count()
-        empty = self._metric_set._init_apart(keras.ops.convert_to_tensor(y_batch), {})
+        empty = self._metric_set._init_apart(
+            on_true_device(keras.ops.convert_to_tensor(y_batch)), {}
+        )
         for field, zeros in empty.items():
             self._fields[field] = keras.Variable(
                 "zeros",

@@ -69,11 +69,12 @@ class GradientLaunch:
         self._parameters, self._team = floats(values), team
         steps = [step for operand in (*inputs, *gradients) for step in operand.strides]
         self._settings = Numbers([*Split(), outputs, self._parameters.address, *steps])
+        self._call = self._code.with_first(self._settings.address)
         self._work = outputs * len(program.graph.nodes)
 
     def run(self, samples: int, *addresses: int) -> None:
         if is_short(samples * self._work):
-            self._code.call(self._settings.address, samples, *addresses)
+            self._call(samples, *addresses)
             return
         threads, openmp = team_for(samples * self._work, self._team)
         cuts_outputs = not self._is_across_outputs and self._outputs > samples
@@ -94,7 +95,7 @@ def _compiled(
     emit_piece = partial(_emit_piece, lowered(program), inputs, gradients, is_across_outputs)
     emit_pieces(builder, list(function.args), emit_piece)
     builder.ret(ZERO)
-    return Compiled(module, count)
+    return Compiled(module)
 
 
 def _emit_piece(

@@ -1,38 +1,27 @@
-"""Logarithms, exponentials and powers as arithmetic, right to about the last place.
+"""Logarithms and exponentials as arithmetic, right to about the last place.
 
 LLVM would call the C library for one value at a time. In this form it takes a vector of them.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from math import factorial, inf, nan, sqrt
 from math import log as _log
 from sys import float_info
 from typing import Any
 
-from xpmetrics._compiler.graph import Graph, Node, Program
+from xpmetrics._compiler.graph import Program
+from xpmetrics._compiler.lowering import rewritten_with
 from xpmetrics._compiler.traced import Traced, apply, where
 
 # The first part has so few bits that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ATANH_SERIES = [2 / (2 * k + 1) for k in range(1, 10)]
 _EXP_SERIES = [1 / factorial(k) for k in range(2, 14)]
-_MOST_MULTIPLIED = 8  # higher powers are left to the C library
 
 
 def lowered(program: Program) -> Program:
     """Return the same program with only the operations that have instructions."""
-
-    def replace(graph: Graph, node: Node) -> int:
-        operands = [Traced(graph, i) for i in node.operands]
-        if node.operation == "power":
-            return int(power(operands[0], node.detail).positions)
-        if node.operation in _FUNCTIONS:
-            return int(_FUNCTIONS[node.operation](*operands).positions)
-        return graph.add(node)
-
-    return program.rewritten(replace)
+    return rewritten_with(program, {"log": log, "log1p": log1p, "exp": exp, "expm1": expm1})
 
 
 def log(x: Any) -> Any:
@@ -65,17 +54,6 @@ def expm1(x: Any) -> Any:
     return where(doublings == 0, rest, exp(x) - 1)
 
 
-def power(x: Any, exponent: Any) -> Any:
-    if not abs(exponent) <= _MOST_MULTIPLIED:
-        return apply("pow", x, exponent)
-    whole, rest = divmod(abs(exponent), 1)
-    if rest not in (0, 0.5):
-        return exp(exponent * log(x))  # off by the size of that product, in last places
-    base = x * 1.0 if exponent >= 0 else 1 / x
-    factors = [base] * int(whole) + [apply("sqrt", base)] * (rest > 0)
-    return reduce(operator.mul, factors) if factors else apply("pow", x, 0.0)
-
-
 def _reduced(x: Any) -> tuple[Any, Any]:
     """Return k and r for which exp(x) = 2^k·(1 + r)."""
     x = where(x > 710, 710.0, where(x < -746, -746.0, x))
@@ -91,13 +69,3 @@ def _polynomial(x: Traced, coefficients: Sequence[Any]) -> Any:
     pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
     folded = [apply("fmuladd", x, odd, even) for even, odd in pairs]
     return _polynomial(apply("mul", x, x), [*folded, *coefficients[2 * len(folded) :]])
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "log": log,
-    "log1p": log1p,
-    "exp": exp,
-    "expm1": expm1,
-    "maximum": lambda a, b: where((b > a) | (b != b), b, a),
-    "minimum": lambda a, b: where((b < a) | (b != b), b, a),
-}

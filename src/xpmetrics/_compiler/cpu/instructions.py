@@ -20,7 +20,7 @@ from xpmetrics._compiler.graph import (
     Graph,
     Node,
 )
-from xpmetrics._inputs.containers import BFLOAT16_BITS
+from xpmetrics._compiler.programs import is_bfloat16
 from xpmetrics._typing import DType
 
 _METHODS = {
@@ -41,14 +41,13 @@ def compute(
     load: Callable[[Any], Any] | None = None,
 ) -> list[Any]:
     """Emit what some nodes need, and return their values. `load` reads an input."""
-    results, values = list(results), dict(known)
-    for i in graph.needed_for(results, known):
-        node = graph.nodes[i]
+
+    def emit(node: Node, *operands: Any) -> Any:
         if load is not None and node.operation == "input":
-            values[i] = load(node.detail)
-        else:
-            values[i] = _emit(builder, node, *[values[j] for j in node.operands])
-    return [values[i] for i in results]
+            return load(node.detail)
+        return _emit(builder, node, *operands)
+
+    return graph.evaluate(results, known, emit)
 
 
 def _emit(builder: Any, node: Node, *operands: Any) -> Any:
@@ -80,10 +79,6 @@ def parameters_of(builder: Any, graph: Graph, address: Any) -> dict[int, Any]:
         for i, node in enumerate(graph.nodes)
         if node.operation == "parameter"
     }
-
-
-def is_bfloat16(dtype: DType) -> bool:
-    return bool(dtype == BFLOAT16_BITS or dtype.name == "bfloat16")
 
 
 def element_type(dtype: DType) -> Any:

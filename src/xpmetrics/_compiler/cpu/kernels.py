@@ -12,6 +12,7 @@ from xpmetrics._compiler.cpu.building import (
     ADDRESS,
     FLOAT,
     INTEGER,
+    INTEGER32,
     ONE,
     ZERO,
     Table,
@@ -75,19 +76,18 @@ def traces_of(form: Form) -> Traces:
     program, values = trace_summarize(form).with_parameters()
     schedule = _schedule(form._replace(statistics=()), program)
     return Traces(
-        schedule, floats(values), _merge_program(form.statistics), telling_fields(form.statistics)
+        schedule, floats(values), trace_merge(form.statistics), telling_fields(form.statistics)
     )
 
 
 _schedule = cache(Schedule)
-_merge_program = lru_cache(maxsize=1024)(trace_merge)
 
 
 class Launch:
     """A kernel with its settings, for tables of one layout and up to `extent.samples` samples.
 
-    `call(settings, samples, state, results, *tables)` takes addresses. Without a state it starts
-    from an empty one, and with `results` it writes the scores there.
+    `call(samples, before, after, results, *tables)` takes addresses. It merges the samples with the
+    state `before`, and writes the state `after` and the scores. Each of these three may be 0.
     """
 
     def __init__(
@@ -101,25 +101,26 @@ class Launch:
         self._traces = schedule, parameters, merge, telling = traces_of(form)
         walk = walk_for(schedule, extent)
         self._code = kernel_for(schedule, walk, merge, telling)
-        self._extent, self._team, self._scorer = extent, team, scorer
+        self.form, self._team, self._scorer = form, team, scorer
         self.state_shape = (extent.groups, extent.outputs, len(schedule.fields))
         score = (scorer.code.address, scorer.settings.address) if scorer else (0, 0)
         sizes = walk.sizes(schedule, extent)
         settings = _Settings(extent.groups, extent.outputs, *sizes, parameters.address, *score)
         self._settings = Numbers([*Split(), *settings, *strides])
-        self.settings = self._settings.address
         self._work = extent.outputs * schedule.operations
         is_small = is_short(extent.samples * self._work) and is_short(
             np.prod(self.state_shape).item()
         )
-        self.call: Callable[..., int] = self._code.call if is_small else self._call_on_threads
+        direct = self._code.with_first(self._settings.address)
+        self.call: Callable[..., int] = direct if is_small else self._call_on_threads
 
     def _call_on_threads(
-        self, settings: int, samples: int, state: int | None, results: int | None, *tables: int
+        self, samples: int, before: int, after: int, results: int, *tables: int
     ) -> int:
         (threads, openmp), code = team_for(samples * self._work, self._team), self._code
+        call = partial(code.call_releasing, self._settings.address)
         if threads == 1:
-            return int(code.call_releasing(settings, samples, state, results, *tables))
+            return int(call(samples, before, after, results, *tables))
         groups, outputs, _ = self.state_shape
         cuts_outputs = outputs > samples
         # Each piece of the samples has a state to merge.
@@ -129,12 +130,16 @@ class Launch:
         parts = np.zeros((count + 1, *self.state_shape))
         first = parts.ctypes.data
         split = Split(pieces, cuts_outputs, threads, openmp)
-        if failure := min(run_split(code, self._settings, split, samples, first, None, *tables)):
+        if failure := min(
+            run_split(code, self._settings, split, samples, first, first, 0, *tables)
+        ):
             return failure
+        after = after or first + count * parts.strides[0]
+        if before != after and (failure := call(0, before, after, 0, *tables)) < 0:
+            return int(failure)
         # The caller's state changes in one step, which nothing interrupts.
-        state = state or first + count * parts.strides[0]
-        _compiled_merge(self._traces.merge).call_releasing(state, first, count, groups * outputs)
-        return int(code.call_releasing(settings, 0, state, results, *tables))
+        _compiled_merge(self._traces.merge).call_releasing(after, first, count, groups * outputs)
+        return int(call(0, after, after, results, *tables))
 
 
 @cache
@@ -143,7 +148,7 @@ def _compiled_merge(program: Program) -> Compiled:
     function, builder = new_function(module, "entry", MERGE)
     emit_merge(builder, lowered(program), *function.args)
     builder.ret(ZERO)
-    return Compiled(module, len(MERGE.args), unrolls=False)
+    return Compiled(module, unrolls=False)
 
 
 @cache
@@ -151,24 +156,25 @@ def kernel_for(
     schedule: Schedule, walk: Walk, merge: Program, telling: tuple[int, ...]
 ) -> Compiled:
     module = ir.Module()
-    parameters = [ADDRESS, INTEGER, *[ADDRESS] * (2 + len(schedule.form.inputs))]
+    parameters = [ADDRESS, INTEGER, *[ADDRESS] * (3 + len(schedule.form.inputs))]
     function, builder = new_function(module, "entry", ir.FunctionType(INTEGER, parameters))
-    address, samples, given_state, results, *tables = function.args
+    address, samples, before, after, results, *tables = function.args
     for table in tables:  # as of a tensor whose storage has been freed
         with builder.if_then(builder.not_(is_set(builder, table))):
             builder.ret(INTEGER(NO_DATA))
     split, settings = _read_settings(builder, address)
     cells, fields = builder.mul(settings.groups, settings.outputs), len(schedule.fields)
 
-    has_state = is_set(builder, given_state)
-    size = builder.select(has_state, ONE, builder.mul(cells, INTEGER(fields)))
-    own_state = call_c(builder, "calloc", ADDRESS, size, INTEGER(8))
+    has_state, state_size = is_set(builder, after), builder.mul(cells, INTEGER(8 * fields))
+    own_state = call_c(builder, "malloc", ADDRESS, builder.select(has_state, ONE, state_size))
     size = builder.mul(builder.mul(split.pieces, settings.scratch), INTEGER(8))
     scratch = call_c(builder, "malloc", ADDRESS, builder.add(size, ONE))
-    state = builder.select(has_state, given_state, own_state)
+    state = builder.select(has_state, after, own_state)
     status = variable(builder, INTEGER)
     builder.store(INTEGER(NO_MEMORY), status)
     with builder.if_then(builder.and_(is_set(builder, own_state), is_set(builder, scratch))):
+        with builder.if_then(builder.icmp_unsigned("!=", before, state)):
+            _copy_or_clear(builder, state, before, state_size)
         emit_piece = partial(_emit_piece, schedule, walk, _compiled_merge(merge).address)
         emit_pieces(builder, [address, samples, state, scratch, *tables], emit_piece)
         builder.store(ZERO, status)
@@ -182,7 +188,15 @@ def kernel_for(
     for memory in (own_state, scratch):
         call_c(builder, "free", ir.VoidType(), memory)
     builder.ret(builder.load(status))
-    return Compiled(module, len(parameters))
+    return Compiled(module)
+
+
+def _copy_or_clear(builder: Any, target: Any, source: Any, size: Any) -> None:
+    with builder.if_else(is_set(builder, source)) as (copy, clear):
+        with copy:
+            call_c(builder, "memcpy", ADDRESS, target, source, size)
+        with clear:
+            call_c(builder, "memset", ADDRESS, target, INTEGER32(0), size)
 
 
 def _read_settings(builder: Any, address: Any) -> tuple[Split, _Settings]:

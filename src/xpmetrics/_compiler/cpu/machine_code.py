@@ -1,21 +1,31 @@
 """Optimise a module of LLVM IR for this processor, and make its function callable."""
 
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int64, c_void_p
+from collections.abc import Callable
+from ctypes import CFUNCTYPE, PYFUNCTYPE, c_char_p, c_int64, c_void_p, cast, py_object, pythonapi
 from typing import Any
 
 from llvmlite import binding, ir
+
+from xpmetrics._compiler.cpu.building import ADDRESS, INTEGER, call_address, typed
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
 # Kernels call one another by address, so none is freed: not even if two threads compiled the same.
-_ENGINES: list[Any] = []
+_COMPILED: list["Compiled"] = []
+_METH_FASTCALL = 0x80
+_NAME = c_char_p(b"kernel")
+_new_builtin = PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", pythonapi)
+)
 
 
 class Compiled:
     """The function "entry" of a module, of integers and addresses."""
 
-    def __init__(self, module: Any, parameters: int, unrolls: bool = True) -> None:
+    def __init__(self, module: Any, unrolls: bool = True) -> None:
+        entry = module.get_global("entry")
+        _add_python_entry(entry)
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
             binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 2, jit=True
         )
@@ -27,13 +37,43 @@ class Compiled:
         tuning.loop_unrolling = unrolls  # which takes long, and pays only in loops over samples
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(parsed, passes)
-        _ENGINES.append(engine := binding.create_mcjit_compiler(parsed, machine))
+        self._engine = engine = binding.create_mcjit_compiler(parsed, machine)
+        _COMPILED.append(self)
         engine.finalize_object()
         self.address: int = engine.get_function_address("entry")
-        # Getting the interpreter back from another thread can take longer than a short call.
-        signature = [c_int64, *[c_void_p] * parameters]
-        self.call = PYFUNCTYPE(*signature)(self.address)
-        self.call_releasing = CFUNCTYPE(*signature)(self.address)
+        self.call_releasing = CFUNCTYPE(c_int64, *[c_void_p] * len(entry.args))(self.address)
+        # A `PyMethodDef`.
+        self._method = (c_void_p * 4)(
+            cast(_NAME, c_void_p), engine.get_function_address("from_python"), _METH_FASTCALL
+        )
+
+    def with_first(self, first: int) -> Callable[..., int]:
+        """Return a built-in function of the other arguments, which must all be given as integers.
+
+        It costs a tenth of what ctypes does. It keeps the interpreter, since getting that back
+        from another thread can take longer than a short call.
+        """
+        function: Callable[..., int] = _new_builtin(self._method, first, None)
+        return function
+
+
+def _add_python_entry(entry: Any) -> None:
+    entry.attributes.add("noinline")
+    signature = ir.FunctionType(ADDRESS, [ADDRESS, ADDRESS, INTEGER])
+    function, builder = new_function(entry.module, "from_python", signature)
+    first, others, _ = function.args
+
+    def call_python(name: str, result: Any, operand: Any) -> Any:
+        address = INTEGER(cast(getattr(pythonapi, name), c_void_p).value)
+        return call_address(builder, address, ir.FunctionType(result, [operand.type]), operand)
+
+    others = typed(builder, others, ADDRESS)
+    objects = [builder.load(builder.gep(others, [INTEGER(i)])) for i in range(len(entry.args) - 1)]
+    arguments = [
+        call_python("PyLong_AsVoidPtr", parameter.type, each)
+        for parameter, each in zip(entry.args, [first, *objects], strict=True)
+    ]
+    builder.ret(call_python("PyLong_FromLongLong", ADDRESS, builder.call(entry, arguments)))
 
 
 def new_function(module: Any, name: str, signature: Any) -> tuple[Any, Any]:

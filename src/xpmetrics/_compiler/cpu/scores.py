@@ -21,7 +21,7 @@ from xpmetrics._compiler.cpu.instructions import COMPENSATED_SUM, REDUCTIONS, co
 from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
 from xpmetrics._compiler.cpu.pieces import Numbers, floats, read_numbers
 from xpmetrics._compiler.graph import SUM, Program
-from xpmetrics._compiler.programs import FIELD
+from xpmetrics._compiler.programs import FIELD, ScoreProgram
 from xpmetrics._statistics.summary import WEIGHT_FIELD
 
 # It takes the addresses of its settings, the state, the given arrays in a row, and the results.
@@ -42,31 +42,23 @@ class ScoreKernel:
     """
 
     def __init__(
-        self,
-        program: Program,
-        per_output: tuple[bool, ...],
-        given_per_output: tuple[bool, ...],
-        shape: tuple[int, int, int],
-        is_float32: bool = False,
+        self, scores: ScoreProgram, groups: int, outputs: int, is_float32: bool = False
     ) -> None:
-        groups, outputs, fields = shape
-        program, values = program.with_parameters()
-        self.code = _compiled(program, per_output, given_per_output, fields)
+        program, values = scores.program.with_parameters()
+        self.code = _compiled(scores._replace(program=program))
         self._parameters = floats(values)
         self.settings = Numbers(_Settings(groups, outputs, is_float32, self._parameters.address))
-        self.sizes = [(groups or 1) * (outputs if each else 1) for each in per_output]
-        self.size = sum(self.sizes)
+        self.call = self.code.with_first(self.settings.address)
 
 
 @cache
-def _compiled(
-    program: Program, per_output: tuple[bool, ...], given_per_output: tuple[bool, ...], fields: int
-) -> Compiled:
+def _compiled(scores: ScoreProgram) -> Compiled:
     module = ir.Module()
     function, builder = new_function(module, "entry", SIGNATURE)
+    program, per_output, given_per_output, fields = scores
     _Emitter(builder, lowered(program), given_per_output, fields, *function.args).emit(per_output)
     builder.ret(ZERO)
-    return Compiled(module, len(SIGNATURE.args), unrolls=False)
+    return Compiled(module, unrolls=False)
 
 
 class _Emitter:

@@ -1,6 +1,7 @@
 """Reductions over one block of host memory, in float64."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -10,8 +11,8 @@ from xpmetrics._engines.host import sums
 from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.batch import Batch, Source, check_term
-from xpmetrics._statistics.pairs import Number, high
+from xpmetrics._statistics.batch import Batch, Source, Term, check_term
+from xpmetrics._statistics.pairs import Number, high, map_parts
 from xpmetrics._typing import Array
 
 
@@ -30,10 +31,15 @@ class _TermNamespace:
 
 
 _FOR_TERMS = _TermNamespace()
+_CACHED = 2**15
+
+
+def _rows(rows: slice, array: Array) -> Array:
+    return array[rows] if len(array) > 1 else array
 
 
 class _Widening(Mapping[str, Number]):
-    """Converts a float32 column when it is first asked for, which a difference never does."""
+    """Converts a float32 column only when it is first asked for."""
 
     def __init__(self, columns: dict[str, Number]) -> None:
         self.stored = columns
@@ -77,10 +83,19 @@ class HostBatch(Batch):
             )
             self._weigh(SCALARS if self.is_vector else np, self._add_up(weight))
 
-    def _difference(self, left: str, right: str) -> Array:
-        if not self.is_upcast_to_float64:
-            return super()._difference(left, right)
-        return np.subtract(self._stored[left], self._stored[right], dtype=np.float64)
+    def values_of(self, term: Term) -> Array:
+        """Work in blocks, so that the steps of a term stay in the cache."""
+        shape = high(self._stored["y_true"]).shape
+        step = max(_CACHED * shape[0] // high(self._stored["y_pred"]).size, 1)
+        if step >= shape[0]:
+            return term(self)
+        values = np.empty(shape)
+        for start in range(0, shape[0], step):
+            cut = partial(_rows, slice(start, start + step))
+            columns = {name: map_parts(cut, column) for name, column in self._stored.items()}
+            weight = None if self.weight is None else cut(self.weight)
+            cut(values)[...] = term(HostBatch(columns, weight, self.is_upcast_to_float64))
+        return values
 
     def per_output(self, value: Array) -> Array:
         return value

@@ -13,11 +13,10 @@ from xpmetrics._engines.host.floats import can_upcast_to_float64
 from xpmetrics._engines.host.scalars import SCALARS, namespace_for
 from xpmetrics._engines.host.tables import (
     as_table,
-    by_stride,
     cut_block,
-    sample_axes,
     without_absent_rows,
 )
+from xpmetrics._engines.kernels.outlines import by_stride, sample_axes
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.pairs import Number, Pair
 from xpmetrics._statistics.screening import Samples, screen

@@ -1,19 +1,16 @@
 """Hand host arrays to a kernel: as they lie if it can read that, or else a piece at a time."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from math import prod
 
 import numpy as np
 
-from xpmetrics._compiler.cpu.instructions import is_bfloat16
-from xpmetrics._compiler.cpu.kernels import NO_MEMORY, Launch, traces_of
+from xpmetrics._compiler.cpu.kernels import NO_MEMORY, Launch
 from xpmetrics._compiler.cpu.scores import ScoreKernel
 from xpmetrics._compiler.cpu.threads import Team
 from xpmetrics._compiler.cpu.walks import Extent
-from xpmetrics._compiler.programs import Form, Input
-from xpmetrics._definitions.definition import Definition
+from xpmetrics._compiler.programs import Form
 from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.host.floats import can_upcast_to_float64
 from xpmetrics._engines.host.memory import address_of
@@ -21,20 +18,16 @@ from xpmetrics._engines.host.tables import (
     as_table,
     cut_block,
     is_shared,
-    sample_axes,
     table_strides,
 )
+from xpmetrics._engines.kernels.engine import state_shape
+from xpmetrics._engines.kernels.forms import can_compile, form_of, is_native
+from xpmetrics._engines.kernels.outlines import sample_axes
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high
-from xpmetrics._statistics.summary import field_names
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
 _FLOAT64 = np.dtype(np.float64)
-_NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
-# As columns, these may need two floats.
-_NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
-# A kernel spells out the arithmetic of each member.
-_MOST_MEMBERS = 64
 # How many elements may be converted or copied at a time.
 _COPIED_AT_ONCE = 2**18
 
@@ -55,17 +48,11 @@ class KernelReader:
         shapes = {key: shape for key, _, shape in inputs} | dict(layout.reshapes)
         self._is_upcast = can_upcast_to_float64(dtypes)
         self._shared = [key for key in dtypes if is_shared(key, shapes[key], layout.axes)]
-        self._converted = [key for key in dtypes if not _is_native(key, dtypes[key])]
+        self._converted = [key for key in dtypes if not is_native(key, dtypes[key])]
         self.form = self._form({k: _FLOAT64 if k in self._converted else dtypes[k] for k in dtypes})
-        self.is_possible = layout.members <= _MOST_MEMBERS and _can_trace(
-            self.form, plan.definitions
-        )
+        self.is_possible = can_compile(plan, self.form)
         self._launches = lru_cache(maxsize=16)(self._launch)
-        self._state_shape = (
-            layout.groups + 1,
-            prod(layout.outputs),
-            len(field_names(plan.statistics)),
-        )
+        self._state_shape = state_shape(plan)
         self._by_strides: dict[tuple[Shape, ...], Launch | None] = {}
         self._samples = prod([layout.shape[i] for i in layout.axes])
 
@@ -147,13 +134,7 @@ class KernelReader:
         return {key: high(number)}
 
     def _form(self, dtypes: dict[str, DType]) -> Form:
-        members = self.plan.layout.members
-        inputs = [
-            Input(key, dtype, members if key.startswith("y_pred") else 0, key in self._shared)
-            for key, dtype in dtypes.items()
-        ]
-        omit_nan = self.plan.nan_policy == "omit"
-        return Form(self.plan.statistics, tuple(inputs), omit_nan, self._is_upcast)
+        return form_of(self.plan, dtypes, self._is_upcast, self._shared)
 
     def _launch(
         self,
@@ -170,30 +151,10 @@ class KernelReader:
 
 
 def _run(launch: Launch, samples: int, state: Array, tables: Iterable[Array]) -> int:
-    status = launch.call(
-        launch.settings, samples, address_of(state), None, *map(address_of, tables)
-    )
+    address = address_of(state)
+    status = launch.call(samples, address, address, 0, *map(address_of, tables))
     if status == NO_MEMORY:
         raise MemoryError("A kernel could not get its working memory.")
     if status < 0:
         raise ValueError("An array has no memory behind it, as when a tensor's storage is freed.")
     return status
-
-
-@lru_cache(maxsize=1024)
-def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
-    try:
-        traces_of(form)
-    except Exception as error:  # from a user's term. A true fault comes up again unfused.
-        if not (names := [each.name for each in definitions if not each.is_built_in]):
-            raise
-        message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
-        warnings.warn(message, stacklevel=1)
-        return False
-    return True
-
-
-def _is_native(key: str, dtype: DType) -> bool:
-    if key == GROUPS:
-        return dtype.kind != "f" and dtype in _NATIVE_FACTORS
-    return is_bfloat16(dtype) or dtype in (_NATIVE_FACTORS if key in (WEIGHT, MASK) else _NATIVE)

@@ -16,31 +16,31 @@ from xpmetrics._definitions.plan import (
     convert_scores,
     finish,
     inputs_of,
-    pooled_if_equal,
 )
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Stager
 from xpmetrics._engines.host.blocks import BlockReader
-from xpmetrics._engines.host.floats import exact_floats, is_short_float
+from xpmetrics._engines.host.floats import as_scored, exact_floats, is_short_float
 from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.memory import address_of, has_kernels
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._engines.host.tables import cut_block
+from xpmetrics._engines.kernels.engine import Delivery, KernelEngine, Launch, Placed
+from xpmetrics._engines.kernels.outlines import Outline, Outlines, aligned
 from xpmetrics._inputs.containers import BFLOAT16_BITS
+from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.pairs import Number, high
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
     merge,
     merge_batch,
-    needs_all_samples,
     pack,
     unpack,
 )
-from xpmetrics._typing import Array, Arrays, DType, Score
+from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 
-if TYPE_CHECKING:  # these load llvmlite
+if TYPE_CHECKING:  # it loads llvmlite
     from xpmetrics._engines.host.compiled import KernelReader
-    from xpmetrics._engines.host.states import Delivery
 
 Reader: TypeAlias = "KernelReader | BlockReader | GroupReader"
 StateScorer: TypeAlias = Callable[[Array, OutputWeights], list[Any]]
@@ -49,12 +49,10 @@ _LIMITS = np.finfo(np.float64)
 _SEARCHED_AT_ONCE = 2**17
 
 
-class HostEngine(Engine):
+class HostEngine(Engine, KernelEngine):
     stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), np.array, np.concatenate)
     # Host data is refused for invalid values, where other libraries' arrays get NaN.
     raises_for_invalid = True
-    # Arrays with equal signatures pass the same checks and suit the same kernel. The shape and
-    # the strides come first.
     signature: Callable[[Array], tuple[Any, ...]] = attrgetter(
         "shape", "strides", "dtype", "__class__"
     )
@@ -65,7 +63,7 @@ class HostEngine(Engine):
         self.reader_for = lru_cache(maxsize=1024)(self._reader)
 
     def _reader(self, plan: Plan, inputs: Inputs) -> Reader:
-        if plan.is_compiled and not needs_all_samples(plan.statistics) and has_kernels():
+        if plan.is_compiled and has_kernels():
             from xpmetrics._engines.host.compiled import KernelReader
 
             reader = KernelReader(plan, inputs, self.as_number, self.team)
@@ -77,10 +75,6 @@ class HostEngine(Engine):
     def kernel_reader(self, plan: Plan, inputs: Inputs) -> "KernelReader | None":
         reader = self.reader_for(plan, inputs)
         return None if isinstance(reader, BlockReader | GroupReader) else reader
-
-    def is_eager(self) -> bool:
-        """Tell whether nothing records or reinterprets operations on this library's arrays."""
-        return True
 
     def views(self, arguments: Arrays) -> Arrays | None:
         """Return the arguments as NumPy arrays, if all are plain arrays of this library."""
@@ -95,33 +89,76 @@ class HostEngine(Engine):
             views[name] = array
         return views
 
+    def outlines(self, arguments: Arrays) -> Outlines | None:
+        views = self.views(arguments)
+        return None if views is None else {name: Outline.of(view) for name, view in views.items()}
+
+    def launch_for(
+        self, plan: Plan, outlines: Outlines, delivery: Delivery | None
+    ) -> Launch | None:
+        reader = self.kernel_reader(plan, inputs_of(outlines))
+        if reader is None or (strides := reader.strides_of(aligned(plan.layout, outlines))) is None:
+            return None
+        return reader.launch_for(strides, delivery.kernel if delivery else None)
+
+    def delivery(self, plan: Plan, is_float32_or_less: bool) -> Delivery | None:
+        if not has_kernels():
+            return None
+        from xpmetrics._engines.host.states import score_kernel
+        from xpmetrics._engines.kernels.scorers import scorer_for
+
+        if (scorer := scorer_for(plan)) is None:
+            return None
+
+        @np.errstate(over="ignore")
+        def scores(results: Array) -> list[Any]:
+            parts = scorer.split(results)
+            return scorer.arranged([self.deliver(part, is_float32_or_less) for part in parts])
+
+        are_floats = not (scorer.has_fields or any(scorer.shapes))
+        kernel, allocate = score_kernel(scorer, False), partial(np.empty, sum(scorer.sizes))
+        as_floats: Any = np.ndarray.tolist
+        return Delivery(scorer, kernel, allocate, as_floats if are_floats else scores)
+
     def scalar(self, number: float) -> Array:
         return np.array(number)
 
-    def kernel_copy(self, state: Array) -> Array | None:
-        """Return a copy for a kernel to write to, if this is a float64 array of the library."""
-        return state.copy() if type(state) is np.ndarray and state.dtype == np.float64 else None
+    def placed(self, constant: Array) -> Placed | None:
+        if type(constant) is not np.ndarray:
+            constant = (self.views({"constant": constant}) or {}).get("constant")
+        if constant is None:
+            return None
+        return Placed(constant, address_of(constant), Outline.of(constant))
 
-    def needing_gradients(self, arguments: Arrays) -> list[str]:
-        return []
+    def new_state(self, shape: Shape) -> tuple[Array, int]:
+        state = np.empty(shape)
+        return state, address_of(state)
 
-    def delivery(self, plan: Plan, is_float32_or_less: bool) -> "Delivery | None":
-        """Return None if the formulas are not compiled."""
-        from xpmetrics._engines.host.states import numpy_delivery, scorer_for
+    def packed(self, fields: Fields, layout: Layout) -> tuple[Array, int] | None:
+        from xpmetrics._engines.host.states import packed
 
-        deliver = partial(self.deliver, is_float32_or_less=is_float32_or_less)
-        return numpy_delivery(scorer, deliver) if (scorer := scorer_for(plan)) else None
+        if self.views({"field": fields[0]}) is None:
+            return None
+        state = packed(self.stack(fields), layout)
+        return state, address_of(state)
+
+    def unpacked(self, state: Array, layout: Layout) -> Fields:
+        from xpmetrics._engines.host.states import unpacked
+
+        return self.unstack(unpacked(state, layout.summary_shape))
+
+    def is_state(self, array: Array, shape: Shape) -> bool:
+        is_like = type(array) is np.ndarray and array.dtype == np.float64 and array.shape == shape
+        return is_like and array.flags.c_contiguous and array.flags.aligned
+
+    def empty_like(self, array: Array) -> Array:
+        return np.empty_like(array)
 
     def runner(self, plan: Plan, inputs: Inputs) -> Runner:
-        plan, is_short = self.as_scored(plan, inputs)
+        plan, is_short = as_scored(plan, inputs)
         if reader := self.kernel_reader(plan, inputs):
             return partial(self._run_kernel, reader, self._state_scorer(plan, is_short))
         return partial(self._run_plainly, plan, is_short, inputs)
-
-    def as_scored(self, plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
-        """Return the plan that a call runs by, and whether its data is at most float32."""
-        is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
-        return pooled_if_equal(plan, inputs) if is_short else plan, is_short
 
     @np.errstate(all="ignore")
     def _run_kernel(
@@ -228,13 +265,15 @@ class HostEngine(Engine):
         return self._state_scorer(plan, is_float32_or_less)(state, output_weights)
 
     def _state_scorer(self, plan: Plan, is_float32_or_less: bool) -> StateScorer:
-        from xpmetrics._engines.host.states import scorer_for, unpacked
+        from xpmetrics._engines.host.states import scores_of, unpacked
+        from xpmetrics._engines.kernels.scorers import scorer_for
 
         scorer = scorer_for(plan)
 
         def score(state: Array, weights: OutputWeights) -> list[Any]:
             if scorer:
-                return convert_scores(scorer(state, weights), self.deliver, is_float32_or_less)
+                scores = scores_of(scorer, state, weights)
+                return convert_scores(scores, self.deliver, is_float32_or_less)
             summary = unpack(plan.statistics, list(unpacked(state, plan.layout.summary_shape)))
             return self._finished(plan, summary, weights, is_float32_or_less)
 

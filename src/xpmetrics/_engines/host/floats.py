@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from xpmetrics._definitions.plan import Inputs, Plan, pooled_if_equal
 from xpmetrics._inputs.containers import LARGEST_EXACT_INTEGER
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high, split_floats, split_integers
@@ -11,6 +12,12 @@ from xpmetrics._typing import Array, Arrays, DType
 def is_short_float(dtype: DType) -> bool:
     # Extension types such as bfloat16 have the kind "V".
     return bool(dtype.kind in "fV" and dtype.itemsize <= 4)
+
+
+def as_scored(plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
+    """Return the plan that a call runs by, and whether its data is at most float32."""
+    is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
+    return pooled_if_equal(plan, inputs) if is_short else plan, is_short
 
 
 def can_upcast_to_float64(dtypes: dict[str, DType]) -> bool:

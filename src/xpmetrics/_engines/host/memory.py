@@ -1,10 +1,10 @@
 """Addresses of NumPy arrays, and whether kernels may be used on them."""
 
-import os
 from ctypes import c_void_p
 from functools import cache
 from importlib.util import find_spec
 
+from xpmetrics._engines.kernels.engine import kernel_switch
 from xpmetrics._typing import Array
 
 _pointer_at = c_void_p.from_address
@@ -17,7 +17,7 @@ def address_of(array: Array) -> int:
 
 
 def has_kernels() -> bool:
-    return os.environ.get("XPMETRICS_KERNELS") != "0" and _has_llvmlite()
+    return kernel_switch() != "0" and _has_llvmlite()
 
 
 @cache

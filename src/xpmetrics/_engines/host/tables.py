@@ -1,24 +1,14 @@
 """Cut blocks from aligned arrays, and lay their samples out in rows."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
 
 import numpy as np
 
+from xpmetrics._engines.kernels.outlines import sample_axes
 from xpmetrics._inputs.names import MASK, MISSING, WEIGHT, is_own
-from xpmetrics._typing import Array, Arrays, Shape
-
-
-def by_stride(array: Array, axes: Iterable[int]) -> list[int]:
-    strides = array.strides
-    return sorted(axes, key=lambda i: abs(strides[i]))
-
-
-def sample_axes(y_true: Array, axes: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the axes in the order of memory, outermost first."""
-    return axes if len(axes) == 1 else tuple(reversed(by_stride(y_true, axes)))
+from xpmetrics._typing import Arrays, Shape
 
 
 def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:

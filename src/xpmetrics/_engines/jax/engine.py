@@ -18,7 +18,7 @@ from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
 from xpmetrics._engines.jax.host import on_host
 from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._inputs.containers import not_real
-from xpmetrics._statistics.summary import Statistic, Summary
+from xpmetrics._statistics.summary import Statistic, Summary, merge
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 
 
@@ -74,7 +74,8 @@ class _JaxEngine(GenericEngine):
 
     @partial(jax.jit, static_argnums=(0, 1))
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary:
-        return super().merge(statistics, *barrier((a, b)))
+        a, b = barrier((a, b))
+        return merge(self.xp, statistics, a, b)
 
     @partial(jax.jit, static_argnums=(0, 1, 4, 5))
     def finish(

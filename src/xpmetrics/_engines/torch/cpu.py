@@ -1,40 +1,36 @@
 """CPU tensors that need no gradient go through the host engine, without a copy."""
 
+from collections.abc import Sequence
 from ctypes import CDLL, c_void_p, cast
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, bfloat16, from_numpy, strided
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    _to_dlpack_versioned,
-)
+from torch import Tensor, bfloat16, from_numpy
+from torch._C import _to_dlpack_versioned
 from torch.autograd import forward_ad
 
 from xpmetrics._compiler.cpu.threads import Team, is_forked
 from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.base import Fields
 from xpmetrics._engines.host.engine import HostEngine
+from xpmetrics._engines.host.memory import has_kernels
+from xpmetrics._engines.host.tables import table_strides
+from xpmetrics._engines.kernels.engine import Delivery, KernelEngine, kernel_switch
+from xpmetrics._engines.kernels.outlines import Outlines
+from xpmetrics._engines.torch.tensors import PLAIN_TYPES, GradientWriter, TensorKernels, is_plain
 from xpmetrics._inputs.containers import BFLOAT16_BITS
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._typing import Array, ArrayLike, Arrays, DType, Score
 
-if TYPE_CHECKING:  # it loads llvmlite
-    from xpmetrics._engines.host.states import Delivery
+# Reading the environment on each call would cost as much as a small kernel.
+_IS_TRITON_TESTED = kernel_switch() == "triton"
 
-# Their stubs know only the forms that write to `out`.
-_unbind_copy: Any = torch.unbind_copy
-_split_copy: Any = torch.split_with_sizes_copy
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_VIEWABLE = {
-    *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
-    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
-}
+
+def is_for_host(tensor: Array) -> bool:
+    return tensor.is_cpu and not _IS_TRITON_TESTED
 
 
 def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
@@ -43,20 +39,16 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
         return None
     views = dict(arguments)
     for name, value in arguments.items():
-        if type(value) not in _PLAIN_TYPES:
+        if type(value) not in PLAIN_TYPES:
             if isinstance(value, Tensor):
                 return None
-        elif not (
-            value.is_cpu
-            and (dtype := value.dtype) in _VIEWABLE
-            and value.layout is strided
-            and not (value.is_nested or value.is_neg())
-            and not (value.requires_grad and torch.is_grad_enabled())
+        elif not (is_for_host(value) and is_plain(value)) or (
+            value.requires_grad and torch.is_grad_enabled()
         ):
             return None
         elif not value.data_ptr() and value.numel():
             raise ValueError(f"{name} has no memory behind it, as when its storage has been freed.")
-        elif dtype is not bfloat16:
+        elif value.dtype is not bfloat16:
             views[name] = np.from_dlpack(_Exported(value))
         elif name.startswith(MULTIOUTPUT):
             views[name] = np.from_dlpack(_Exported(value.float()))
@@ -86,66 +78,50 @@ def _openmp() -> int:
     return cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
 
 
-def _signature(tensor: Array) -> tuple[Any, ...]:
-    return (
-        tensor.shape,
-        tensor.stride(),
-        tensor.dtype,
-        type(tensor),
-        tensor.is_cpu and not tensor.is_neg(),
-        tensor.requires_grad,
-    )
-
-
-class _TensorHostEngine(HostEngine):
+class _TensorHostEngine(TensorKernels, HostEngine):
     raises_for_invalid = False
-    signature = staticmethod(_signature)
-    address = staticmethod(Tensor.data_ptr)
+    kernel_device = torch.device("cpu")
 
-    def is_eager(self) -> bool:
-        return not (
-            _are_functorch_transforms_active()
-            or _is_tracing()
-            or _len_torch_dispatch_stack()
-            or forward_ad._current_level >= 0
-        )
+    def for_device_of(self, array: Array) -> KernelEngine | None:
+        if is_for_host(array):
+            return self
+        from xpmetrics._engines.torch.cuda import card_of
+
+        return card_of(array)
 
     def views(self, arguments: Arrays) -> Arrays | None:
-        if not all([type(value) in _PLAIN_TYPES for value in arguments.values()]):
+        if not all([type(value) in PLAIN_TYPES for value in arguments.values()]):
             return None
         return host_views({name: tensor.detach() for name, tensor in arguments.items()})
 
     def scalar(self, number: float) -> Array:
         return from_numpy(np.array(number))
 
-    def kernel_copy(self, state: Array) -> Array | None:
-        if type(state) is not Tensor or state.dtype != torch.float64 or not state.is_cpu:
+    def delivery(self, plan: Plan, is_float32_or_less: bool) -> Delivery | None:
+        if not has_kernels():
             return None
-        return state.detach().clone(memory_format=torch.contiguous_format)
+        from xpmetrics._engines.host.states import score_kernel
+        from xpmetrics._engines.kernels.scorers import scorer_for
 
-    def needing_gradients(self, arguments: Arrays) -> list[str]:
-        return [name for name, tensor in arguments.items() if tensor.requires_grad]
-
-    def delivery(self, plan: Plan, is_float32_or_less: bool) -> "Delivery | None":
-        from xpmetrics._engines.host.states import Delivery, scorer_for
-
-        if (scorer := scorer_for(plan, is_float32_or_less)) is None:
+        if (scorer := scorer_for(plan)) is None:
             return None
-        shapes, sizes = scorer.shapes, scorer.kernel.sizes
-        is_single, are_numbers = len(shapes) == 1 and not scorer.has_fields, not any(shapes)
+        return self._delivery(scorer, score_kernel(scorer, is_float32_or_less), is_float32_or_less)
 
-        # Copies, since PyTorch does not let the caller change one of several views in place.
-        def scores(results: Array) -> list[Any]:
-            if is_single:
-                return [results]
-            if are_numbers:
-                return scorer.arranged(_unbind_copy(results))
-            parts = _split_copy(results, sizes)
-            return scorer.arranged([*map(Tensor.resize_, parts, shapes)])
+    def geometry(self, outlines: Outlines, axes: tuple[int, ...]) -> tuple[int, ...] | None:
+        return table_strides(outlines, axes)
 
-        dtype = torch.float32 if is_float32_or_less else torch.float64
-        blank = torch.empty(shapes[0] if is_single else sum(sizes), dtype=dtype, device="cpu")
-        return Delivery(scorer, partial(torch.empty_like, blank), scores)
+    def gradient_writer(
+        self,
+        programs: Any,
+        form: Any,
+        gradients: Sequence[tuple[DType, int]],
+        geometry: Any,
+        outputs: int,
+        score_dtype: DType,
+    ) -> GradientWriter:
+        from xpmetrics._engines.torch.cpu_gradients import gradient_writer
+
+        return gradient_writer(programs, form, gradients, geometry, outputs, self.team)
 
     def team(self) -> Team:
         # A forked process would wait for ever for its parent's OpenMP threads.

@@ -1,27 +1,30 @@
 """The engine for PyTorch: differentiable, traceable, and never reading a device's values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.base import Engine, OutputWeights, Stager
+from xpmetrics._engines.base import Engine, Fields, OutputWeights, Stager
 from xpmetrics._engines.generic import GenericEngine
-from xpmetrics._engines.torch import namespace
+from xpmetrics._engines.kernels.engine import cannot_capture
+from xpmetrics._engines.torch import cuda_steps, namespace
 from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
-from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views
-from xpmetrics._engines.torch.fusion import compiled
+from xpmetrics._engines.torch.constants import constant_on, is_capturing, upload
+from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views, is_for_host
 from xpmetrics._inputs.containers import not_real
+from xpmetrics._statistics.summary import Statistic, Summary, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
 
 
 def _copy(tensor: Array) -> Array:
+    if is_capturing(tensor.device):  # replays would overwrite the one copy
+        raise cannot_capture()
     return (tensor.detach() if tensor.requires_grad else tensor).clone()
 
 
@@ -63,8 +66,7 @@ class _TorchEngine(GenericEngine):
         return array.device
 
     def from_host(self, array: Array, like: Array) -> Array:
-        # The copy is writable and has positive strides, as `from_numpy` needs.
-        return torch.from_numpy(np.array(array, order="C")).to(like.device, non_blocking=True)
+        return upload(array, like.device)
 
     def to_host(self, array: Array) -> Array:
         return array.numpy(force=True)
@@ -81,7 +83,7 @@ class _TorchEngine(GenericEngine):
         return torch.stack(gathered)
 
     def widest_float(self, like: Array) -> DType:
-        return _widest_float(like.device)
+        return namespace.widest_float_on(like.device)
 
     def check_real(self, name: str, array: Array) -> None:
         if array.dtype.is_complex:
@@ -91,6 +93,10 @@ class _TorchEngine(GenericEngine):
                 f"{name} is a sparse or nested tensor. Make it dense, and pass `mask` for padding."
             )
 
+    def check_keepable(self, arrays: Iterable[Array]) -> None:
+        if self.can_remember() and any([self.owns(a) and is_capturing(a.device) for a in arrays]):
+            raise cannot_capture()
+
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _is_traced():
             raise refusal("under `torch.compile` or a `torch.func` transform")
@@ -98,43 +104,52 @@ class _TorchEngine(GenericEngine):
             raise refusal("on the meta device")
 
     def is_on_cpu(self, array: Array) -> bool:
-        return self.can_remember() and type(array) is Tensor and array.is_cpu
+        return self.can_remember() and type(array) is Tensor and is_for_host(array)
 
     def is_integer(self, array: Array) -> bool:
         return not (array.dtype.is_floating_point or array.dtype == torch.bool)
 
 
 class _EagerEngine(_TorchEngine):
-    """Serves where nothing traces the call, so that plans can be kept and kernels compiled."""
+    """Serves where nothing traces the call, so that plans can be kept and kernels run."""
 
     def compute(
         self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType
     ) -> Any:
-        if not self._fuses(plan, arrays):
-            return super().compute(plan, arrays, output_weights, dtype)
-        arrays = self.align(plan.layout, arrays)
-        return compiled(TORCH.compute, plan, arrays)(arrays, output_weights, dtype)
+        if plan.nan_policy != "raise" and (
+            found := cuda_steps.scores(plan, arrays, output_weights)
+        ):
+            return found, None
+        return super().compute(plan, arrays, output_weights, dtype)
 
-    def fold(self, plan: Plan, arrays: Arrays, *state: Any) -> Any:
-        if not self._fuses(plan, arrays):
-            return super().fold(plan, arrays, *state)
-        arrays = self.align(plan.layout, arrays)
-        return compiled(TORCH.fold, plan, arrays)(arrays, *state)
+    def fold(
+        self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
+    ) -> Any:
+        only_merges = len(plan.statistics) == len(statistics)  # any others check the batch
+        if only_merges and (found := cuda_steps.merged(plan, arrays, fields)):
+            return found, None
+        return super().fold(plan, arrays, fields, statistics)
 
-    def _fuses(self, plan: Plan, arrays: Arrays) -> bool:
-        if not plan.is_fused or forward_ad._current_level >= 0:
-            return False
-        return bool(arrays["y_true"].is_cuda)
+    def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
+        if plan.is_compiled and (fields := cuda_steps.merged(plan, arrays, None)):
+            return unpack(plan.statistics, fields)
+        return super().summarize_kept(plan, arrays)
 
+    def score_fields(
+        self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool
+    ) -> list[Any]:
+        weights = self._adopt_weights(output_weights, fields[0], fields[0].dtype)
+        found = cuda_steps.scores_of_fields(plan, fields, weights, is_float32_or_less)
+        return found or super().score_fields(plan, fields, weights, is_float32_or_less)
 
-def _widest_float(device: torch.device) -> DType:
-    return torch.float32 if device.type == "mps" else torch.float64
+    def constant_from_host(self, array: Array, like: Array) -> Array:
+        return upload(array, like.device) if like.is_cpu else constant_on(like.device, array)
 
 
 def _traced_tensor(value: ArrayLike, device: torch.device) -> Array:
     if isinstance(value, Tensor):
         return value
-    dtype = None if isinstance(value, np.ndarray) else _widest_float(device)
+    dtype = None if isinstance(value, np.ndarray) else namespace.widest_float_on(device)
     return torch.as_tensor(value, dtype=dtype, device=device)
 
 

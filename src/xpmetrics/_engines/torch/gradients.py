@@ -1,29 +1,22 @@
 """Give the scores of a prepared call their gradients, from one more kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from xpmetrics._compiler.cpu.backward import GradientLaunch, Operand
-from xpmetrics._compiler.cpu.pieces import floats
-from xpmetrics._compiler.cpu.scores import ScoreKernel
 from xpmetrics._compiler.gradients import trace_backward
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.host.calls import Fallback, PreparedCall
-from xpmetrics._engines.host.compiled import KernelReader
-from xpmetrics._engines.host.engine import HostEngine
-from xpmetrics._engines.host.memory import address_of
-from xpmetrics._engines.host.states import Delivery, scoring_of
-from xpmetrics._engines.host.tables import sample_axes, table_strides
+from xpmetrics._engines.kernels.calls import PreparedCall
+from xpmetrics._engines.kernels.engine import Delivery, Launch, state_shape
+from xpmetrics._engines.kernels.outlines import Outline, Outlines, sample_axes
+from xpmetrics._engines.kernels.scorers import scoring_of
+from xpmetrics._engines.torch.tensors import NUMPY_DTYPES, GradientWriter, TensorKernels
 from xpmetrics._inputs.names import MASK, TRAINING
 from xpmetrics._statistics.summary import leaves
-from xpmetrics._typing import Array, Arrays, Shape
-
-_traced = lru_cache(maxsize=1024)(trace_backward)
+from xpmetrics._typing import Array, Arrays, DType, Shape
 
 
 def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
@@ -35,78 +28,76 @@ def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
     )
 
 
+class _Blank(NamedTuple):
+    """How to allocate a gradient, which has a value for each sample."""
+
+    shape: Shape
+    strides: Shape
+    dtype: torch.dtype
+    aligned: Shape  # of the input, which may broadcast
+
+
 class DifferentiableCall(PreparedCall):
+    """`fallback` is the general way to the same scores."""
+
+    engine: TensorKernels
+
     def __init__(
         self,
-        engine: HostEngine,
-        reader: KernelReader,
+        engine: Any,
+        plan: Plan,
+        outlines: Outlines,
+        launch: Launch,
         delivery: Delivery,
-        arrays: Arrays,
-        strides: tuple[int, ...],
         wanted: Sequence[str],
-        fallback: Fallback,
+        fallback: Callable[[Arrays], list[Any]],
     ) -> None:
-        super().__init__(engine, reader, delivery, arrays, strides)
-        self._engine, self._form, self._fallback = engine, reader.form, fallback
-        self._names, self._strides = list(arrays), strides
+        super().__init__(engine, plan, outlines, launch, delivery)
+        self._fallback, self._names, self._state_shape = fallback, list(outlines), state_shape(plan)
         self._wanted = tuple(map(self._names.index, wanted))
-        layout = self.plan.layout
-        axes = sample_axes(engine.align(layout, arrays)["y_true"], layout.axes)
-        outputs = [i for i in range(len(layout.shape)) if i not in axes]
-        # Gradients lie in memory as y_true does.
-        self._order = (*outputs, *axes) if strides[1] > strides[0] else (*axes, *outputs)
-        self._axes = axes
+        self._score_dtype = NUMPY_DTYPES[delivery.allocate().dtype]
         self._backward_for = lru_cache(maxsize=256)(self._backward)
-        self._kernels_for = lru_cache(maxsize=16)(self._kernels)
+        self._writer_for = lru_cache(maxsize=16)(self._writer)
 
-    def run(self, samples: int, arguments: Arrays, state: int | None = None) -> list[Any] | None:
+    def run(self, samples: int, arguments: Arrays, state: int = 0) -> list[Any] | None:
         if not torch.is_grad_enabled():
             return super().run(samples, arguments)
-        summaries = np.zeros(self.launch.state_shape)
-        scores = super().run(samples, arguments, address_of(summaries))
-        if scores is None:
+        summaries = self.engine.new_state(self._state_shape)
+        if (scores := super().run(samples, arguments, summaries[1])) is None:
             return None
         scorer = self.delivery.scorer
         fields = leaves(scores) if scorer.has_fields else scores
         try:
-            return scorer.arranged(_attach((self, samples, summaries, fields), *arguments.values()))
+            attached = _attach((self, samples, summaries, fields), *arguments.values())
         except RuntimeError:  # a tensor from inference mode cannot be saved
             return None
+        return list(scorer.arranged(attached) if scorer.has_fields else attached)
 
     def gradients(
-        self, samples: int, summaries: Array, tensors: Sequence[Array], seeds: Sequence[Any]
+        self, samples: int, state: int, tensors: Sequence[Array], seeds: Sequence[Any]
     ) -> list[Any] | None:
         """Return None where PyTorch has to see the arithmetic."""
-        if torch.is_grad_enabled() or not self._engine.is_eager():
-            return None
-        given: list[float] = []
-        try:
-            for seed in seeds:
-                if seed is not None:
-                    given += seed.flatten().tolist() if seed.ndim else (seed.item(),)
-            tables = [*map(self.address, tensors)]
-        except RuntimeError:  # batched gradients
+        engine, used = self.engine, [seed for seed in seeds if seed is not None]
+        if torch.is_grad_enabled() or not (used and engine.is_eager()):
             return None
         seeded = tuple([seed is not None for seed in seeds])
-        if not given or 0 in tables:
+        # Hooks on saved tensors may hand back copies with other strides.
+        if (found := self._backward_for(seeded, *map(engine.signature, tensors))) is None:
             return None
-        found = self._backward_for(seeded, samples, *map(self._engine.signature, tensors))
-        if found is None:
-            return None
-        of_outputs, of_samples, blanks = found
-        factors, numbers = np.empty(of_outputs.size), floats(given)
-        where = address_of(factors)
-        of_outputs.code.call(
-            of_outputs.settings.address, address_of(summaries), numbers.address, where
-        )
+        write, blanks, device = *found, engine.kernel_device
         written = [
-            torch.empty_strided(s, steps, dtype=t, device="cpu") for s, steps, t, _ in blanks
+            torch.empty_strided(s, steps, dtype=t, device=device) for s, steps, t, _ in blanks
         ]
-        of_samples.run(samples, where, *tables, *map(self.address, written))
+        try:
+            tables = [*map(engine.address, (*tensors, *written))]
+            if 0 in tables or not write(samples, state, used, *tables):
+                return None
+        except RuntimeError:  # batched gradients
+            return None
         gradients: list[Any] = [None] * len(tensors)
-        for i, gradient, (shape, _, _, aligned) in zip(self._wanted, written, blanks, strict=True):
-            if shape != tensors[i].shape:
-                gradient = gradient.sum_to_size(aligned).reshape(tensors[i].shape)
+        for i, gradient, blank in zip(self._wanted, written, blanks, strict=True):
+            if blank.shape != tensors[i].shape:
+                gradient = gradient.sum_to_size(blank.aligned).reshape(tensors[i].shape)
             gradients[i] = gradient
         return gradients
 
@@ -130,51 +121,44 @@ class DifferentiableCall(PreparedCall):
                 gradients[i] = gradient
         return gradients
 
-    def _backward(self, seeded: tuple[bool, ...], samples: int, *signatures: Any) -> Any:
-        """Return both kernels and how to allocate each gradient, or None for other strides."""
-        layout = self.plan.layout
-        rows = samples // self.samples_per_row if self.serves_other_lengths else layout.shape[0]
-        shape, reshapes = (rows, *layout.shape[1:]), dict(layout.reshapes)
-        stand_ins = {}
-        for given, (found, steps, *_) in zip(self._form.inputs, signatures, strict=True):
-            steps = [step * given.dtype.itemsize for step in steps]
-            array = np.lib.stride_tricks.as_strided(np.empty(1, given.dtype), found, steps)
-            aligned = reshapes.get(given.key, found)
-            is_by_row = self.serves_other_lengths and aligned[0] > 1
-            stand_ins[given.key] = array.reshape((rows, *aligned[1:]) if is_by_row else aligned)
-        # Hooks on saved tensors may hand back copies.
-        if table_strides(stand_ins, layout.axes) != self._strides:
-            return None
-        blanks, operands = [], []
+    def _backward(
+        self, seeded: tuple[bool, ...], *signatures: Any
+    ) -> tuple[GradientWriter, list[_Blank]] | None:
+        layout, inputs = self.plan.layout, self.launch.form.inputs
+        rank, reshapes, outlines = len(layout.shape), dict(layout.reshapes), {}
+        for given, (shape, steps, *_) in zip(inputs, signatures, strict=True):
+            outline = Outline.in_elements(shape, steps, given.dtype)
+            if aligned := reshapes.get(given.key):
+                # The plan may be that of another length.
+                lengths = iter([n for n in shape if n != 1])
+                outline = outline.reshaped(tuple([n if n == 1 else next(lengths) for n in aligned]))
+            outlines[given.key] = outline
+        # Gradients lie in memory as y_true does.
+        order = sample_axes(outlines["y_true"], tuple(range(rank)))
+        blanks, kinds = [], []
         for i in self._wanted:
-            given = self._form.inputs[i]
-            aligned, full = (
-                stand_ins[given.key].shape,
-                shape + (given.members,) * bool(given.members),
-            )
-            # What is still to be summed keeps all its digits.
-            is_wide = given.dtype == np.float64 or prod(aligned) < prod(full)
-            dtype = np.dtype(np.float64 if is_wide else np.float32)
-            steps = _dense_strides(full, (*self._order, *range(len(shape), len(full))))
-            outputs = [axis for axis in range(len(shape)) if axis not in self._axes]
-            inner = [steps[self._axes[-1]], steps[outputs[-1]] if outputs else 0, 1]
-            strides: Any = tuple([step * dtype.itemsize for step in inner])
-            operands.append(Operand(dtype, given.members, strides))
-            blanks.append((full, steps, torch.float64 if is_wide else torch.float32, aligned))
-        return *self._kernels_for(seeded, tuple(operands)), blanks
+            members, aligned = inputs[i].members, outlines[inputs[i].key].shape
+            full = outlines["y_true"].shape + (members,) * bool(members)
+            dtype = signatures[i][2]
+            if prod(aligned) < prod(full):  # what is still to be summed keeps all its digits
+                dtype = torch.float64
+            elif dtype.itemsize < 4 and not self.engine.writes_half_precision:
+                dtype = torch.float32
+            steps = _dense_strides(full, (*order, *range(rank, len(full))))
+            blanks.append(_Blank(full, steps, dtype, aligned))
+            kinds.append((NUMPY_DTYPES[dtype], members))
+            outlines[f"gradient {i}"] = Outline.in_elements(full, steps, NUMPY_DTYPES[dtype])
+        if (geometry := self.engine.geometry(outlines, layout.axes)) is None:
+            return None
+        return self._writer_for(seeded, tuple(kinds), geometry), blanks
 
-    def _kernels(
-        self, seeded: tuple[bool, ...], gradients: tuple[Operand, ...]
-    ) -> tuple[ScoreKernel, GradientLaunch]:
-        factors, samples = _traced(self._form, scoring_of(self.plan), seeded, self._wanted)
-        _, outputs, fields = self.launch.state_shape
-        per_output = self.delivery.scorer.per_output
-        given = tuple([each for each, used in zip(per_output, seeded, strict=True) if used])
-        strides: Any = [self._strides[i : i + 3] for i in range(0, len(self._strides), 3)]
-        inputs = [Operand(e.dtype, e.members, strides[i]) for i, e in enumerate(self._form.inputs)]
-        return (
-            ScoreKernel(factors, (True,) * len(factors.results), given, (0, outputs, fields)),
-            GradientLaunch(samples, inputs, gradients, outputs, self._engine.team),
+    def _writer(
+        self, seeded: tuple[bool, ...], gradients: tuple[tuple[DType, int], ...], geometry: Any
+    ) -> GradientWriter:
+        form, outputs = self.launch.form, self._state_shape[1]
+        programs = trace_backward(form, scoring_of(self.plan), seeded, self._wanted)
+        return self.engine.gradient_writer(
+            programs, form, gradients, geometry, outputs, self._score_dtype
         )
 
 
@@ -194,8 +178,8 @@ class CompiledScores(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        (call, samples, summaries), tensors = ctx.finished, ctx.saved_tensors
-        found = call.gradients(samples, summaries, tensors, seeds)
+        (call, samples, (_, state)), tensors = ctx.finished, ctx.saved_tensors
+        found = call.gradients(samples, state, tensors, seeds)
         return None, *(found or call.plain_gradients(tensors, seeds))
 
 

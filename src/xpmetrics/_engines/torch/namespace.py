@@ -8,6 +8,12 @@ from array_api_compat.torch import *  # noqa: F403
 from xpmetrics._typing import Array
 
 
+def widest_float_on(device: torch.device) -> torch.dtype:
+    if device.type == "xpu":
+        return torch.float64 if torch.xpu.get_device_properties(device).has_fp64 else torch.float32
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
 def maximum(a: Array, b: Array) -> Array:
     if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
         return torch.maximum(a, b)
@@ -21,11 +27,15 @@ def minimum(a: Array, b: Array) -> Array:
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:
-    if isinstance(a, builtins.float) and not isinstance(b, torch.Tensor) and not condition.is_mps:
-        a = torch.full(
-            (), a, dtype=torch.float64, device=condition.device
-        )  # not the default float32
+    if isinstance(a, builtins.float) and not isinstance(b, torch.Tensor):
+        device = condition.device
+        a = torch.full((), a, dtype=widest_float_on(device), device=device)  # not the default dtype
     return torch.where(condition, a, b)
+
+
+def isfinite(x: Array) -> Array:
+    """Take two operations, where PyTorch takes four."""
+    return x.abs() < torch.inf if x.is_floating_point() else torch.isfinite(x)
 
 
 def clip(x: Array, min: Array = None, max: Array = None) -> Array:

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any, Generic, TypeVar
 
 from xpmetrics._engines import KERNEL_ENGINES
-from xpmetrics._engines.host.engine import HostEngine
-from xpmetrics._engines.host.tables import sample_axes
+from xpmetrics._engines.kernels.engine import KernelEngine
+from xpmetrics._engines.kernels.outlines import Outlines, aligned, sample_axes
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import ArrayLike, Arrays
@@ -18,17 +18,15 @@ _UNPREPARED = None, 0
 class Prepared:
     """Work that a kernel does on arrays where they lie."""
 
-    def __init__(self, layout: Layout, arrays: Arrays, aligned: Arrays) -> None:
+    def __init__(self, layout: Layout, outlines: Outlines) -> None:
         self.samples = prod([layout.shape[i] for i in layout.axes])
         self.samples_per_row = self.samples // layout.shape[0]
         rank = len(layout.shape)
         # These shapes would be read in another way if the length happened to equal another.
-        may_be_ambiguous = any(
-            [0 < a.ndim < rank and (a.ndim > 1 or is_own(key)) for key, a in arrays.items()]
-        )
-        self.serves_other_lengths = (
-            sample_axes(aligned["y_true"], layout.axes)[0] == 0 and not may_be_ambiguous
-        )
+        ranks = {key: len(outline.shape) for key, outline in outlines.items()}
+        may_be_ambiguous = any([0 < n < rank and (n > 1 or is_own(k)) for k, n in ranks.items()])
+        outermost = sample_axes(aligned(layout, outlines)["y_true"], layout.axes)[0]
+        self.serves_other_lengths = outermost == 0 and not may_be_ambiguous
 
 
 Work = TypeVar("Work", bound=Prepared)
@@ -39,13 +37,15 @@ def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLi
     engine = KERNEL_ENGINES[type(arguments["y_true"])]
     if engine is None or float not in map(type, arguments.values()) or not engine.is_eager():
         return arguments
+    if (engine := engine.for_device_of(arguments["y_true"])) is None:
+        return arguments
     return {k: engine.scalar(v) if type(v) is float else v for k, v in arguments.items()}
 
 
 class SignatureTable(Generic[Work]):
     """`prepare(engine, settings, arguments)` checks a call, and gives None if no kernel serves."""
 
-    def __init__(self, prepare: Callable[[HostEngine, Any, Arrays], Work | None]) -> None:
+    def __init__(self, prepare: Callable[[KernelEngine, Any, Arrays], Work | None]) -> None:
         self._prepare = prepare
         self._exact: dict[Hashable, tuple[Work | None, int]] = {}
         self._by_bit_length: dict[Hashable, Work] = {}
@@ -70,7 +70,7 @@ class SignatureTable(Generic[Work]):
         self._exact, self._by_bit_length = {}, {}
 
     def _for_new_length(
-        self, engine: HostEngine, key: tuple[Any, ...], arguments: Arrays
+        self, engine: KernelEngine, key: tuple[Any, ...], arguments: Arrays
     ) -> tuple[Work | None, int]:
         count = len(arguments)
         first = key[-count][0][:1]
@@ -79,7 +79,8 @@ class SignatureTable(Generic[Work]):
         loose = (key[:-count], rows.bit_length(), *others)
         if work := self._by_bit_length.get(loose):
             return work, rows * work.samples_per_row
-        if (work := self._prepare(engine, key[0], arguments)) is None:
+        on_device = engine.for_device_of(arguments["y_true"])
+        if on_device is None or (work := self._prepare(on_device, key[0], arguments)) is None:
             return _UNPREPARED
         if work.serves_other_lengths:
             self._by_bit_length[loose] = work

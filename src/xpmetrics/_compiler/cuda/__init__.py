@@ -1,0 +1,1 @@
+"""Lower graphs to Triton kernels for CUDA cards."""

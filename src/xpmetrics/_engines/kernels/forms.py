@@ -1,0 +1,53 @@
+"""Which calls a kernel can take, and in what form."""
+
+import warnings
+from collections.abc import Container
+from functools import lru_cache
+
+import numpy as np
+
+from xpmetrics._compiler.programs import Form, Input, is_bfloat16, trace_summarize
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._definitions.plan import Plan
+from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
+from xpmetrics._typing import DType
+
+_NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
+# As columns, these may need two floats.
+_NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
+# A kernel spells out the arithmetic of each member.
+_MOST_MEMBERS = 64
+
+
+def is_native(key: str, dtype: DType) -> bool:
+    """Tell whether a kernel reads such an argument as it is."""
+    if key == GROUPS:
+        return dtype.kind != "f" and dtype in _NATIVE_FACTORS
+    return is_bfloat16(dtype) or dtype in (_NATIVE_FACTORS if key in (WEIGHT, MASK) else _NATIVE)
+
+
+def form_of(
+    plan: Plan, dtypes: dict[str, DType], is_upcast_to_float64: bool, shared: Container[str] = ()
+) -> Form:
+    inputs = [
+        Input(key, dtype, plan.layout.members if key.startswith("y_pred") else 0, key in shared)
+        for key, dtype in dtypes.items()
+    ]
+    return Form(plan.statistics, tuple(inputs), plan.nan_policy == "omit", is_upcast_to_float64)
+
+
+def can_compile(plan: Plan, form: Form) -> bool:
+    return plan.layout.members <= _MOST_MEMBERS and _can_trace(form, plan.definitions)
+
+
+@lru_cache(maxsize=1024)
+def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
+    try:
+        trace_summarize(form)
+    except Exception as error:  # from a user's term. A true fault comes up again unfused.
+        if not (names := [each.name for each in definitions if not each.is_built_in]):
+            raise
+        message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
+        warnings.warn(message, stacklevel=1)
+        return False
+    return True

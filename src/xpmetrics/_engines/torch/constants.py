@@ -1,0 +1,45 @@
+"""Keep small host arrays on a device, so that a loop uploads each only once."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from xpmetrics._typing import Array, DType, Shape
+
+_MOST_BYTES = 2**15  # more would take longer to look up than to upload
+# A CUDA graph holds only the addresses of what it reads.
+_CAPTURED: dict[int, Array] = {}
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Tell whether a CUDA graph is recording the work on this device in place of running it."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def upload(array: Array, device: torch.device) -> Array:
+    if is_capturing(device):
+        raise RuntimeError(
+            "Host data cannot be uploaded while a CUDA graph is being captured. Pass tensors on "
+            "the device, or make the same call once before the capture."
+        )
+    # The copy is writable and has positive strides, as `from_numpy` needs. Only CUDA has read
+    # such a temporary by the time that a non-blocking copy returns.
+    tensor = torch.from_numpy(np.array(array, order="C"))
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def constant_on(device: torch.device, array: Array) -> Array:
+    """Return a tensor that others may share, so it must neither change nor reach the caller."""
+    if array.nbytes > _MOST_BYTES:
+        return upload(array, device)
+    tensor = _uploaded(device, array.tobytes(), array.dtype, array.shape)
+    if is_capturing(device):
+        _CAPTURED[id(tensor)] = tensor
+    return tensor
+
+
+@lru_cache(maxsize=64)
+def _uploaded(device: torch.device, data: bytes, dtype: DType, shape: Shape) -> Array:
+    with torch.inference_mode(False):  # a later call may have to save it for a gradient
+        return upload(np.frombuffer(data, dtype).reshape(shape), device)
