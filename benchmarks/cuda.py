@@ -14,7 +14,7 @@ from benchmarks.training import with_backward
 
 
 def cuda() -> None:
-    """R² on CUDA: one call, its share of the copy bandwidth, with its backward pass, and a stream."""
+    """R² on CUDA: one call, its share of the copy bandwidth, its backward pass, and a stream."""
     if "torch CUDA" not in LIBRARIES:
         return
     shapes = {(256,): 2, (10**6,): 2, (10**6, 4): None, (6144, 128): None, (10**8,): 4}

@@ -17,8 +17,9 @@ from xpmetrics._typing import Array, Score
 Method: TypeAlias = Literal["auto", "bca", "percentile"]
 Seed: TypeAlias = "int | np.random.Generator | None"
 
-# Draws are scored together until they hold this many values.
-_VALUES_AT_ONCE = 2**19
+# Draws are scored together until they hold this many values. A kernel would spread more over
+# threads, and take the core on which the next rows are drawn.
+_VALUES_AT_ONCE = 2**18
 
 
 class Options(NamedTuple):
