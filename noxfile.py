@@ -59,6 +59,15 @@ def triton(session: nox.Session) -> None:
 
 
 @nox.session
+def others(session: nox.Session) -> None:
+    """Test MLX, TensorFlow, Keras on TensorFlow, and the recipes for XGBoost and LightGBM."""
+    install(session, "others")
+    laws = ["tests", "tests_others", "-k", "mlx or tensorflow or tests_others", "-m", ""]
+    session.run(*PYTEST, *laws, *session.posargs, env={"XPMETRICS_TEST_OTHERS": "1"})
+    session.run("pytest", "tests_integrations/test_keras.py", env={"KERAS_BACKEND": "tensorflow"})
+
+
+@nox.session
 def integrations(session: nox.Session) -> None:
     """Train a small model with each framework's adapter."""
     install(session, "integrations")

@@ -5,6 +5,7 @@ import os
 import platform
 from importlib.metadata import version
 
+from benchmarks.adapters import adapters
 from benchmarks.catalogue import catalogue, catalogue_cuda, growth
 from benchmarks.chart import chart
 from benchmarks.cluster import cluster
@@ -21,7 +22,7 @@ from benchmarks.training import training
 TABLES = {
     table.__name__: table
     for table in (
-        *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams),
+        *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams, adapters),
         *(groups, resampling, comparing, fits, plots),
         *(coverage, false_positives, unlike_errors, power, differences),
         *(cuda, launches, catalogue_cuda, footprint, long_stream, cluster),

@@ -62,3 +62,27 @@ def test_the_pictures_are_drawn(tmp_path, monkeypatch):
     mpl.pyplot.close("all")
     in_docs = (EXAMPLES.parent / "docs" / "images").iterdir()
     assert {path.name for path in tmp_path.iterdir()} | {"speed.png"} == {p.name for p in in_docs}
+
+
+def test_the_multitask_logs_are_the_scores_of_the_labelled_rows():
+    example = runpy.run_path(str(EXAMPLES / "multitask.py"))
+    rows = example["validation"]
+    y, y_pred = example["y"][rows], example["model"](example["x"][rows]).detach()
+    assert y.isnan().any()
+    for i, year in enumerate(example["YEARS"]):
+        labelled = [each[~y[:, i].isnan(), i] for each in (y, y_pred)]
+        assert example["logs"][f"val_r2_{year}"].item() == pytest.approx(
+            metrics.r2_score(*labelled), abs=1e-5
+        )
+        assert metrics.r2_score(*labelled) > 0.7
+
+
+def test_each_image_is_scored_on_its_land():
+    example = runpy.run_path(str(EXAMPLES / "per_image.py"))
+    images = zip(*[example[name] for name in ("y_true", "y_pred", "area", "is_land")], strict=True)
+    each = [
+        metrics.r2_score(y[land], p[land], sample_weight=area[land])
+        for y, p, area, land in images
+        if land.any()
+    ]
+    assert example["scores"]["r2"].item() == pytest.approx(np.mean(each), abs=1e-5)

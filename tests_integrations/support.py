@@ -30,9 +30,13 @@ def uneven(*arrays):
     return [[array[rows] for array in arrays] for rows in np.s_[:40, 40:41, 41:]]
 
 
+def _in_float64(array):
+    return np.array(array.tolist()) if hasattr(array, "tolist") else np.array(array, float)
+
+
 def one_shot(metric, y_true, y_pred, **keywords):
     """Return the score of all the samples in float64, to compare with to 1e-5."""
-    y_true, y_pred = (np.array(array.tolist()) for array in (y_true, y_pred))
+    y_true, y_pred = (_in_float64(array) for array in (y_true, y_pred))
     score = np.asarray(metric(y_true, y_pred, **keywords))
     assert np.isfinite(score).all()
     return pytest.approx(score.tolist(), rel=1e-5, abs=1e-5)

@@ -165,3 +165,24 @@ def test_each_row_is_scored_by_itself_under_jit():
         step(metrics, *batch)
     for key, function in (("r2", xm.r2_score), ("median", xm.median_absolute_error)):
         assert float(metrics.compute()[key]) == one_shot(function, y, y_pred, axis=1)
+
+
+def test_named_outputs_and_groups_and_one_trace_for_like_adapters():
+    _, y, _ = make_data(outputs=(2,))
+    y_pred, codes, traces = (
+        y + np.linspace(0, 1, y.size, dtype="f4").reshape(y.shape),
+        np.arange(len(y)) % 2,
+        [],
+    )
+
+    @nnx.jit
+    def step(metric):
+        traces.append(1)
+        metric.update(y_true=y, y_pred=y_pred, groups=codes)
+
+    for _ in range(2):
+        step(metric := FlaxMetric("r2", output_names=["u", "v"], group_names=["a", "b"]))
+        scores = metric.compute()
+        assert list(scores) == ["a_u", "a_v", "b_u", "b_v"]
+        assert scores["b_u"].item() == one_shot(xm.r2_score, y[1::2, 0], y_pred[1::2, 0])
+    assert len(traces) == 1

@@ -53,8 +53,8 @@ def test_each_epoch_logs_the_score_of_all_its_samples(policy, offset):
     )
     data = (x, y, weights)
     logs = model.fit(x, y, sample_weight=weights, validation_data=data, epochs=2, **QUIET).history
-    y_pred = model(x)
-    assert keras.backend.standardize_dtype(y_pred.dtype) == policy.removeprefix("mixed_")
+    assert keras.backend.standardize_dtype(model(x).dtype) == policy.removeprefix("mixed_")
+    y_pred = model.predict(x, **QUIET)  # a compiled model rounds less often than an eager one
     assert logs["val_r2_score"][-1] == one_shot(xm.r2_score, y, y_pred)
     assert logs["val_own"][-1] == one_shot(own, y, y_pred)
     assert logs["val_weighted"][-1] == one_shot(xm.r2_score, y, y_pred, sample_weight=weights)
@@ -250,8 +250,8 @@ def test_what_keras_cannot_do_is_refused_at_once(monkeypatch):
         KerasMetric(xm.median_absolute_error)
     with pytest.raises(TypeError, match="std is needed, but Keras has no way"):
         KerasMetric(xm.crps_gaussian)
-    monkeypatch.setattr(keras.config, "backend", lambda: "tensorflow")
-    with pytest.raises(RuntimeError, match="Set KERAS_BACKEND to 'jax' or 'torch'"):
+    monkeypatch.setattr(keras.config, "backend", lambda: "openvino")
+    with pytest.raises(RuntimeError, match="Set KERAS_BACKEND to"):
         KerasMetric(xm.r2_score)
 
 
@@ -276,3 +276,32 @@ def test_the_variables_suit_a_device_without_float64(monkeypatch):
     with keras.device("meta"):
         metric.build(torch.empty((8, 2), device="meta"))
     assert {variable.dtype for variable in metric.variables} == {"float32"}
+
+
+def test_named_outputs_are_logged_saved_and_restored_by_path(tmp_path):
+    x, y, _ = make_data(outputs=(2,), offset=0)
+
+    def evaluated(rows):
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="d")], name="m")
+        model.compile("sgd", "mse", metrics=[KerasMetric("r2", output_names=["u", "v"])])
+        return model, model.evaluate(x[:rows], y[:rows], return_dict=True, **QUIET)
+
+    (model, logs), (other, _) = evaluated(len(x)), evaluated(9)
+    expected = one_shot(xm.r2_score, y[:, 1], model.predict(x, **QUIET)[:, 1])
+    assert logs["r2_v"] == expected
+    other.set_state_tree({"metrics_variables": model.get_state_tree()["metrics_variables"]})
+    assert float(other.get_metrics_result()["r2"]["r2_v"]) == expected
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert loaded.evaluate(x, y, return_dict=True, **QUIET)["r2_v"] == expected
+
+
+def test_the_metrics_of_two_outputs_have_paths_of_their_own():
+    x, y, _ = make_data(offset=0)
+    inputs = keras.Input((3,))
+    model = keras.Model(inputs, [keras.layers.Dense(1, name=name)(inputs) for name in "ab"])
+    metrics = [[[KerasMetric("r2")] for _ in "ab"] for _ in range(2)]
+    model.compile("sgd", ["mse", "mse"], metrics=metrics[0], weighted_metrics=metrics[1])
+    model.evaluate(x, [y, y], **QUIET)
+    paths = [variable.path for each in keras.tree.flatten(metrics) for variable in each.variables]
+    assert len(set(paths)) == len(paths) == 8

@@ -254,7 +254,8 @@ def test_casting_the_module_leaves_the_state_alone():
 def test_the_state_follows_the_module_to_another_device():
     y, y_pred = pairs()
     metric = filled(LightningMetric(xm.r2_score), y, y_pred).to("meta")
-    assert metric.compute().item() == one_shot(xm.r2_score, y, y_pred)
+    assert metric.compute().is_meta
+    assert metric._accumulator.compute()["r2_score"] == one_shot(xm.r2_score, y, y_pred)
     metric.update(preds=y_pred.to("meta"), target=y.to("meta"))
     assert metric.compute().is_meta
 
@@ -379,7 +380,7 @@ def test_bad_batches_are_refused():
     ("metric", "message"),
     [
         ([xm.r2_score], "must be one metric"),
-        ("r2", "not a metric of xpmetrics"),
+        ("r3", "not a metric of xpmetrics"),
         (torchmetrics.functional.r2_score, "not a metric of xpmetrics"),
         (xm.adjusted_r2_score, "n_predictors"),
     ],

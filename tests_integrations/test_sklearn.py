@@ -6,7 +6,7 @@ import pytest
 import sklearn
 from joblib.externals.loky import get_reusable_executor
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
 
 import xpmetrics as xm
 from tests_integrations.support import make_data, mean_powered_error, one_shot, run_example
@@ -111,3 +111,15 @@ def test_a_scorer_of_rows_needs_no_batch_axis():
     model = Ridge().fit(x, y)
     expected = one_shot(xm.r2_score, y, model.predict(x), axis=1)
     assert scorer(xm.r2_score, axis=1)(model, x, y) == expected
+
+
+def test_named_outputs_give_a_scorer_each():
+    x, y, _ = make_data(outputs=(2,), offset=0)
+    found = cross_validate(Ridge(), x, y, scoring=scorer("mae", output_names=["u", "v"]))
+    alone = cross_validate(Ridge(), x, y[:, 1], scoring="neg_mean_absolute_error")
+    assert found["test_mae_v"] == pytest.approx(alone["test_score"], rel=1e-4)
+
+
+def test_an_array_that_no_fold_could_get_is_refused():
+    with pytest.raises(TypeError, match="std is needed"):
+        scorer(xm.crps_gaussian)

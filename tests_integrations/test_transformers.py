@@ -169,3 +169,13 @@ def test_the_example():
     example = run_example("transformers_trainer")
     x, y = example["x"][400:], example["y"][400:]
     assert example["score"] == one_shot(xm.r2_score, y, example["model"].cpu().eval()(x).logits)
+
+
+@pytest.mark.parametrize("names", [None, ["u", "v"]])
+def test_named_outputs_and_a_last_batch_that_the_model_squeezed(names):
+    y = torch.tensor([[0.0, 0], [0, 0], [0, 0]]) if names else torch.zeros(3)
+    y_pred = torch.tensor([[1.0, 2], [1, 2], [4, 5]]) if names else torch.tensor([1.0, 1, 4])
+    compute_metrics = ComputeMetrics(["mae"], output_names=names)
+    compute_metrics(EvalPrediction(y_pred[:2], y[:2]), compute_result=False)
+    found = compute_metrics(EvalPrediction(y_pred[2:].squeeze(), y[2:]))
+    assert found == ({"mae_u": 2, "mae_v": 3} if names else {"mae": 2})

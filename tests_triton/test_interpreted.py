@@ -282,8 +282,30 @@ def test_an_update_that_replays_would_lose_is_refused(card, metric, updates):
 
 
 @pytest.mark.parametrize("method", ["compute", "reset"])
-def test_only_an_update_can_be_captured(card, method):
-    accumulator = xm.Accumulator(METRICS)
+@pytest.mark.parametrize("metric", ["r2_score", "median_absolute_error"])
+def test_only_an_update_can_be_captured(card, method, metric):
+    accumulator = xm.Accumulator([metric])
     accumulator.update(*tensors(20))
     with Graph(card).capture(), pytest.raises(RuntimeError, match=f"`{method}` cannot be captured"):
         getattr(accumulator, method)()
+
+
+def test_other_samples_must_fit_a_captured_batch(card):
+    (y, p), accumulator, graph = tensors((7, 3)), xm.Accumulator(["r2"]), Graph(card)
+    accumulator.update(y, p)
+    accumulator.reset()
+    with graph.capture():
+        accumulator.update(y, p)
+    graph.replay()
+    narrow = xm.Accumulator(["r2"])
+    narrow.update(y[:, :2], p[:, :2])
+    for refused in (
+        partial(accumulator.update, y[:, :2], p[:, :2]),
+        partial(accumulator.merge, narrow),
+        partial(accumulator.load_state_dict, narrow.state_dict()),
+    ):
+        with pytest.raises(ValueError, match="outputs of shape"):
+            refused()
+    with Graph(card).capture(), pytest.raises(RuntimeError, match="`merge` cannot be captured"):
+        xm.Accumulator(["r2"]).merge(accumulator)
+    assert_close(accumulator.compute()["r2"], xm.r2_score(y, p))

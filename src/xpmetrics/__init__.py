@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from xpmetrics import statistics as statistics
 from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.flatten import flatten_scores
 from xpmetrics._calls.fuse import fuse
 from xpmetrics._calls.metric import Metric, metric
 from xpmetrics._definitions.definition import Definition
@@ -98,6 +99,7 @@ __all__ = [
     "d2_tweedie_score",
     "evaluate",
     "explained_variance_score",
+    "flatten_scores",
     "fuse",
     "gaussian_negative_log_likelihood",
     "huber_loss",

@@ -18,4 +18,4 @@ Axis: TypeAlias = int | tuple[int, ...] | Literal["auto"] | None
 Multioutput: TypeAlias = (
     Literal["uniform_average", "raw_values", "variance_weighted"] | ArrayLike | None
 )
-NanPolicy: TypeAlias = Literal["propagate", "omit", "raise"]
+NanPolicy: TypeAlias = Literal["propagate", "omit", "omit_target", "raise"]

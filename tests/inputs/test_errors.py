@@ -101,3 +101,14 @@ def test_two_devices():
     elsewhere = array_api_strict.ones(4, device=array_api_strict.Device("device1"))
     with pytest.raises(ValueError, match=r"CPU_DEVICE.*device1"):
         xm.r2_score(array_api_strict.ones(4), elsewhere)
+
+
+def test_an_array_that_may_carry_a_gradient_is_not_read_as_host_data():
+    class Tensor:
+        requires_grad = True
+
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(3.0)
+
+    with pytest.raises(TypeError, match="may carry a gradient"):
+        xm.r2_score([0, 1, 2], Tensor())

@@ -23,10 +23,10 @@ unjitted = fixture_over([each for each in BACKENDS if each.name not in ("jax32-j
 streaming = fixture_over(
     backends_named(
         *("numpy", "numpy-blocks", "numpy-pieces", "jax32", "strict", "cupy"),
-        *("torch-cpu", "torch-meta", "torch-cuda", "torch-triton"),
+        *("torch-cpu", "torch-meta", "torch-cuda"),
     )
 )
-jax64 = fixture_over(backends_named("jax64"))
+jax64 = fixture_over([each for each in BACKENDS if each.name == "jax64"])
 RAW = {"multioutput": "raw_values"}
 ONES = np.ones((some.LENGTH, 2), np.float32)
 

@@ -109,7 +109,8 @@ def test_column_against_vector(backend):
 
 
 def test_strides(backend):
-    y_true = backend.asarray(np.arange(6, dtype=np.float32).reshape(2, 3)).T
+    y_true = backend.asarray(np.arange(12, dtype=np.float32).reshape(2, 6))[:, ::2]
+    y_true = getattr(y_true, "T", y_true)
     assert backend.to_numpy(backend.call(xm.mean_squared_error, y_true, y_true + 1)) == 1
 
 

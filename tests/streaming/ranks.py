@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.utils.data import DistributedSampler
 
 import xpmetrics as xm
@@ -37,6 +38,10 @@ def main(rank, folder, backend):
         "own": accumulator.compute(sync=False),
         "reduced": metrics.compute(metrics.all_reduce(state)),
     }
+    shared, mesh = xm.Accumulator([xm.sum_of_squares]), init_device_mesh(device.type, (3,))
+    data = torch.arange(6.0, device=device), torch.arange(6.0, device=device) + 0.5
+    shared.update(*[distribute_tensor(each, mesh, [Shard(0)]) for each in data])
+    assert shared.compute(sync=True)["sum_of_squares"].residual.item() == 1.5
     last_two = dist.new_group([1, 2])
     if rank:
         results["last two"] = accumulator.compute(sync=True, process_group=last_two)

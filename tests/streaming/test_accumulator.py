@@ -367,3 +367,13 @@ def test_labels_in_another_order_are_refused_across_batches_merges_and_checkpoin
     assert accumulator.state_dict() == filled((frame, frame + 1)).state_dict()
     with pytest.raises(ValueError, match="y_true and multioutput"):
         filled((frame, frame), multioutput=swapped.var())
+
+
+def test_a_tensor_that_one_metric_binds_takes_host_batches_to_pytorch():
+    y_true = np.arange(1.0, 8)
+    scaled = partial(xm.mean_absolute_scaled_error, y_train=torch.tensor([0.0, 2, 4]))
+    accumulator = xm.Accumulator({"scaled": scaled, "mae": "mae"})
+    accumulator.update(y_true, y_true + 0.5)
+    accumulator.load_state_dict(accumulator.merge(accumulator).state_dict())
+    accumulator.update(y_true, y_true + 2)
+    assert accumulator.compute() == {"scaled": torch.tensor(0.5), "mae": torch.tensor(1.0)}

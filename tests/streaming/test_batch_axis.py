@@ -20,7 +20,7 @@ from tests.support.families import ORDERS
 
 backend = fixture_over(
     backends_named(
-        *("numpy", "numpy-plain", "torch-cpu", "torch-meta", "torch-cuda", "torch-triton"),
+        *("numpy", "numpy-plain", "torch-cpu", "torch-meta", "torch-cuda"),
         *("jax32", "jax-host", "strict32", "cupy"),
     )
 )

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.backend import Backend
 from xpmetrics._calls.one_shot import PREPARED_CALLS
 from xpmetrics._compiler.cpu import pieces, walks
 from xpmetrics._engines.host import blocks
@@ -19,52 +20,6 @@ from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
-
-
-class Backend:
-    is_host = False
-    has_float64 = True
-    can_read = True
-    is_eager_on_cpu = True
-
-    def __init__(self, name):
-        self.name = name
-
-    def active(self):
-        return nullcontext()
-
-    def asarray(self, array):
-        return array
-
-    def to_numpy(self, result):
-        return np.asarray(result)
-
-    def call(self, function, *arrays, **keywords):
-        return function(*arrays, **keywords)
-
-    def raw(self, function, y_true, y_pred, **keywords):
-        """Call with every NumPy argument moved to this back end."""
-        keywords = {
-            name: self.asarray(value) if isinstance(value, np.ndarray) else value
-            for name, value in keywords.items()
-        }
-        y_true, y_pred = self.asarray(np.asarray(y_true)), self.asarray(np.asarray(y_pred))
-        return self.call(function, y_true, y_pred, **keywords)
-
-    def __call__(self, function, y_true, y_pred, **keywords):
-        return jax.tree.map(self.to_numpy, self.raw(function, y_true, y_pred, **keywords))
-
-    def explains(self, message):
-        """Expect the warning about an invalid value, where reading it costs no wait."""
-        return (
-            pytest.warns(RuntimeWarning, match=message) if self.is_eager_on_cpu else nullcontext()
-        )
-
-    def narrowed(self, array):
-        """Return the array as this back end would store it."""
-        if self.has_float64 or array.dtype.itemsize < 8 or array.dtype.kind == "c":
-            return array
-        return array.astype(f"{array.dtype.kind}4")
 
 
 class NumPy(Backend):
@@ -197,6 +152,7 @@ class TorchTriton(Torch):
     """Runs the CUDA kernels on CPU tensors in Triton's interpreter: `python dev.py triton`."""
 
     is_eager_on_cpu = False
+    has_own_session = True
 
 
 class CuPy(Backend):
@@ -312,11 +268,14 @@ BACKENDS = [
 ]
 if os.environ.get("XPMETRICS_KERNELS") == "triton":
     BACKENDS = [TorchTriton("torch-triton")]
+if os.environ.get("XPMETRICS_TEST_OTHERS"):
+    from tests.support.other_backends import OTHER_BACKENDS as BACKENDS
 STREAMING_BACKENDS = [b for b in BACKENDS if b.name not in ("dask", "jax-host")]
 
 
 def backends_named(*names):
-    return [backend for backend in BACKENDS if backend.name in names]
+    """Return those back ends or, in a session for others, all of these."""
+    return [each for each in BACKENDS if each.name in names or each.has_own_session]
 
 
 def fixture_over(backends):

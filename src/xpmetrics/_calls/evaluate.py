@@ -7,10 +7,12 @@ from xpmetrics._calls.metric_lists import Metrics, bind, describe, given
 from xpmetrics._calls.naive_scale import is_scaled_by_group, with_scale
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._definitions.definition import demands_of
+from xpmetrics._engines import unconverted
 from xpmetrics._inputs.names import GROUPS
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 
+@unconverted
 def evaluate(
     metrics: Metrics,
     y_true: ArrayLike,
@@ -34,6 +36,7 @@ def evaluate(
     metrics : list or dict
         Metric functions, their names, or `functools.partial` objects that bind a metric's own
         keywords and `multioutput`. A dict gives the result's keys; otherwise the names do.
+        The short names "r2", "mse", "rmse", "mae" and "mape" are known too.
     y_true, y_pred, sample_weight, mask, axis, nan_policy
         As in `r2_score`, for all the metrics.
     multioutput : optional

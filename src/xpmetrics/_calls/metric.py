@@ -12,7 +12,7 @@ from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._calls.one_shot import collect, score, score_together
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.probes import check_elementwise
-from xpmetrics._engines import is_compiling
+from xpmetrics._engines import is_compiling, unconverted
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
 from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._statistics.terms import Column
@@ -41,8 +41,9 @@ axis : int, tuple of int, None or "auto"
 multioutput : "uniform_average", "raw_values", "variance_weighted", "pooled" or array of weights
     How to combine the outputs. Only R² and its like can be weighted by variance, and only
     metrics of sums and maxima can be pooled.
-nan_policy : "propagate", "omit" or "raise"
-    Whether a NaN makes its output NaN, masks its pair, or is an error."""
+nan_policy : "propagate", "omit", "omit_target" or "raise"
+    Whether a NaN makes its output NaN, masks its pair, masks it only if it is in y_true, or is
+    an error."""
 
 
 class Metric(Protocol[Own]):
@@ -191,6 +192,7 @@ def recipe_of(function: Any) -> Recipe | None:
 
 
 def function_of(recipe: Recipe) -> Callable[..., Score]:
+    @unconverted
     def function(
         y_true: ArrayLike,
         y_pred: ArrayLike,

@@ -15,6 +15,13 @@ Metrics: TypeAlias = Iterable[Any] | Mapping[str, Any]
 # By result key: a metric and the keywords bound to it.
 Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
 
+SHORT_NAMES = {
+    "r2": "r2_score",
+    "mse": "mean_squared_error",
+    "rmse": "root_mean_squared_error",
+    "mae": "mean_absolute_error",
+    "mape": "mean_absolute_percentage_error",
+}
 _SHARED_KEYWORDS = ("y_true", "y_pred", "sample_weight", "mask", "axis", "nan_policy")
 
 
@@ -35,7 +42,9 @@ def bind(metrics: Metrics) -> Bindings:
     bindings = {}
     for given_key, entry in entries:
         recipe, keywords = unwrap(entry)
-        key = recipe.name if given_key is None else given_key
+        key = given_key
+        if key is None:
+            key = entry if isinstance(entry, str) else recipe.name
         if key in bindings:
             raise ValueError(f"metrics holds {key!r} twice. Pass a dict to give each its own key.")
         if key == "group":
@@ -113,13 +122,16 @@ def unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
                 "metrics of a call share. Pass that beside the metrics instead."
             )
         entry = entry.func
-    recipe = recipe_of(METRICS.get(entry) if isinstance(entry, str) else entry)
+    recipe = recipe_of(
+        METRICS.get(SHORT_NAMES.get(entry, entry)) if isinstance(entry, str) else entry
+    )
     if recipe is not None:
         return recipe, keywords
     if isinstance(entry, str):
+        known = ", ".join(sorted([*METRICS, *SHORT_NAMES]))
         raise ValueError(
             f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Pass a metric of "
-            f"your own as its function, or use one of these names: {', '.join(sorted(METRICS))}."
+            f"your own as its function, or use one of these names: {known}."
         )
     raise TypeError(
         f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Use one of its "

@@ -243,6 +243,7 @@ def _naive_error(
 ) -> Array:
     error = definition.naive_error
     demands = error.demands._replace(groups=groups)
+    nan_policy = "omit" if nan_policy == "omit_target" else nan_policy  # both sides are targets
     try:
         (scale,) = score_together(
             (error,), ("raw_values",), arguments, history.time, nan_policy, demands

@@ -36,7 +36,7 @@ from xpmetrics._statistics.summary import (
     summarize,
     unpack,
 )
-from xpmetrics._typing import Array, DType
+from xpmetrics._typing import Array, DType, NanPolicy
 
 ONE_SAMPLE = Layout((1,), (0,), (), ())
 # The inputs of the step to scores: a field of the summary, or an array that the caller gives.
@@ -61,7 +61,7 @@ class Form(NamedTuple):
 
     statistics: tuple[Statistic, ...]
     inputs: tuple[Input, ...]
-    omit_nan: bool
+    nan_policy: NanPolicy
     is_upcast_to_float64: bool
 
     @property
@@ -118,7 +118,7 @@ def trace_samples(graph: Graph, form: Form) -> tuple[dict[str, Number], Array | 
         arrays[key] = Traced(graph, [loads] if members else loads)
     arrays.pop(GROUPS, None)
     samples = sort_by_role(NAMESPACE, arrays, float, Traced.astype, Traced.astype)
-    return screen(NAMESPACE, samples, form.omit_nan)
+    return screen(NAMESPACE, samples, form.nan_policy)
 
 
 @lru_cache(maxsize=1024)

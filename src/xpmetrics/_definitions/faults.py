@@ -24,9 +24,10 @@ _NON_FINITE_ADVICE = (
 
 
 def check_nan_policy(nan_policy: object) -> None:
-    if nan_policy not in ("propagate", "omit", "raise"):
+    if nan_policy not in ("propagate", "omit", "omit_target", "raise"):
         raise ValueError(
-            f"nan_policy={nan_policy!r} is not known. Use 'propagate', 'omit' or 'raise'."
+            f"nan_policy={nan_policy!r} is not known. Use 'propagate', 'omit', 'omit_target' or "
+            "'raise'."
         )
 
 
@@ -86,7 +87,7 @@ def first_fault(
             for name, array in values.items()
             if array is not None and name != MASK
         ]
-    present = find_present(xp, samples, nan_policy == "omit")
+    present = find_present(xp, samples, nan_policy)
     for name, where, advice in faults:
         counted = where
         if present is not None:

@@ -16,7 +16,7 @@ from xpmetrics._definitions.averaging import (
     weighted_average,
 )
 from xpmetrics._definitions.definition import Definition, Divide, Tally, mean
-from xpmetrics._inputs.layout import Demands, Layout, resolve_layout
+from xpmetrics._inputs.layout import Demands, Layout, resolve_layout, with_unknown
 from xpmetrics._inputs.names import MULTIOUTPUT, WEIGHT
 from xpmetrics._statistics.pairs import rounded
 from xpmetrics._statistics.summary import Statistic, Summary, needs_all_samples, position
@@ -69,7 +69,7 @@ def make_plan(
     statistics = statistics_of(definitions)
     if nan_policy == "raise":
         statistics += (NON_FINITE,)
-    shapes = {key: tuple(shape) for key, _, shape in inputs if not key.startswith(MULTIOUTPUT)}
+    shapes = {k: with_unknown(shape) for k, _, shape in inputs if not k.startswith(MULTIOUTPUT)}
     layout = resolve_layout(shapes, axis, demands)
     for key, _, shape in inputs:
         if key.startswith(MULTIOUTPUT):
@@ -80,13 +80,13 @@ def make_plan(
 def check_weights_count(plan: Plan, inputs: Inputs) -> None:
     """Refuse weights that differ only between outputs, which an even average would cancel."""
     layout = plan.layout
-    shapes = {key: tuple(shape) for key, _, shape in inputs} | dict(layout.reshapes)
+    shapes = {key: with_unknown(shape) for key, _, shape in inputs} | dict(layout.reshapes)
     if (
         WEIGHT in shapes
         and any([averaging in ("uniform_average", PARTIAL) for averaging in plan.averagings])
         and all([shapes[WEIGHT][i] == 1 for i in layout.axes])
         and any([size > 1 for size in shapes[WEIGHT]])
-        and any([layout.shape[i] > 1 for i in layout.axes])
+        and any([layout.shape[i] != 1 for i in layout.axes])
     ):
         raise ValueError(
             f"sample_weight has shape {shapes[WEIGHT]}, so all the samples of an output weigh the "
@@ -104,7 +104,7 @@ def pooled_if_equal(plan: Plan, inputs: Inputs) -> Plan:
     """
     layout = plan.layout
     if (
-        plan.nan_policy == "omit"
+        plan.nan_policy in ("omit", "omit_target")
         or layout.groups
         or any([definition.formula is not mean for definition in plan.definitions])
         or any([averaging != "uniform_average" for averaging in plan.averagings])

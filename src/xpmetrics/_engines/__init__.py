@@ -1,6 +1,8 @@
 """How statistics run on each kind of array. Engines hold no formula."""
 
 import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,7 +12,18 @@ from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.engine import KernelEngine
 from xpmetrics._typing import ArrayLike
 
-__all__ = ["KERNEL_ENGINES", "are_float32_or_less", "as_host_data", "engine_for", "is_compiling"]
+__all__ = [
+    "KERNEL_ENGINES",
+    "are_float32_or_less",
+    "as_host_data",
+    "engine_for",
+    "is_compiling",
+    "unconverted",
+]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# By these, other frameworks tell whether an array is being differentiated.
+_SIGNS_OF_GRADIENTS = ("requires_grad", "stop_gradient", "attach_grad", "backward")
 
 
 class _KernelEngines(dict[type, KernelEngine | None]):
@@ -45,6 +58,15 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
             )
         engine, owner = found, name
     return engine
+
+
+def unconverted(function: Function) -> Function:
+    """Do what `tf.autograph.experimental.do_not_convert` does, without loading TensorFlow.
+
+    AutoGraph would otherwise rewrite every function of this package that a call reaches.
+    """
+    vars(function)["autograph_info__"] = None
+    return function
 
 
 def are_float32_or_less(*values: ArrayLike) -> bool:
@@ -89,6 +111,24 @@ def _engine_of(value: ArrayLike) -> Engine:
         import xpmetrics._engines.dask
 
         return xpmetrics._engines.dask.DASK
+    if (mlx := sys.modules.get("mlx.core")) and isinstance(value, mlx.array):
+        import xpmetrics._engines.mlx
+
+        return xpmetrics._engines.mlx.MLX
+    if (tensorflow := sys.modules.get("tensorflow")) and tensorflow.is_tensor(value):
+        import xpmetrics._engines.tensorflow
+
+        return xpmetrics._engines.tensorflow.TENSORFLOW
     if isinstance(value, list | tuple | int | float) or (xp := namespace_of(value)) is None:
+        _check_has_no_gradient(value)
         return HOST
     return GenericEngine(xp, xp.__name__.removeprefix("array_api_compat."))
+
+
+def _check_has_no_gradient(value: ArrayLike) -> None:
+    if any([hasattr(type(value), sign) for sign in _SIGNS_OF_GRADIENTS]):
+        kind = type(value)
+        raise TypeError(
+            f"A {kind.__module__}.{kind.__name__} may carry a gradient, which reading it as host "
+            "data would lose. If you need none, convert it with `numpy.asarray`."
+        )

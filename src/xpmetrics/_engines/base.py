@@ -12,7 +12,7 @@ from xpmetrics._definitions.plan import Inputs, Plan, check_weights_count, make_
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
-from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.layout import UNKNOWN, Layout
 from xpmetrics._inputs.names import LOW, MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
@@ -39,6 +39,8 @@ class Stager(NamedTuple):
 class Engine(ABC):
     # Set where copying a small batch is much cheaper than summarising it.
     stager: Stager | None = None
+    # Compiles a function whose first argument is static. Set where even eager calls gain by that.
+    jit: Callable[[Callable[..., Any]], Any] | None = None
 
     def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
         self.xp = xp
@@ -121,6 +123,10 @@ class Engine(ABC):
         """Raise if these arrays may not outlive the call that they were passed to."""
         return
 
+    def is_recorded(self, array: Array) -> bool:
+        """Tell whether a CUDA graph is capturing the work on this array's device."""
+        return False
+
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         """If the values of these arrays cannot be read, raise the refusal of that situation."""
         return
@@ -190,8 +196,15 @@ class Engine(ABC):
         for key, shape in layout.reshapes:
             # Host data may gain a low part as it joins another library.
             for part in (key, key + LOW):
-                if part in arrays:
-                    aligned[part] = self.xp.reshape(arrays[part], shape)
+                if part not in arrays:
+                    continue
+                array = arrays[part]
+                if UNKNOWN not in shape:
+                    aligned[part] = self.xp.reshape(array, shape)
+                elif array.ndim > len(shape):
+                    aligned[part] = array[..., 0]
+                else:
+                    aligned[part] = array[(..., *[None] * (len(shape) - array.ndim))]
         return aligned
 
     def load(self, arrays: Arrays, dtype: DType) -> Samples:

@@ -28,7 +28,7 @@ from xpmetrics._definitions.plan import (
 from xpmetrics._engines.base import Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._inputs.layout import Layout
+from xpmetrics._inputs.layout import UNKNOWN
 from xpmetrics._statistics.summary import (
     Summary,
     field_names,
@@ -38,20 +38,17 @@ from xpmetrics._statistics.summary import (
 )
 from xpmetrics._typing import Array, Arrays, DType, Shape
 
-# Stands for a length that only computing would tell, so that two such lengths compare equal.
-_UNKNOWN = -1
-
 
 class _DaskEngine(GenericEngine):
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         inputs = tuple(
-            (key, dtype, tuple(_UNKNOWN if isnan(size) else size for size in shape))
+            (key, dtype, tuple(UNKNOWN if isnan(size) else size for size in shape))
             for key, dtype, shape in inputs
         )
         try:
             return super()._prepare(inputs, *settings)
         except ValueError as error:
-            if any(_UNKNOWN in shape for _, _, shape in inputs):
+            if any(UNKNOWN in shape for _, _, shape in inputs):
                 raise ValueError(
                     f"{error} -1 is an unknown length: call `compute_chunk_sizes()` to learn it."
                 ) from None
@@ -65,7 +62,7 @@ class _DaskEngine(GenericEngine):
                 "at once, and Dask arrays are never gathered unasked. Leave those metrics out, or "
                 "call `dask.compute` on the arrays first."
             )
-        if _UNKNOWN in layout.outputs:
+        if UNKNOWN in layout.outputs:
             raise ValueError(
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
             )
@@ -87,18 +84,6 @@ class _DaskEngine(GenericEngine):
         even = [None if w is None else np.ones(w.shape) for w in output_weights]
         examples = _scores(plan, is_float32_or_less, np.zeros(table.shape), even)
         return [lazy(scores[i], example) for i, example in enumerate(examples)]
-
-    def align(self, layout: Layout, arrays: Arrays) -> Arrays:
-        aligned = dict(arrays)
-        for key, shape in layout.reshapes:
-            array = arrays[key]
-            if _UNKNOWN not in shape:
-                aligned[key] = array.reshape(shape)
-            elif array.ndim > len(shape):
-                aligned[key] = array[..., 0]
-            else:
-                aligned[key] = array[(..., *[None] * (len(shape) - array.ndim))]
-        return aligned
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         raise refusal("in a lazy Dask array")

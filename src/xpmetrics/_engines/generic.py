@@ -40,6 +40,12 @@ def namespace_of(value: ArrayLike) -> Namespace | None:
     return array_api_compat.array_namespace(value)
 
 
+def cannot_keep(situation: str) -> TypeError:
+    return TypeError(
+        f"An Accumulator cannot be updated {situation}. Use MetricSet there, and return its state."
+    )
+
+
 class GenericEngine(Engine):
     """Works on whole arrays, in the widest float that their device has, and reads no value."""
 
@@ -147,15 +153,15 @@ class GenericEngine(Engine):
     def summarize(
         self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool
     ) -> Summary:
-        samples, omit_nan = self.load(arrays, dtype), plan.nan_policy == "omit"
+        samples = self.load(arrays, dtype)
         if plan.layout.groups:
             ordering = self.batch_type.ordering_type(self.xp, dtype, self.device(arrays["y_true"]))
             segments_of = partial(
                 self.segments_type, ordering, is_upcast_to_float64=is_upcast_to_float64
             )
-            settings = (plan.layout, omit_nan, segments_of, ordering)
+            settings = (plan.layout, plan.nan_policy, segments_of, ordering)
             return GroupedBatch.summary_of(plan.statistics, samples, *settings)
-        columns, weight = screen(self.xp, samples, omit_nan)
+        columns, weight = screen(self.xp, samples, plan.nan_policy)
         batch = self.batch_type(self.xp, columns, weight, plan.layout, is_upcast_to_float64)
         batch.has_rounded_weights = samples.has_rounded_weights
         return summarize(plan.statistics, batch)
@@ -236,7 +242,7 @@ class GenericEngine(Engine):
         return self.xp.zeros(shape, dtype=dtype, device=self.device(like))
 
     def widest_float(self, like: Array) -> DType:
-        dtypes = self.xp.__array_namespace_info__().dtypes(device=self.device(like))
+        dtypes = self.xp.__array_namespace_info__().dtypes(device=self.device(like), kind=None)
         return self.xp.float64 if "float64" in dtypes else self.xp.float32
 
     def is_integer(self, array: Array) -> bool:

@@ -55,7 +55,7 @@ def predicted_r2_score(
     sample_weight, mask : array, optional
         One for each row. The weights apply to the fit and to the score.
     multioutput, nan_policy
-        As in `r2_score`, except that "omit" drops a row with any NaN from all outputs.
+        As in `r2_score`, except that an omitted NaN drops its row from all outputs.
 
     Notes
     -----
@@ -94,7 +94,7 @@ def predicted_r2_score(
             raise_first_fault(xp, nan_policy, samples)
         elif owner.is_on_cpu(like) and (fault := first_fault(xp, nan_policy, samples)):
             warn_of_nan(fault.describe())
-        columns, weight = screen(xp, samples, nan_policy == "omit")
+        columns, weight = screen(xp, samples, nan_policy)
         weight = xp.ones_like(high(columns["X"])[:, :1]) if weight is None else weight[:, None]
         rounding = engine.from_host(roundings, like)
         y, left_out = _left_out(xp, columns["X"], columns["y_true"], weight, intercept, rounding)

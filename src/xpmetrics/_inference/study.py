@@ -84,7 +84,7 @@ class Study:
 
         averaging = averaging_of(request.multioutput, definition)
         weights = [on_host(request.multioutput) if averaging == WEIGHTED else None]
-        policy: NanPolicy = "omit" if nan_policy == "omit" else "propagate"
+        policy: NanPolicy = "propagate" if nan_policy == "raise" else nan_policy
         settings = ((definition,), (averaging,), self._axis, policy, definition.demands)
         prepared = []
         for y_pred in models.values():

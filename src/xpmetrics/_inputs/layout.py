@@ -7,6 +7,14 @@ import numpy as np
 from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING
 from xpmetrics._typing import Axis, Shape
 
+# Stands for a length that only running a graph would tell, so that two such lengths compare equal.
+UNKNOWN = -1
+
+
+def with_unknown(shape: Any) -> Shape:
+    """The array API has None for such a length."""
+    return tuple([UNKNOWN if size is None else size for size in shape])
+
 
 class Layout(NamedTuple):
     shape: Shape

@@ -253,7 +253,7 @@ class Batch:
 
     def _any_sample(self, values: Array) -> Array:
         axes = self.layout.axes
-        return values[tuple([0 if i in axes else slice(None) for i in range(values.ndim)])]
+        return values[(*[0 if i in axes else slice(None) for i in range(values.ndim)], ...)]
 
     def _full(self, value: int) -> Array:
         return self.xp.full_like(self._any_sample(high(self.columns["y_true"])), value)

@@ -10,7 +10,7 @@ from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, nega
 from xpmetrics._statistics.screening import Samples, invalid_codes, screen
 from xpmetrics._statistics.segments import Segments
 from xpmetrics._statistics.summary import Statistic, Summary, reshaped, summarize
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._typing import Array, Namespace, NanPolicy
 
 
 class GroupedBatch(Batch):
@@ -22,13 +22,13 @@ class GroupedBatch(Batch):
         statistics: tuple[Statistic, ...],
         samples: Samples,
         layout: Layout,
-        omit_nan: bool,
+        nan_policy: NanPolicy,
         segments_of: Callable[[Array, int], Segments],
         ordering: Ordering,
     ) -> Summary:
         """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
         xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
-        columns, weight = screen(xp, samples, omit_nan)
+        columns, weight = screen(xp, samples, nan_policy)
         codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
         cells = xp.astype(codes, ordering.positions(1).dtype, copy=False)
         if width > 1:

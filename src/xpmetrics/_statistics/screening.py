@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high, map_parts
-from xpmetrics._typing import Array, Arrays, DType, Namespace, Shape
+from xpmetrics._typing import Array, Arrays, DType, Namespace, NanPolicy, Shape
 
 
 class Samples(NamedTuple):
@@ -55,7 +55,7 @@ def any_member(xp: Namespace, condition: Array, rank: int) -> Array:
     return xp.any(condition, axis=-1) if condition.ndim > rank else condition
 
 
-def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | None:
+def find_present(xp: Namespace, samples: Samples, nan_policy: NanPolicy) -> Array | None:
     """Return where samples count, or None if nothing can rule one out."""
     rank = len(samples.shape())
     tests = [xp.logical_not(any_member(xp, missing, rank)) for missing in samples.missing]
@@ -63,10 +63,12 @@ def find_present(xp: Namespace, samples: Samples, omit_nan: bool) -> Array | Non
         tests.append(samples.mask if samples.mask.dtype == xp.bool else samples.mask != 0)
     if samples.weight is not None:
         tests.append(samples.weight != 0)
-    if omit_nan:
-        for values in (*samples.columns.values(), samples.weight, _float_codes(xp, samples)):
-            if values is not None:
-                tests.append(xp.logical_not(any_member(xp, xp.isnan(high(values)), rank)))
+    omitted = [samples.columns["y_true"]] if nan_policy == "omit_target" else []
+    if nan_policy == "omit":
+        omitted = [*samples.columns.values(), samples.weight, _float_codes(xp, samples)]
+    for values in omitted:
+        if values is not None:
+            tests.append(xp.logical_not(any_member(xp, xp.isnan(high(values)), rank)))
     present = None
     for test in tests:
         present = test if present is None else present & test
@@ -98,10 +100,10 @@ def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
 
 
 def screen(
-    xp: Namespace, samples: Samples, omit_nan: bool
+    xp: Namespace, samples: Samples, nan_policy: NanPolicy
 ) -> tuple[dict[str, Number], Array | None]:
     """Return the columns and one weight, both zero where absent. An invalid weight is NaN."""
-    present = find_present(xp, samples, omit_nan)
+    present = find_present(xp, samples, nan_policy)
     if present is None:
         return samples.columns, None
 

@@ -61,7 +61,7 @@ class Segments:
         positions = self.ordering.positions(cells.shape[0])[0, :]
 
         def widen(done: Array, values: Array) -> Array:
-            step = 1 << done
+            step = 2**done
             joins = (positions >= step) & (xp.roll(cells, step) == cells)
             return xp.where(joins, combine(values, xp.roll(values, step)), values)
 

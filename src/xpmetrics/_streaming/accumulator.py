@@ -1,6 +1,6 @@
 """Streaming for eager loops."""
 
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from threading import RLock
 from typing import Any, Self, cast
@@ -8,25 +8,26 @@ from typing import Any, Self, cast
 from xpmetrics._calls.fuse import fuse_each
 from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
-from xpmetrics._engines import are_float32_or_less, engine_for
+from xpmetrics._engines import are_float32_or_less, engine_for, unconverted
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.engine import cannot_capture
 from xpmetrics._engines.kernels.signatures import SignatureTable
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.names import SELECTORS, is_own
-from xpmetrics._inputs.options import flag
-from xpmetrics._streaming import checkpoint, faults, samples
+from xpmetrics._inputs.options import flag, whole_number
+from xpmetrics._streaming import checkpoint, faults
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
 from xpmetrics._streaming.labels import join_labels
+from xpmetrics._streaming.merging import merged, moved
 from xpmetrics._streaming.replays import Replays
 from xpmetrics._streaming.running import Running, Step, prepare_step
-from xpmetrics._streaming.snapshot import from_host, to_host
 from xpmetrics._streaming.staging import Staging
 from xpmetrics._streaming.stream import CheckedBatch, State
 from xpmetrics._streaming.streams import Streams
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._streaming.window import Summary, Window
+from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 
 _NOTHING = Content()
 
@@ -48,6 +49,8 @@ class Accumulator:
         axis. If it is not in `axis`, each batch brings new outputs, such as images to score.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
+    window : int, optional
+        Scores only the last so many batches. The cost of an update does not depend on it.
     fuse : bool, default False
         Compiles your own metrics, as `xpmetrics.fuse` does.
 
@@ -73,21 +76,30 @@ class Accumulator:
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         num_groups: int | None = None,
+        window: int | None = None,
         fuse: bool = False,
     ) -> None:
         metrics = fuse_each(metrics) if flag("fuse", fuse) else metrics
-        self._set_up(Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis))
+        if window is not None:
+            window = whole_number("window", window, 1, "the number of batches")
+        streams = Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
+        self._set_up(streams, window)
 
-    def _set_up(self, streams: Streams, steps: SignatureTable[Step] | None = None) -> None:
+    def _set_up(
+        self, streams: Streams, window: int | None, steps: SignatureTable[Step] | None = None
+    ) -> None:
+        # With a window, `_now` holds only the batch that is being added.
+        self._window = Window(streams, window) if window else None
         self._streams, self._steps = streams, steps or SignatureTable(prepare_step)
         self._lock = RLock()
         self._replays: Replays | None = None  # from the first batch that a CUDA kernel takes
-        self.reset()
+        self._now = _NOTHING, None
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
         self._start_from(_NOTHING, "reset")
 
+    @unconverted
     def update(
         self,
         y_true: ArrayLike,
@@ -111,10 +123,12 @@ class Accumulator:
         if baseline is not None or std is not None or per_sample:
             arguments.update(given(baseline, std, per_sample))
         with self._lock:
-            held, recent = self._now
-            if self._replays and self._replays.is_capturing():
-                self._replays.capture(*self._steps.find(self._streams, arguments), arguments)
+            if self._window:
+                self._push(self._window, arguments)
                 return
+            if self._replays and self._is_captured(self._replays, arguments):
+                return
+            held, recent = self._now
             if type(recent) is Staging and recent.add(arguments):
                 return
             step, samples = self._steps.find(self._streams, arguments)
@@ -144,12 +158,12 @@ class Accumulator:
             )
         source = self._over_ranks(process_group) if ranks > 1 else self
         with source._lock:
-            (held, recent), replays = source._now, source._replays
-            if replays:
-                replays.refuse_if_capturing("compute")
-            is_whole = not (replays and replays.steps)
+            held, recent = source._window.total if source._window else source._now
+            replays = source._replays
+            is_whole = not (replays and (replays.steps or replays.is_capturing()))
             if type(recent) is Running and is_whole and (found := recent.scores(held)):
                 return found
+            source._refuse_capture("compute")
             held = source._total()
         if (state := held.state) is None:
             stream = self._streams.plainest
@@ -163,42 +177,25 @@ class Accumulator:
         """Add the samples of `other`, which is unchanged and may be on any library or device."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
+        if self._window:
+            raise ValueError(
+                "This accumulator has a window, in which the batches of `other` have no place. "
+                "Merge both into one without a window."
+            )
         check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
+        for each in (self, other):
+            each._refuse_capture("merge")
         theirs = other._total()
         with self._lock:
-            self._replace(self._merged(self._settled(), theirs))
+            self._replace(merged(self._streams, self._like_replays(self._settled()), theirs))
         return self
-
-    def _merged(self, ours: Content, theirs: Content) -> Content:
-        if theirs.state is None:
-            return ours
-        self._streams.axes.check_same("other", theirs.axes)
-        labels = join_labels(ours.labels, theirs.labels, "other")
-        stream = self._streams.of(theirs.state)
-        checkpoint.check_same_fields("other", list(theirs.state), stream)
-        stream.check_usable()
-        stream.check_weights_fit(stream.outputs(theirs.state))
-        state, kept = theirs.state, theirs.kept
-        if ours.state is not None:
-            if ours.state.keys() != state.keys():
-                raise ValueError(
-                    "Only one of the accumulators had a baseline, or another optional array, with "
-                    "its batches. Give both one."
-                )
-            like = stream.first(state if engine_for(ours.state) is HOST else ours.state)
-            state = stream.merge(_beside(ours.state, like), _beside(state, like))
-            kept = stream.join_kept(samples.moved(ours.kept, like), samples.moved(kept, like))
-        is_float32_or_less, axes = (
-            ours.is_float32_or_less and theirs.is_float32_or_less,
-            ours.axes or theirs.axes,
-        )
-        leading = tuple(sorted({*ours.leading, *theirs.leading}))
-        fault = faults.first_of(ours.fault, theirs.fault)
-        return Content(state, kept, is_float32_or_less, labels, axes, leading, fault)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
+        if window := self._window:
+            batches = [batch.settled() for batch in window.batches()]
+            return checkpoint.write_window(window.length, batches, self._streams)
         return checkpoint.write(self._total(), self._streams)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -206,37 +203,93 @@ class Accumulator:
 
         The state stays on the host until the next batch takes it to any library or device.
         """
-        self._start_from(checkpoint.read(state_dict, self._streams), "load_state_dict")
+        if self._window:
+            window = Window(self._streams, self._window.length)
+            for held in checkpoint.read_window(state_dict, window.length, self._streams):
+                window = window.pushed(Summary(held, None))
+            with self._lock:
+                self._window = window
+        else:
+            self._start_from(checkpoint.read(state_dict, self._streams), "load_state_dict")
 
     def __getstate__(self) -> dict[str, Any]:
         return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        self._set_up(Streams.from_pickle(stored["arguments"]))
+        self._set_up(Streams.from_pickle(stored["arguments"]), stored["checkpoint"].get("window"))
         self.load_state_dict(stored["checkpoint"])
 
     def __copy__(self) -> "Accumulator":
-        return self._blank().merge(self)
+        duplicate = self._blank()
+        duplicate._window = self._window  # which never changes
+        return duplicate if self._window else duplicate.merge(self)
 
     def __deepcopy__(self, memo: object) -> "Accumulator":
         return self.__copy__()
 
     def _blank(self) -> "Accumulator":
         blank = Accumulator.__new__(Accumulator)
-        blank._set_up(self._streams, self._steps)
+        blank._set_up(self._streams, None, self._steps)
         return blank
+
+    def _is_empty(self) -> bool:
+        held, recent = self._window.total if self._window else self._now
+        return held.state is None and recent is None
 
     def _reset_beside(self, other: "Accumulator") -> None:
         """Forget the samples, but read the shapes of weights as `other` has learnt to."""
-        leading = other._now[0].leading
+        leading = (other._window.total if other._window else other._now)[0].leading
         self._start_from(Content(leading=leading) if leading else _NOTHING, "reset")
 
     def _start_from(self, held: Content, method: str) -> None:
         with self._lock:
+            self._refuse_capture(method)
+            held = self._like_replays(held)
             if self._replays:
-                self._replays.refuse_if_capturing(method)
                 self._replays.clear()
             self._now = held, None
+            if self._window:
+                self._window = Window(self._streams, self._window.length)
+
+    def _push(self, window: Window, arguments: dict[str, ArrayLike]) -> None:
+        step, samples = self._steps.find(self._streams, arguments)
+        if step and step.kind.engine.is_capturing():
+            raise cannot_capture()
+        if step and (running := Running.started(step, samples, arguments)):
+            self._window = window.pushed(Summary(step.first, running))
+            return
+        self._now = Content(leading=window.total.held.leading), None
+        self._check_and_add(arguments, None)
+        if (held := self._settled()).state is not None:
+            self._window = window.pushed(Summary(held, None))
+
+    def _is_captured(self, replays: Replays, arguments: dict[str, ArrayLike]) -> bool:
+        held, recent = self._now
+        if not replays.is_capturing():
+            if held.state is None and recent is None:
+                self._now = self._like_replays(held), None
+            return False
+        step, samples = self._steps.find(self._streams, arguments)
+        if step is None or not (self._is_empty() or _fits(step, held, recent)):
+            raise cannot_capture()
+        replays.capture(step, samples, arguments)
+        return True
+
+    def _like_replays(self, held: Content) -> Content:
+        """A graph may be replayed at any time, so all other samples have to fit its batches."""
+        if not (self._replays and self._replays.steps):
+            return held
+        return merged(self._streams, self._replays.empty(), held, "What is loaded")
+
+    def _refuse_capture(self, method: str) -> None:
+        state = (self._window.total if self._window else self._now)[0].state
+        like = next(iter(state.values())) if state else None
+        is_recorded = like is not None and engine_for({"like": like}).is_recorded(like)
+        if is_recorded or (self._replays and self._replays.is_capturing()):
+            raise RuntimeError(
+                f"An Accumulator's `{method}` cannot be captured in a CUDA graph. Capture only "
+                f"`update`, and call `{method}` between the replays."
+            )
 
     def _expect_captures(self, step: Step) -> None:
         if step.kind.engine.is_capturing():
@@ -274,7 +327,10 @@ class Accumulator:
                 state=stream.empty(engine, like, stream.state_outputs(plan.layout))
             )
         elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
-            held, staging = _moved(self._settled(), like), None
+            held, staging = moved(self._settled(), like), None
+        if any([batch.engine is not engine for batch in batches]):
+            # An array that one metric binds has taken the whole state to its library.
+            batches = stream.inspect(arguments, held.state, held.leading)
 
         is_float32_or_less = held.is_float32_or_less and are_float32_or_less(
             arrays["y_true"], arrays["y_pred"]
@@ -322,42 +378,39 @@ class Accumulator:
     def _total(self) -> Content:
         """Return what is held, with the batches that CUDA graphs have replayed."""
         with self._lock:
+            if self._window:
+                return self._window.content()
             replayed = self._replays.contents() if self._replays else []
-            return reduce(self._merged, replayed, self._settled())
+            return reduce(partial(merged, self._streams), replayed, self._settled())
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
         like = next(iter((self._total().state or {}).values()), None)
         device_type = getattr(getattr(like, "device", None), "type", None)
-        gathered = torch_ranks.gather((self.state_dict(), device_type), process_group)
+        own = checkpoint.write(self._total(), self._streams)
+        gathered = torch_ranks.gather((own, device_type, torch_ranks.mesh_of(like)), process_group)
         total, part = self._blank(), self._blank()
-        for rank, (state_dict, _) in enumerate(gathered):
+        meshes = [mesh for *_, mesh in gathered]
+        for rank, (state_dict, _, mesh) in enumerate(gathered):
+            if mesh and mesh in meshes[:rank]:  # each rank of a mesh has the samples of them all
+                continue
             part._replace(checkpoint.read(state_dict, self._streams, f"Rank {rank}"))
             try:
                 total.merge(part)
             except ValueError as error:
                 raise ValueError(f"Rank {rank} does not fit the ranks before it. {error}") from None
         # A rank that saw no tensor answers in the same kind as those that did.
-        device_types = [found for _, found in gathered if found]
+        device_types = [found for _, found, _ in gathered if found]
         if device_types and device_type is None:
             like = torch_ranks.tensor_on(device_types[0])
         if like is not None:
-            total._replace(_moved(total._settled(), like))
+            total._replace(moved(total._settled(), like))
         return total
 
 
-def _moved(held: Content, like: Array) -> Content:
-    state = held.state and _beside(held.state, like)
-    return held._replace(state=state, kept=samples.moved(held.kept, like))
-
-
-def _beside(state: State, like: Array) -> State:
-    """Return the state in the library and on the device of `like`."""
-    array = next(iter(state.values()))
-    source, target = engine_for({"state": array}), engine_for({"like": like})
-    if (
-        source.xp is target.xp
-        and target.on_one_device(array, like)
-        and array.dtype == target.widest_float(like)
-    ):
-        return state
-    return from_host(to_host(state), target, like)
+def _fits(step: Step, held: Content, recent: Running | Staging | None) -> bool:
+    """Tell without any work on the device whether a step's batches can join what is held."""
+    stream, _, outputs, *_ = step.kind
+    if isinstance(recent, Running):
+        return (recent.kind.stream, recent.kind.outputs) == (stream, outputs)
+    state = held.state or {}
+    return state.keys() == set(stream.fields) and stream.outputs(state) == outputs

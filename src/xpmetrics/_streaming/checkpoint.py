@@ -21,6 +21,7 @@ from xpmetrics._typing import Array, Arrays
 
 FORMAT = "xpmetrics.Accumulator"
 VERSION = 3
+WINDOW_FORMAT, WINDOW_VERSION = "xpmetrics.Accumulator with a window", 1
 
 
 class Content(NamedTuple):
@@ -95,16 +96,35 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
     )
 
 
-def _intact_content(checkpoint: object) -> dict[str, Any]:
-    if not isinstance(checkpoint, Mapping) or checkpoint.get("format") != FORMAT:
+def write_window(length: int, batches: list[Content], streams: Streams) -> dict[str, Any]:
+    # Even an empty window tells its metrics.
+    written = [write(held, streams) for held in batches or [Content()]]
+    content = {
+        "format": WINDOW_FORMAT,
+        "version": WINDOW_VERSION,
+        "window": length,
+        "batches": written,
+    }
+    return {**content, "checksum": _checksum(content)}
+
+
+def read_window(checkpoint: object, length: int, streams: Streams) -> list[Content]:
+    """Return what each batch left, oldest first."""
+    batches = [read(each, streams) for each in _intact_content(checkpoint, length)["batches"]]
+    return [held for held in batches if held.state is not None]
+
+
+def _intact_content(checkpoint: object, window: int | None = None) -> dict[str, Any]:
+    newest = {FORMAT: VERSION, WINDOW_FORMAT: WINDOW_VERSION}
+    if not isinstance(checkpoint, Mapping) or checkpoint.get("format") not in list(newest):
         raise ValueError(
             f"state_dict is not an Accumulator's: found {checkpoint!r:.60}. "
             "Pass what `Accumulator.state_dict` returned."
         )
-    version = checkpoint.get("version")
-    if isinstance(version, int) and version > VERSION:
+    version, known = checkpoint.get("version"), newest[checkpoint["format"]]
+    if isinstance(version, int) and version > known:
         raise ValueError(
-            f"state_dict has format version {version}, and this release reads up to {VERSION}. "
+            f"state_dict has format version {version}, and this release reads up to {known}. "
             "Upgrade xpmetrics."
         )
     content = {key: value for key, value in checkpoint.items() if key != "checksum"}
@@ -116,6 +136,10 @@ def _intact_content(checkpoint: object) -> dict[str, Any]:
         raise ValueError(
             "state_dict is damaged: its content does not match its checksum. "
             "Load it exactly as it was saved, or use an earlier one."
+        )
+    if content.get("window") != window:
+        raise ValueError(
+            f"state_dict has window={content.get('window')}, but this accumulator has {window}."
         )
     return content
 

@@ -32,7 +32,7 @@ def find(stream: Stream, before: State, after: State, batches: list[CheckedBatch
 
 def first_of(earlier: str | None, later: str | None) -> str | None:
     """Combine two results of `find`."""
-    return earlier or later or (None if None in (earlier, later) else "")
+    return earlier or later or (None if earlier is None or later is None else "")
 
 
 def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from xpmetrics._calls.explanations import shows_nan
 from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
-from xpmetrics._engines import engine_for, is_compiling
+from xpmetrics._engines import engine_for, is_compiling, unconverted
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.signatures import SignatureTable
@@ -84,6 +84,8 @@ class MetricSet:
         self._packing = Packing(streams)
         self._steps = SignatureTable(prepare_step)
         self._last_step: Step | None = None
+        self._jitted: Any = None
+        self._captured: list[Step] = []  # a CUDA graph reads their bound arrays
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -91,6 +93,7 @@ class MetricSet:
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
         self._set_up(Streams.from_pickle(arguments))
 
+    @unconverted
     def init(
         self, y_batch: ArrayLike, *, baseline: ArrayLike | None = None, **per_sample: ArrayLike
     ) -> State:
@@ -99,10 +102,7 @@ class MetricSet:
         It gives the library, the device, the outputs and the dtype of the results. Pass an example
         `baseline`, or other optional array, if each batch will bring one.
         """
-        return self._packing.packed(self._init_apart(y_batch, given(baseline, None, per_sample)))
-
-    def _init_apart(self, y_batch: ArrayLike, per_sample: dict[str, ArrayLike]) -> State:
-        """Return a state with an array for each field, as Keras and Flax store it."""
+        per_sample = given(baseline, None, per_sample)
         y_batch = y_batch if is_compiling() else in_memory(y_batch)
         stream = self._streams.choose(list(per_sample), [y_batch])
         _check_fixed_size(stream)
@@ -115,8 +115,10 @@ class MetricSet:
         state = stream.empty(engine, like, stream.state_outputs(layout))
         dtype = engine.xp.float32 if engine.is_short_float(like) else stream.first(state).dtype
         state[self._mark] = engine.zeros((), dtype, like)
-        return self._with_labels(state, stream.labels_of({"y_true": y_batch}, layout))
+        labels = stream.labels_of({"y_true": y_batch}, layout)
+        return self._packing.packed(self._with_labels(state, labels))
 
+    @unconverted
     def update(
         self,
         state: State,
@@ -135,6 +137,20 @@ class MetricSet:
         arguments |= given(baseline, std, per_sample)
         if not is_compiling() and (updated := self._update_by_kernel(state, arguments)):
             return updated
+        names, arrays = tuple(arguments), list(arguments.values())
+        if not is_compiling() and self._streams.plainest.nan_policy != "raise":
+            engine = engine_for({"y_true": y_true})
+            if (
+                engine.jit
+                and isinstance(state, dict)
+                and all(map(engine.owns, [*state.values(), *arrays]))
+            ):
+                self._jitted = self._jitted or engine.jit(self._update_packed)
+                return dict(self._jitted(names, state, arrays))
+        return self._update_packed(names, state, arrays)
+
+    def _update_packed(self, names: tuple[str, ...], state: State, arrays: list[Array]) -> State:
+        arguments = dict(zip(names, arrays, strict=True))
         return self._packing.like(state, self._update(self._packing.apart(state), arguments))
 
     def _update_by_kernel(self, state: State, arguments: dict[str, ArrayLike]) -> State | None:
@@ -146,6 +162,8 @@ class MetricSet:
         if step.add(samples, engine.address(fields), engine.address(updated), arguments) < 0:
             return None
         self._last_step = step
+        if engine.is_asynchronous and engine.is_capturing():
+            self._captured.append(step)
         return {**state, self._packing.key_of(step.kind.stream): updated}
 
     def _compute_by_kernel(self, step: Step, state: State) -> dict[str, Score] | None:
@@ -192,6 +210,7 @@ class MetricSet:
                 setattr(self._leading, name, True)
         return batches
 
+    @unconverted
     def merge(self, a: State, b: State) -> State:
         """Return the state of the samples of `a` and `b` together."""
         form, a, b = a, self._packing.apart(a), self._packing.apart(b)
@@ -226,6 +245,7 @@ class MetricSet:
         reduced = self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
         return self._packing.like(form, reduced)
 
+    @unconverted
     def compute(self, state: State) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none."""
         step = None if is_compiling() else self._last_step

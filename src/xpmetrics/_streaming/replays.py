@@ -23,9 +23,11 @@ class Replays:
             self._states[step.kind] = running = Running.unfilled(step)
             running.clear()
 
-    def capture(self, step: Step | None, samples: int, arguments: Arrays) -> None:
-        running = self._states.get(step.kind) if step else None
-        if not (step and running and running.add(step, samples, arguments)):
+    def capture(self, step: Step, samples: int, arguments: Arrays) -> None:
+        running = self._states.get(step.kind)
+        first = self.steps[0].kind if self.steps else step.kind
+        is_like_others = (first.stream, first.outputs) == (step.kind.stream, step.kind.outputs)
+        if not (running and is_like_others and running.add(step, samples, arguments)):
             raise cannot_capture()
         self.steps.append(step)
 
@@ -34,13 +36,11 @@ class Replays:
         by_kind = {step.kind: step for step in self.steps}
         return [self._states[kind].settled(step.first) for kind, step in by_kind.items()]
 
+    def empty(self) -> Content:
+        """Return the content of no samples, with the outputs and the device of the replays."""
+        (running := Running.unfilled(self.steps[0])).clear()
+        return running.settled(self.steps[0].first)
+
     def clear(self) -> None:
         for kind in {step.kind for step in self.steps}:
             self._states[kind].clear()
-
-    def refuse_if_capturing(self, method: str) -> None:
-        if self.is_capturing():
-            raise RuntimeError(
-                f"An Accumulator's `{method}` cannot be captured in a CUDA graph. Capture only "
-                f"`update`, and call `{method}` between the replays."
-            )

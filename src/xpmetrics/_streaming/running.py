@@ -13,6 +13,7 @@ from xpmetrics._engines.kernels.outlines import Outlines
 from xpmetrics._engines.kernels.signatures import Prepared
 from xpmetrics._inputs.names import is_own
 from xpmetrics._streaming.checkpoint import Content
+from xpmetrics._streaming.faults import first_of
 from xpmetrics._streaming.stream import Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays, Score, Shape
@@ -36,7 +37,7 @@ class Step(Prepared):
         self, kind: Kind, plan: Plan, outlines: Outlines, launch: Launch, bound: list[Placed]
     ) -> None:
         super().__init__(plan.layout, outlines)
-        self.kind, self.plan, self._launch, self._bound = kind, plan, launch, bound
+        self.kind, self.plan, self.launch, self._bound = kind, plan, launch, bound
         self._steps = launch.call, kind.engine.address, [each.address for each in bound]
         self.state_shape = state_shape(plan)
         axes = kind.stream.axes.resolved(kind.rank)
@@ -138,6 +139,14 @@ class Running:
             self._suspects = suspects
             self._search(arguments)
         return suspects >= 0
+
+    def merged(self, other: "Running") -> "Running | None":
+        """Return a new one for the samples of both, if a kernel can merge them."""
+        step = self._step
+        if other.kind != self.kind:
+            return None
+        state = step.kind.engine.merged_states(step.launch, self._buffer, other._buffer)
+        return Running(step, first_of(self.fault, other.fault), *state) if state else None
 
     def clear(self) -> None:
         # Through `data`, this also works on a tensor that was made in inference mode.

@@ -38,7 +38,7 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
     numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
     dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
     samples = engine.load(arrays, dtype)
-    columns, weight = screen(xp, samples, plan.nan_policy == "omit")
+    columns, weight = screen(xp, samples, plan.nan_policy)
     parts = {} if weight is None else {WEIGHT: weight}
     if samples.has_rounded_weights:
         parts[WEIGHT + LOW] = arrays[WEIGHT + LOW]

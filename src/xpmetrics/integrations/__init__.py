@@ -2,7 +2,7 @@
 
 | Module | Adapter |
 |---|---|
-| `lightning` | `LightningMetric`, a `torchmetrics.Metric` |
+| `lightning` | `LightningMetrics` and `LightningMetric`, each a `torchmetrics.Metric` |
 | `keras` | `KerasMetric` |
 | `flax` | `FlaxMetric`, for NNX |
 | `transformers` | `ComputeMetrics`, for the Trainer |

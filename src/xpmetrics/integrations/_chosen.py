@@ -17,10 +17,10 @@ class Chosen:
         if isinstance(metric, list | tuple | Mapping):
             raise TypeError(
                 f"metric must be one metric, but is a {type(metric).__name__}. "
-                "Make an adapter for each."
+                "Make an adapter for each, or with Lightning use LightningMetrics."
             )
         bindings = bind([metric])
-        ((recipe, self.keywords),) = bindings.values()
+        ((self.key, (recipe, self.keywords)),) = bindings.items()
         self.name = recipe.name
         self.function = recipe.function
         self.is_built_in = recipe.is_built_in

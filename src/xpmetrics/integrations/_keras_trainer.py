@@ -6,9 +6,9 @@ from typing import Any
 from keras.src.backend import device_scope
 from keras.src.backend.common.masking import get_keras_mask
 
-from xpmetrics.integrations._callers import find_caller
+from xpmetrics.integrations._callers import callers, find_caller, module_of
 
-__all__ = ["get_keras_mask", "key_in_logs", "running_batch"]
+__all__ = ["get_keras_mask", "key_in_logs", "on_true_device", "running_batch", "unique_name"]
 
 
 def key_in_logs(metric: Any, own_keys: list[str]) -> str | None:
@@ -40,6 +40,16 @@ def key_in_logs(metric: Any, own_keys: list[str]) -> str | None:
     return str(variables["name"])
 
 
+def unique_name(metric: Any) -> str:
+    """Number a metric among its namesakes in the compiled model that is calling it, if one is."""
+    holders = [f.f_locals.get("self") for f in callers() if module_of(f).endswith("compile_utils")]
+    namesakes = [
+        m for m in getattr(holders and holders[-1], "metrics", ()) if m.name == metric.name
+    ]
+    place = next((i for i, other in enumerate(namesakes) if other is metric), 0)
+    return f"{metric.name}.{place}" if place else str(metric.name)
+
+
 def running_batch() -> tuple[Any, int] | None:
     """Return any PyTorch loader that `fit` or `evaluate` is reading, and the batch's index."""
     frame = find_caller("keras.src.backend.torch.trainer", "fit", "evaluate")
@@ -55,4 +65,4 @@ def on_true_device(batch: Any) -> Any:
     if not getattr(batch, "is_meta", False):
         return batch
     device = import_module(device_scope.__module__).DEFAULT_DEVICE
-    return batch.new_empty((0, *batch.shape[1:]), device=device)
+    return batch.new_empty(batch.shape, device=device)

@@ -1,7 +1,8 @@
 """A metric for Flax NNX."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from inspect import signature
 from typing import Any, Never
 
@@ -16,6 +17,7 @@ from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
 from xpmetrics.integrations._callers import callers
 from xpmetrics.integrations._chosen import Chosen
 from xpmetrics.integrations._keywords import check_unread
+from xpmetrics.integrations._names import Names
 
 __all__ = ["FlaxMetric"]
 
@@ -38,11 +40,16 @@ class FlaxMetric(nnx.metrics.Metric):
         `baseline` here if the batches will bring one.
     axis, multioutput, nan_policy
         As in `evaluate`.
-    batch_axis : int, default 0
-        As in `Accumulator`.
+    batch_axis, num_groups
+        As in `Accumulator`, but `batch_axis` is 0 by default.
+    output_names, group_names : sequence, optional
+        With either, `compute` gives a dict from each name to its score. They stand in for
+        `y_batch` and `num_groups`, and `multioutput` is then "raw_values" unless it is given.
     """
 
-    _options: tuple[str, ...] = ()  # for older pickles
+    # For older pickles.
+    _options: tuple[str, ...] = ()
+    _names = Names()
 
     def __init__(
         self,
@@ -54,34 +61,35 @@ class FlaxMetric(nnx.metrics.Metric):
         batch_axis: int = 0,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
+        num_groups: int | None = None,
+        output_names: Iterable[Any] | None = None,
+        group_names: Iterable[Any] | None = None,
     ) -> None:
+        names = Names.checked(output_names, group_names, num_groups)
+        num_groups = names.num_groups(num_groups)
         chosen = Chosen(metric)
         chosen.check_fixed_size("Flax", axis, batch_axis)
         arrays = {"y_true": True, "y_pred": True, "sample_weight": False, "mask": False}
-        arrays |= chosen.arrays
+        arrays |= chosen.arrays | ({"groups": True} if num_groups else {})
         argnames = argnames or {}
         if unknown := [name for name in argnames if name not in arrays]:
             raise ValueError(f"argnames has the keys {unknown}. Use some of {list(arrays)}.")
-        self._name = chosen.name
+        self._name, self._names = chosen.name, nnx.static(names)
         self._options = chosen.options
         # For each array: its name, its keyword in `update`, and whether it must be given.
         self._arguments = tuple(
             (name, argnames.get(name, name), needed or name in argnames)
             for name, needed in arrays.items()
         )
-        self._metric_set = MetricSet(
-            [metric],
-            axis=axis,
-            batch_axis=batch_axis,
-            multioutput=multioutput,
-            nan_policy=nan_policy,
-        )
+        settings = (axis, batch_axis, names.multioutput(multioutput), nan_policy, num_groups)
+        self._metric_set = _metric_set_for(chosen, settings)
         if y_batch is None:
-            y_batch = jnp.zeros([1] * _least_rank(axis, batch_axis), jnp.float32)
+            outputs = [] if names.outputs is None else [len(names.outputs)]
+            y_batch = jnp.zeros([1] * _least_rank(axis, batch_axis) + outputs, jnp.float32)
         example = jnp.asarray(y_batch)
         own = {name: example for name in chosen.arrays if name in argnames}
         with _advice():
-            empty = self._metric_set._init_apart(example, own)
+            empty = self._metric_set.init(example, **own)
         self.fields = nnx.data(
             {key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()}
         )
@@ -106,17 +114,38 @@ class FlaxMetric(nnx.metrics.Metric):
 
     def compute(self) -> Score:
         """Return the score of the batches since the last `reset`: NaN if there are none."""
-        return self._metric_set.compute(self._state())[self._name]
+        scores = self._metric_set.compute(self._state())
+        if not self._names.are_given:
+            return scores[self._name]
+        flat = self._names.flattened(scores)
+        return {key.removeprefix(f"{self._name}_"): score for key, score in flat.items()}
 
     def reset(self) -> None:
         self._store({key: jnp.zeros_like(array) for key, array in self._state().items()})
 
     def _state(self) -> State:
-        return {key: variable[...] for key, variable in self.fields.items()}
+        return {key: variable.get_value() for key, variable in self.fields.items()}
 
     def _store(self, state: State) -> None:
         for key, array in state.items():
             self.fields[key].set_value(array)
+
+
+def _metric_set_for(chosen: Chosen, settings: tuple[Any, ...]) -> MetricSet:
+    """Share one among like adapters, since `nnx.jit` traces again for each that it has not seen."""
+    arguments = (chosen.name, chosen.function, tuple(chosen.keywords.items()), *settings)
+    try:
+        hash(arguments)
+    except TypeError:  # a bound array
+        return _metric_set.__wrapped__(*arguments)
+    return _metric_set(*arguments)
+
+
+@lru_cache(maxsize=256)
+def _metric_set(name: str, function: Any, keywords: Any, *settings: Any) -> MetricSet:
+    names = ("axis", "batch_axis", "multioutput", "nan_policy", "num_groups")
+    metrics = {name: partial(function, **dict(keywords))}
+    return MetricSet(metrics, **dict(zip(names, settings, strict=True)))
 
 
 def _least_rank(axis: Axis, batch_axis: int) -> int:

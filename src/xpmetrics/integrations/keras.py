@@ -1,5 +1,6 @@
-"""A metric for Keras 3 on its JAX and PyTorch back ends."""
+"""A metric for Keras 3 on its TensorFlow, JAX and PyTorch back ends."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from xpmetrics._calls.metric import METRICS
 from xpmetrics._calls.metric_lists import Metric
-from xpmetrics._engines import engine_for, is_compiling
+from xpmetrics._engines import engine_for, is_compiling, unconverted
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._streaming.metric_set import MetricSet
@@ -21,8 +22,9 @@ from xpmetrics.integrations._keras_trainer import (
     key_in_logs,
     on_true_device,
     running_batch,
+    unique_name,
 )
-from xpmetrics.integrations._logs import log_entries
+from xpmetrics.integrations._names import Names
 
 __all__ = ["KerasMetric"]
 
@@ -38,6 +40,8 @@ class KerasMetric(keras.metrics.Metric):
     metric : function, name or functools.partial
     name : str, optional
         The key in the logs. By default, the metric's name.
+    output_names : sequence, optional
+        A name for each output. `multioutput` is then "raw_values" unless it is given.
     axis, multioutput, nan_policy
         As in `evaluate`.
     batch_axis : int, default 0
@@ -49,22 +53,25 @@ class KerasMetric(keras.metrics.Metric):
         metric: Metric,
         *,
         name: str | None = None,
+        output_names: Iterable[Any] | None = None,
         axis: Axis = "auto",
         batch_axis: int = 0,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
     ) -> None:
-        if (backend := keras.config.backend()) not in ("jax", "torch"):
+        if (backend := keras.config.backend()) not in ("jax", "tensorflow", "torch"):
             raise RuntimeError(
-                f"Keras is on its {backend} back end. Set KERAS_BACKEND to 'jax' or 'torch'."
+                f"Keras is on its {backend} back end. Set KERAS_BACKEND to 'tensorflow', 'jax' or "
+                "'torch'."
             )
         chosen = Chosen(metric)
         chosen.check_fixed_size("Keras", axis, batch_axis)
         check_no_array_needed(chosen.arrays, "Keras")
-        super().__init__(name=name or chosen.name)
-        self._chosen = chosen
+        super().__init__(name=name or chosen.key)
+        self._chosen, self._names = chosen, Names.checked(output_names)
+        multioutput = self._names.multioutput(multioutput)
         self._metric_set = MetricSet(
-            [metric],
+            {chosen.name: metric},
             axis=axis,
             batch_axis=batch_axis,
             multioutput=multioutput,
@@ -76,6 +83,7 @@ class KerasMetric(keras.metrics.Metric):
                 "batch_axis": batch_axis,
                 "multioutput": multioutput,
                 "nan_policy": nan_policy,
+                "output_names": self._names.outputs,
             }
         )
         self._fields: dict[str, keras.Variable] = {}
@@ -83,6 +91,7 @@ class KerasMetric(keras.metrics.Metric):
         if chosen.direction is not None:
             self._direction = {"higher": "up", "lower": "down"}[chosen.direction]  # for callbacks
 
+    @unconverted
     def build(self, y_batch: ArrayLike) -> None:
         """Make the variables from an example batch of y_true, as a stateless loop needs first."""
         if self._fields:
@@ -90,19 +99,21 @@ class KerasMetric(keras.metrics.Metric):
         # Keras adds up the variables of torch.distributed ranks, which would spoil means. So each
         # rank fills one row and leaves the others zero, and `result` merges the rows.
         self._rank, self._ranks = _rank_and_count()
-        empty = self._metric_set._init_apart(
-            on_true_device(keras.ops.convert_to_tensor(y_batch)), {}
-        )
-        for field, zeros in empty.items():
-            self._fields[field] = keras.Variable(
-                "zeros",
-                shape=(self._ranks, *zeros.shape),
-                dtype=keras.backend.standardize_dtype(zeros.dtype),
-                trainable=False,
-                autocast=False,
-                aggregation="sum",
-            )
+        empty = self._metric_set.init(on_true_device(keras.ops.convert_to_tensor(y_batch)))
+        # `set_state_tree` finds a variable by its path, which must be the same in every model.
+        with keras.name_scope(unique_name(self).replace("/", ">")):
+            for i, (field, zeros) in enumerate(empty.items()):
+                self._fields[field] = keras.Variable(
+                    "zeros",
+                    shape=(self._ranks,) * (self._ranks > 1) + tuple(zeros.shape),
+                    dtype=keras.backend.standardize_dtype(zeros.dtype),
+                    trainable=False,
+                    autocast=False,
+                    aggregation="sum",
+                    name=f"field_{i}",
+                )
 
+    @unconverted
     def update_state(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
@@ -117,23 +128,27 @@ class KerasMetric(keras.metrics.Metric):
             # Keras is only building. After an error it tries again with real tensors, and a state
             # left on `meta` would then hide that error behind one about devices.
             return
-        xp = engine_for(state).xp
-        for field, variable in self._fields.items():
+        # The other variable only marks the state.
+        field, variable = next(iter(self._fields.items()))
+        if self._ranks == 1:
+            variable.assign(state[field])
+        else:
             rows = list(variable.value)
             rows[self._rank] = state[field]
-            variable.assign(xp.stack(rows))
+            variable.assign(engine_for(state).xp.stack(rows))  # Keras's own would round to float32
 
+    @unconverted
     def result(self) -> Score:
         """Return the score, or a dict of named numbers if it is more than one number."""
         if not self._fields:
             return keras.ops.convert_to_tensor(np.nan, "float32")
         state = reduce(self._metric_set.merge, [self._row(rank) for rank in range(self._ranks)])
         score = self._metric_set.compute(state)[self._chosen.name]
-        entries = log_entries(self.name, score)
+        entries = self._names.flattened({self.name: score})
         if not is_compiling():  # Keras has by then made an eager call, to build the metrics
             own_keys = [key for key in entries if key != self.name]
             self._key_in_logs = key_in_logs(self, own_keys) or self._key_in_logs
-        return score if self.name in entries else log_entries(self._key_in_logs, score)
+        return score if self.name in entries else self._names.flattened({self._key_in_logs: score})
 
     def get_config(self) -> dict[str, Any]:
         chosen = self._chosen
@@ -166,7 +181,11 @@ class KerasMetric(keras.metrics.Metric):
         return cls(metric, **options)
 
     def _row(self, rank: int) -> State:
-        return {field: variable.value[rank] for field, variable in self._fields.items()}
+        values = {field: variable.value for field, variable in self._fields.items()}
+        if self._ranks > 1:
+            return {field: rows[rank] for field, rows in values.items()}
+        # TensorFlow gives variables, which it does not tell the rank of.
+        return {field: v if hasattr(v, "ndim") else v[...] for field, v in values.items()}
 
 
 keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
@@ -177,7 +196,7 @@ def _on_leading_axes(selector: ArrayLike | None, y_true: ArrayLike) -> ArrayLike
     if selector is None or len(shape := shape_of(selector)) < 2:
         return selector
     missing = len(shape_of(y_true)) - len(shape)
-    return keras.ops.reshape(selector, shape + (1,) * missing) if missing > 0 else selector
+    return selector[(..., *[None] * missing)] if missing > 0 else selector
 
 
 def _without_repeats(batch: dict[str, ArrayLike], axis: Axis) -> dict[str, ArrayLike]:

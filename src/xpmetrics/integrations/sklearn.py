@@ -1,15 +1,19 @@
 """Scorers for scikit-learn's model selection."""
 
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+from sklearn import get_config
 from sklearn.metrics import make_scorer
 
+from xpmetrics._calls.flatten import flatten_scores, names_of
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._typing import Axis, Multioutput, NanPolicy
-from xpmetrics.integrations._chosen import Chosen
+from xpmetrics.integrations._chosen import Chosen, check_no_array_needed
 
 __all__ = ["scorer"]
 
@@ -17,6 +21,7 @@ __all__ = ["scorer"]
 def scorer(
     metric: Metric,
     *,
+    output_names: Iterable[Any] | None = None,
     greater_is_better: bool | None = None,
     axis: Axis = "auto",
     multioutput: Multioutput = None,
@@ -27,12 +32,28 @@ def scorer(
     Parameters
     ----------
     metric : function, name or functools.partial
+    output_names : sequence, optional
+        Gives a dict with a scorer for each output, which `cross_validate` takes as `scoring`.
     greater_is_better : bool, optional
         Needed only for a metric that has no `direction`.
     axis, multioutput, nan_policy
         As in `evaluate`.
     """
     chosen = Chosen(metric)
+    if not get_config()["enable_metadata_routing"]:
+        check_no_array_needed(chosen.arrays, "scikit-learn, without metadata routing,")
+    if (names := names_of("output", output_names)) is not None:
+        if multioutput is not None or MULTIOUTPUT in chosen.keywords:
+            raise ValueError("output_names asks for each output's score. Leave multioutput out.")
+        options: Any = {
+            "greater_is_better": greater_is_better,
+            "axis": axis,
+            "nan_policy": nan_policy,
+        }
+        # An output of weight 0 is absent, even if its score is NaN.
+        scorers = [scorer(metric, multioutput=only, **options) for only in np.eye(len(names))]
+        keys = flatten_scores({chosen.key: np.zeros(len(names))}, output_names=names)
+        return dict(zip(keys, scorers, strict=True))
     # This checks the options now. In a fold, scikit-learn would turn the error into a NaN.
     joined = a_sample_axis(axis)
     Accumulator(

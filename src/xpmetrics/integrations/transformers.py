@@ -1,6 +1,6 @@
 """The `compute_metrics` of a Hugging Face Trainer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._typing import Array, Axis, Multioutput, NanPolicy
 from xpmetrics.integrations._callers import find_caller, identity_of
 from xpmetrics.integrations._chosen import check_no_array_needed
-from xpmetrics.integrations._logs import log_entries
+from xpmetrics.integrations._names import Names
 
 __all__ = ["ComputeMetrics"]
 
@@ -26,6 +26,8 @@ class ComputeMetrics:
     ----------
     metrics, axis, multioutput, nan_policy
         As in `evaluate`.
+    output_names : sequence, optional
+        A name for each output. `multioutput` is then "raw_values" unless it is given.
     padded : bool, optional
         Whether a label of -100 is padding, to be left out, or a target like any other. Unless this
         is given, such a label is an error.
@@ -33,11 +35,13 @@ class ComputeMetrics:
 
     # The Trainer's evaluation that the batches so far belong to.
     _evaluation: object = None
+    _names = Names()  # for older pickles
 
     def __init__(
         self,
         metrics: Metrics,
         *,
+        output_names: Iterable[Any] | None = None,
         padded: bool | None = None,
         axis: Axis = "auto",
         multioutput: Multioutput = None,
@@ -48,7 +52,8 @@ class ComputeMetrics:
         if isinstance(metrics, Iterator):  # it is read twice
             metrics = list(metrics)
         check_no_array_needed(unbound(bind(metrics)), "the Trainer")
-        self._padded = padded
+        self._padded, self._names = padded, Names.checked(output_names)
+        multioutput = self._names.multioutput(multioutput)
         self._accumulator = Accumulator(
             metrics, axis=axis, batch_axis=0, multioutput=multioutput, nan_policy=nan_policy
         )
@@ -75,11 +80,7 @@ class ComputeMetrics:
         # The Trainer has already gathered every rank's batches.
         scores = self._accumulator.compute(sync=False)
         self.reset()
-        return {
-            name: float(value)
-            for key, score in scores.items()
-            for name, value in log_entries(key, score).items()
-        }
+        return {name: float(value) for name, value in self._names.flattened(scores).items()}
 
     def reset(self) -> None:
         """Forget the batches so far. Each evaluation of a Trainer starts afresh without this."""
@@ -124,4 +125,10 @@ def _batches_of(prediction: Any) -> list[tuple[Array, Array]]:
                 f"The labels are a {type(labels).__name__}, not one array. Name the one to score "
                 "in the `label_names` of the training arguments."
             )
-    return batches
+    return [(labels, _with_row_axis(labels, predictions)) for labels, predictions in batches]
+
+
+def _with_row_axis(labels: Array, predictions: Array) -> Array:
+    """Undo a model's `squeeze` of a batch of one row."""
+    is_squeezed = labels.shape[:1] == (1,) and predictions.shape[:1] != (1,)
+    return predictions[None] if is_squeezed else predictions

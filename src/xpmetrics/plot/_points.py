@@ -50,7 +50,7 @@ def read_points(given: dict[str, ArrayLike], sample_weight: ArrayLike, mask: Arr
     samples = HOST.load({key: array.reshape(-1) for key, array in arrays.items()}, np.float64)
     with np.errstate(invalid="ignore"):
         raise_first_fault(np, "propagate", samples)
-    present = find_present(np, samples, omit_nan=False)
+    present = find_present(np, samples, "propagate")
     counted = length[0] if present is None else np.count_nonzero(present)
     drawn = np.ones(length, bool) if present is None else present
     for values in (*samples.columns.values(), *[samples.weight] * (samples.weight is not None)):

@@ -1,7 +1,7 @@
 """The kernel that merges samples into a state, and may go on to score it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,6 +114,12 @@ class Launch:
         direct = self._code.with_first(self._settings.address)
         self.call: Callable[..., int] = direct if is_small else self._call_on_threads
 
+    @cached_property
+    def merge(self) -> Callable[[int, int], int]:
+        """Merges the state at a second address into that at the first."""
+        cells = self.state_shape[0] * self.state_shape[1]
+        return partial(_compiled_merge(self._traces.merge).with_first(cells), 1)
+
     def _call_on_threads(
         self, samples: int, before: int, after: int, results: int, *tables: int
     ) -> int:
@@ -138,7 +144,7 @@ class Launch:
         if before != after and (failure := call(0, before, after, 0, *tables)) < 0:
             return int(failure)
         # The caller's state changes in one step, which nothing interrupts.
-        _compiled_merge(self._traces.merge).call_releasing(after, first, count, groups * outputs)
+        _compiled_merge(self._traces.merge).call_releasing(groups * outputs, count, after, first)
         return int(call(0, after, after, results, *tables))
 
 

@@ -25,7 +25,7 @@ from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
 from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE, Program
 
-MERGE = ir.FunctionType(INTEGER, [ADDRESS, ADDRESS, INTEGER, INTEGER])
+MERGE = ir.FunctionType(INTEGER, [INTEGER, INTEGER, ADDRESS, ADDRESS])
 # Which input, and which of its members.
 Load: TypeAlias = tuple[int, int]
 # It gives each sample's cell, and a function from a `Load` to its address.
@@ -33,7 +33,7 @@ SampleLoop: TypeAlias = AbstractContextManager[tuple[Any, Callable[..., Any]]]
 
 
 def emit_merge(
-    builder: Any, program: Program, state: Any, others: Any, count: Any, cells: Any
+    builder: Any, program: Program, cells: Any, count: Any, state: Any, others: Any
 ) -> None:
     """Merge `count` states in a row into one, cell by cell. The first field counts the samples."""
     summary = ir.ArrayType(FLOAT, len(program.results))
@@ -139,7 +139,7 @@ class Loops(ABC):
                 builder.store(value, builder.gep(summary, [INTEGER(i)]))
             sides = [self.state.at(builder, *self._place(cell)), summary]
             builder.call(
-                self.merge, [*[builder.bitcast(side, ADDRESS) for side in sides], ONE, ONE]
+                self.merge, [ONE, ONE, *[builder.bitcast(side, ADDRESS) for side in sides]]
             )
 
     def _begin(self, reductions: list[int], carried: list[int], done: list[int]) -> Any:

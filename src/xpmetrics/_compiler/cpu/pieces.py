@@ -23,7 +23,7 @@ from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
 from xpmetrics._compiler.cpu.threads import Team, run_together
 
 # Operations on samples that are worth a thread. Those of OpenMP are usually awake.
-_WORK_PER_THREAD, _WORK_PER_OPENMP_THREAD = 3 * 2**20, 2**18
+_WORK_PER_THREAD, _WORK_PER_OPENMP_THREAD = 3 * 2**20, 3 * 2**18
 # With several pieces for each, a thread that starts late holds up no other.
 PIECES_PER_THREAD = 4
 _TASK = ir.FunctionType(ir.VoidType(), [ADDRESS])

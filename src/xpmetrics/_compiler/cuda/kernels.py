@@ -82,6 +82,12 @@ class Launch:
             has_run = card.launch(self._text, programs, *stages, *rest)
         return 0 if has_run else -1
 
+    def merge_pair(self, states: int) -> bool:
+        """Merge the second of two states in a row into the first."""
+        unread = [0] * len(self.form.inputs)
+        stages = (0, states, 2, 1, states, 0, 0)
+        return self._card.launch(self._text, 1, *stages, 1, *unread, *self._settings)
+
 
 @cache
 def _text(summarize: Program, merge: Program, pattern: Pattern, formulas: Formulas | None) -> str:

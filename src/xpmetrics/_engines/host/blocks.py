@@ -79,7 +79,7 @@ class BlockReader:
     def _block(self, table: Arrays) -> Summary:
         # Float32 holds such data exactly, and the batch widens what it computes with.
         samples = self.load(table, np.float32 if self.is_upcast_to_float64 else np.float64)
-        columns, weight = screen(np, samples, self.plan.nan_policy == "omit")
+        columns, weight = screen(np, samples, self.plan.nan_policy)
         batch = HostBatch(columns, weight, self.is_upcast_to_float64)
         return summarize(self.plan.statistics, batch)
 

@@ -147,6 +147,10 @@ class HostEngine(Engine, KernelEngine):
 
         return self.unstack(unpacked(state, layout.summary_shape))
 
+    def merged_states(self, launch: Any, a: Array, b: Array) -> tuple[Array, int]:
+        launch.merge(address := address_of(state := a.copy()), address_of(b))
+        return state, address
+
     def is_state(self, array: Array, shape: Shape) -> bool:
         is_like = type(array) is np.ndarray and array.dtype == np.float64 and array.shape == shape
         return is_like and array.flags.c_contiguous and array.flags.aligned

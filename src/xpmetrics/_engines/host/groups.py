@@ -93,7 +93,7 @@ class GroupReader:
             plan.statistics,
             self.load(arrays, _FLOAT64),
             layout._replace(shape=arrays["y_true"].shape),
-            plan.nan_policy == "omit",
+            plan.nan_policy,
             partial(_HostSegments, ordering, is_upcast_to_float64=self.is_upcast_to_float64),
             ordering,
         )

@@ -12,7 +12,7 @@ from xpmetrics._definitions.averaging import WEIGHTED
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
-from xpmetrics._engines.generic import GenericEngine
+from xpmetrics._engines.generic import GenericEngine, cannot_keep
 from xpmetrics._engines.jax import cpu, gradients
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
 from xpmetrics._engines.jax.host import on_host
@@ -25,6 +25,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 class _JaxEngine(GenericEngine):
     batch_type = JaxBatch
     segments_type = JaxSegments
+    jit = staticmethod(partial(jax.jit, static_argnums=0))
     divide = staticmethod(gradients.divide)
 
     def delegate(
@@ -148,11 +149,7 @@ class _JaxEngine(GenericEngine):
         )
 
     def check_keepable(self, arrays: Iterable[Array]) -> None:
-        if _any_traced(arrays):
-            raise TypeError(
-                "An Accumulator cannot be updated inside `jax.jit` or another transform. "
-                "Use MetricSet there, and return its state."
-            )
+        self.check_readable(list(arrays), cannot_keep)
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _any_traced(arrays):

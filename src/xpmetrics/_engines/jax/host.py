@@ -38,19 +38,18 @@ def on_host(
             return None
         if not isinstance(array.device, jax.Device) or array.device.platform != "cpu":
             return None
-    device, *others = {array.device for array in own.values() if array.committed} or [None]
+    sharding, *others = {array.sharding for array in own.values() if array.committed} or [None]
     if others:
         return None
     views = {name: np.asarray(array) for name, array in own.items()}
-    return _engine_on(device), arguments | views
+    return _engine_on(sharding), arguments | views
 
 
 class _JaxHostEngine(HostEngine):
     raises_for_invalid = False
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, sharding: Any) -> None:
         super().__init__("jax")
-        sharding = device and jax.sharding.SingleDeviceSharding(device)
         # A compiled identity takes a fraction of the time of `device_put`.
         self._put = jax.jit(jax.numpy.asarray, out_shardings=sharding)
 

@@ -23,7 +23,8 @@ def cannot_capture() -> RuntimeError:
     return RuntimeError(
         "This update of an Accumulator cannot be captured in a CUDA graph. Update it with a like "
         "batch before the capture, and then `reset` it. If you have, no single Triton kernel does "
-        "the update, as with medians, groups or host data: capture a MetricSet's update instead."
+        "the update, as with medians, groups, host data or a window: capture the update of a "
+        "MetricSet instead."
     )
 
 
@@ -119,6 +120,10 @@ class KernelEngine(ABC):
     @abstractmethod
     def unpacked(self, state: Array, layout: Layout) -> Fields:
         """Return a copy of the fields, in the caller's library."""
+
+    @abstractmethod
+    def merged_states(self, launch: Any, a: Array, b: Array) -> tuple[Array, int] | None:
+        """Return a new state from two that a launch without scores has written."""
 
     @abstractmethod
     def is_state(self, array: Array, shape: Shape) -> bool:

@@ -33,7 +33,9 @@ def form_of(
         Input(key, dtype, plan.layout.members if key.startswith("y_pred") else 0, key in shared)
         for key, dtype in dtypes.items()
     ]
-    return Form(plan.statistics, tuple(inputs), plan.nan_policy == "omit", is_upcast_to_float64)
+    # What "raise" adds is among the statistics.
+    nan_policy = "propagate" if plan.nan_policy == "raise" else plan.nan_policy
+    return Form(plan.statistics, tuple(inputs), nan_policy, is_upcast_to_float64)
 
 
 def can_compile(plan: Plan, form: Form) -> bool:

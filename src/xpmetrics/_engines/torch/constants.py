@@ -21,7 +21,8 @@ def upload(array: Array, device: torch.device) -> Array:
     if is_capturing(device):
         raise RuntimeError(
             "Host data cannot be uploaded while a CUDA graph is being captured. Pass tensors on "
-            "the device, or make the same call once before the capture."
+            "the device. For a constant of a few thousand values at most, it is enough to make the "
+            "same call once before the capture."
         )
     # The copy is writable and has positive strides, as `from_numpy` needs. Only CUDA has read
     # such a temporary by the time that a non-blocking copy returns.
@@ -33,13 +34,19 @@ def constant_on(device: torch.device, array: Array) -> Array:
     """Return a tensor that others may share, so it must neither change nor reach the caller."""
     if array.nbytes > _MOST_BYTES:
         return upload(array, device)
-    tensor = _uploaded(device, array.tobytes(), array.dtype, array.shape)
-    if is_capturing(device):
-        _CAPTURED[id(tensor)] = tensor
-    return tensor
+    copies = _copies(device, array.tobytes(), array.dtype, array.shape)
+    if is_capturing(device) and copies:  # a capture starts when all streams are done
+        tensor = next(iter(copies.values()))
+        return _CAPTURED.setdefault(id(tensor), tensor)
+    # Another stream could read it before it has arrived, or after it has been freed.
+    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+    if stream not in copies:
+        with torch.inference_mode(False):  # a later call may have to save it for a gradient
+            copies[stream] = upload(array, device)
+    return copies[stream]
 
 
 @lru_cache(maxsize=64)
-def _uploaded(device: torch.device, data: bytes, dtype: DType, shape: Shape) -> Array:
-    with torch.inference_mode(False):  # a later call may have to save it for a gradient
-        return upload(np.frombuffer(data, dtype).reshape(shape), device)
+def _copies(device: torch.device, data: bytes, dtype: DType, shape: Shape) -> dict[int, Array]:
+    """Return where the tensor of each stream is kept."""
+    return {}

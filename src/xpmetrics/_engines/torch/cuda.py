@@ -177,6 +177,10 @@ class CudaKernels(TensorKernels):
         state = torch.stack(fields, dim=-1).contiguous()
         return state, state.data_ptr()
 
+    def merged_states(self, launch: Any, a: Array, b: Array) -> tuple[Array, int] | None:
+        pair = torch.stack([a, b.view_as(a)])
+        return (pair[0], pair.data_ptr()) if launch.merge_pair(pair.data_ptr()) else None
+
     def unpacked(self, state: Array, layout: Layout) -> Fields:
         return fields_of(state.clone(), layout.outputs)
 

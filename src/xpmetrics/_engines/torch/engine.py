@@ -17,6 +17,7 @@ from xpmetrics._engines.torch import cuda_steps, namespace
 from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
 from xpmetrics._engines.torch.constants import constant_on, is_capturing, upload
 from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views, is_for_host
+from xpmetrics._engines.torch.ranks import mesh_of
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.summary import Statistic, Summary, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType
@@ -69,7 +70,7 @@ class _TorchEngine(GenericEngine):
         return upload(array, like.device)
 
     def to_host(self, array: Array) -> Array:
-        return array.numpy(force=True)
+        return (array.full_tensor() if mesh_of(array) else array).numpy(force=True)
 
     def detach(self, value: ArrayLike) -> ArrayLike:
         return value.detach() if isinstance(value, Tensor) else value
@@ -94,8 +95,11 @@ class _TorchEngine(GenericEngine):
             )
 
     def check_keepable(self, arrays: Iterable[Array]) -> None:
-        if self.can_remember() and any([self.owns(a) and is_capturing(a.device) for a in arrays]):
+        if any(map(self.is_recorded, filter(self.owns, arrays))):
             raise cannot_capture()
+
+    def is_recorded(self, array: Array) -> bool:
+        return self.can_remember() and is_capturing(array.device)
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _is_traced():

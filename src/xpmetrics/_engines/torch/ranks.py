@@ -23,6 +23,12 @@ def gather(own: Any, process_group: Any) -> list[Any]:
     return gathered
 
 
+def mesh_of(array: Array) -> tuple[int, ...]:
+    """Return the ranks that share a DTensor, and nothing for another array."""
+    mesh = getattr(array, "device_mesh", None)
+    return () if mesh is None else tuple(mesh.mesh.flatten().tolist())
+
+
 def tensor_on(device_type: str) -> Array:
     """Return a tensor on this rank's current device of that type."""
     return sys.modules["torch"].zeros((), device=device_type)

@@ -1,0 +1,118 @@
+"""Split scores into the single numbers that a log can hold."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+from xpmetrics._engines import engine_for, unconverted
+from xpmetrics._typing import Array, Score
+
+
+@unconverted
+def flatten_scores(
+    scores: Mapping[str, Score],
+    *,
+    output_names: Iterable[Any] | None = None,
+    group_names: Iterable[Any] | None = None,
+    prefix: str = "",
+) -> dict[str, Score]:
+    """Return one number for each key, as loggers take them, without waiting for a device.
+
+    A key is the prefix, the metric's key, and then any field, group and output, joined by "_".
+
+    Parameters
+    ----------
+    scores : dict
+        As from `evaluate` or `compute`.
+    output_names : sequence, optional
+        A name for each output of the scores with `multioutput="raw_values"`, in C order. By
+        default, their indices.
+    group_names : sequence, optional
+        A name for each group. By default, their labels. Labels on an accelerator have to be
+        fetched, so give these there.
+    prefix : str, optional
+
+    Examples
+    --------
+    >>> y_true, y_pred = [[1, 10], [3, 20]], [[1, 12], [4, 20]]
+    >>> scores = xm.evaluate(["mae"], y_true, y_pred, multioutput="raw_values")
+    >>> xm.flatten_scores(scores, output_names=["logp", "pka"], prefix="val_")
+    {'val_mae_logp': 0.5, 'val_mae_pka': 1.0}
+    """
+    if not isinstance(scores, Mapping):
+        raise TypeError(
+            f"scores must be a dict, but is a {type(scores).__name__}. Give the score a key, as in "
+            "{'r2': score}."
+        )
+    outputs, groups = names_of("output", output_names), _groups(scores, group_names)
+    flat: dict[str, Score] = {}
+    has_outputs = False
+    for key, score in _fields({k: v for k, v in scores.items() if k != "group"}, prefix):
+        shape = tuple(getattr(score, "shape", ()))
+        own = shape if groups is None else shape[1:]
+        has_outputs = has_outputs or bool(own)
+        parts = [[key], *([] if groups is None else [groups]), *_labels(key, own, outputs)]
+        for names, number in zip(
+            product(*parts), _numbers(score) if shape else [score], strict=True
+        ):
+            if (name := "_".join(names)) in flat:
+                raise ValueError(f"Two scores would be logged as {name!r}. Rename one of them.")
+            flat[name] = number
+    if outputs is not None and not has_outputs:
+        raise ValueError(
+            "output_names is given, but every score is averaged over the outputs. Ask for "
+            "multioutput='raw_values'."
+        )
+    return flat
+
+
+def names_of(what: str, names: Iterable[Any] | None) -> tuple[str, ...] | None:
+    if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable | None):
+        raise TypeError(f"{what}_names must be a list of names, but is {names!r:.60}.")
+    return None if names is None else tuple(map(str, names))
+
+
+def _groups(scores: Mapping[str, Score], given: Iterable[Any] | None) -> Sequence[str] | None:
+    names = names_of("group", given)
+    if "group" not in scores:
+        if names is not None:
+            raise ValueError("group_names is given, but the scores have no key 'group'.")
+        return None
+    labels = scores["group"]
+    if names is None:
+        engine = engine_for({"group": labels})
+        engine.check_readable([labels], _cannot_read)
+        return list(map(str, engine.to_host(labels)))
+    if len(names) != labels.shape[0]:
+        raise ValueError(f"group_names has {len(names)} names for {labels.shape[0]} groups.")
+    return names
+
+
+def _cannot_read(situation: str) -> TypeError:
+    return TypeError(f"The groups' labels cannot be read {situation}. Pass `group_names`.")
+
+
+def _fields(scores: Mapping[str, Score], prefix: str) -> Iterator[tuple[str, Score]]:
+    for key, score in scores.items():
+        if hasattr(score, "_asdict"):
+            yield from _fields(score._asdict(), f"{prefix}{key}_")
+        else:
+            yield f"{prefix}{key}", score
+
+
+def _labels(key: str, shape: tuple[int, ...], names: Sequence[str] | None) -> list[Sequence[str]]:
+    if names is None or not shape:
+        return [list(map(str, range(length))) for length in shape]
+    if len(names) != prod(shape):
+        raise ValueError(
+            f"output_names has {len(names)} names, but {key} has {prod(shape)} outputs."
+        )
+    return [names]
+
+
+def _numbers(score: Array) -> Sequence[Score]:
+    engine = engine_for({"score": score})
+    values = score if len(score.shape) == 1 else engine.xp.reshape(score, (-1,))
+    numbers: Sequence[Score] = engine.xp.unstack(values) if engine.owns(score) else values.tolist()
+    return numbers

@@ -1,0 +1,106 @@
+"""The last n batches of a stream, at a fixed cost for each step and with nothing subtracted.
+
+Batches come in blocks of half the window. The window is then the end of one block, all of the
+next, and the start of the block that is filling. While that fills, each step merges one more of
+the endings of the block before it, so that they are ready when the window's start gets there.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
+
+from xpmetrics._streaming import samples
+from xpmetrics._streaming.checkpoint import Content
+from xpmetrics._streaming.merging import merged
+from xpmetrics._streaming.running import Running
+from xpmetrics._streaming.streams import Streams
+
+
+class Summary(NamedTuple):
+    """One batch or several. It never changes."""
+
+    held: Content
+    running: Running | None  # if set, it holds the state
+
+    def settled(self) -> Content:
+        return self.running.settled(self.held) if self.running else self.held
+
+
+class _Link(NamedTuple):
+    """A list that is extended without being changed, so that an update is all or nothing."""
+
+    batch: Summary
+    total: Summary  # of this batch and the rest of the list
+    rest: Any
+
+
+class Window(NamedTuple):
+    streams: Streams
+    length: int
+    total: Summary = Summary(Content(), None)  # without any kept samples
+    filling: _Link | None = None  # newest first
+    filled: int = 0
+    whole: _Link | None = None  # the block before it, newest first
+    pending: _Link | None = None  # those of its batches that `endings` still lacks
+    endings: _Link | None = None  # of that block, oldest first
+    leaving: _Link | None = None  # what is left of the block before that, oldest first
+    size: int = 0  # how many batches the window holds
+
+    def pushed(self, batch: Summary) -> "Window":
+        """Return the window after one more batch, or raise if that does not fit the others."""
+        streams, length, _, filling, filled, whole, pending, endings, leaving, size = self
+        if length == 1:
+            link = _linked(streams, batch, None)
+            return Window(streams, length, link.total, link, size=1)
+        if filled == length // 2:
+            # A batch that is still left of the oldest block leaves in this very step.
+            size -= leaving is not None
+            filling, filled, whole, pending, endings, leaving = (
+                None,
+                0,
+                filling,
+                filling,
+                None,
+                endings,
+            )
+        filling = _linked(streams, batch, filling)
+        if pending:
+            endings, pending = _linked(streams, pending.batch, endings), pending.rest
+        if size == length and leaving:
+            leaving, size = leaving.rest, size - 1
+        total = filling.total
+        for earlier in (whole, leaving):
+            total = _joined(streams, earlier.total, total) if earlier else total
+        return Window(
+            streams, length, total, filling, filled + 1, whole, pending, endings, leaving, size + 1
+        )
+
+    def batches(self) -> list[Summary]:
+        """Return them oldest first."""
+        newest_first = [*_walk(self.filling), *_walk(self.whole)]
+        return [*_walk(self.leaving), *reversed(newest_first)]
+
+    def content(self) -> Content:
+        held = self.total.settled()
+        if held.state is None or not (stream := self.streams.of(held.state)).growing():
+            return held
+        kept = [samples.moved(each.held.kept, stream.first(held.state)) for each in self.batches()]
+        return held._replace(kept=reduce(stream.join_kept, kept))
+
+
+def _linked(streams: Streams, batch: Summary, rest: _Link | None) -> _Link:
+    # Each total would otherwise hold its own copy of the samples.
+    own = Summary(batch.held._replace(kept=()), None) if batch.held.kept else batch
+    return _Link(batch, _joined(streams, rest.total, own) if rest else own, rest)
+
+
+def _joined(streams: Streams, a: Summary, b: Summary) -> Summary:
+    if a.running and b.running and (running := a.running.merged(b.running)):
+        return Summary(a.held, running)
+    return Summary(merged(streams, a.settled(), b.settled(), "This batch"), None)
+
+
+def _walk(link: _Link | None) -> Iterator[Summary]:
+    while link:
+        yield link.batch
+        link = link.rest
