@@ -17,7 +17,7 @@ known = rates[DECADE].interpolate(axis=1, limit_direction="both")
 x, y = (torch.tensor(table.to_numpy(), dtype=torch.float32) for table in (known, rates[YEARS]))
 print(f"{int(y.isnan().sum())} of {y.numel()} labels are missing")
 
-torch.manual_seed(0)
+torch.manual_seed(3)
 training, validation = torch.randperm(len(x)).split([150, len(x) - 150])
 x = (x - x[training].mean()) / x[training].std()
 model = torch.nn.Linear(len(DECADE), len(YEARS))
