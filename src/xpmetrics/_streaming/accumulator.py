@@ -21,6 +21,7 @@ from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
 from xpmetrics._streaming.labels import join_labels
 from xpmetrics._streaming.merging import merged, moved
+from xpmetrics._streaming.ranks import over_ranks
 from xpmetrics._streaming.replays import Replays
 from xpmetrics._streaming.running import Running, Step, prepare_step
 from xpmetrics._streaming.staging import Staging
@@ -188,7 +189,7 @@ class Accumulator:
             each._refuse_capture("merge")
         theirs = other._total()
         with self._lock:
-            self._replace(merged(self._streams, self._like_replays(self._settled()), theirs))
+            self._now = merged(self._streams, self._like_replays(self._settled()), theirs), None
         return self
 
     def state_dict(self) -> dict[str, Any]:
@@ -264,22 +265,15 @@ class Accumulator:
             self._window = window.pushed(Summary(held, None))
 
     def _is_captured(self, replays: Replays, arguments: dict[str, ArrayLike]) -> bool:
-        held, recent = self._now
-        if not replays.is_capturing():
-            if held.state is None and recent is None:
-                self._now = self._like_replays(held), None
-            return False
-        step, samples = self._steps.find(self._streams, arguments)
-        if step is None or not (self._is_empty() or _fits(step, held, recent)):
-            raise cannot_capture()
-        replays.capture(step, samples, arguments)
-        return True
+        if replays.is_capturing():
+            replays.capture(*self._steps.find(self._streams, arguments), arguments, *self._now)
+            return True
+        if self._is_empty():
+            self._now = replays.fitted(self._now[0]), None
+        return False
 
     def _like_replays(self, held: Content) -> Content:
-        """A graph may be replayed at any time, so all other samples have to fit its batches."""
-        if not (self._replays and self._replays.steps):
-            return held
-        return merged(self._streams, self._replays.empty(), held, "What is loaded")
+        return self._replays.fitted(held) if self._replays else held
 
     def _refuse_capture(self, method: str) -> None:
         state = (self._window.total if self._window else self._now)[0].state
@@ -294,12 +288,8 @@ class Accumulator:
     def _expect_captures(self, step: Step) -> None:
         if step.kind.engine.is_capturing():
             raise cannot_capture()
-        self._replays = self._replays or Replays(step.kind.engine)
+        self._replays = self._replays or Replays(self._streams, step.kind.engine)
         self._replays.expect(step)
-
-    def _replace(self, held: Content) -> None:
-        with self._lock:
-            self._now = held, None
 
     def _check_and_add(self, arguments: dict[str, ArrayLike], step: Step | None) -> None:
         held, recent = self._now
@@ -384,33 +374,6 @@ class Accumulator:
             return reduce(partial(merged, self._streams), replayed, self._settled())
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
-        like = next(iter((self._total().state or {}).values()), None)
-        device_type = getattr(getattr(like, "device", None), "type", None)
-        own = checkpoint.write(self._total(), self._streams)
-        gathered = torch_ranks.gather((own, device_type, torch_ranks.mesh_of(like)), process_group)
-        total, part = self._blank(), self._blank()
-        meshes = [mesh for *_, mesh in gathered]
-        for rank, (state_dict, _, mesh) in enumerate(gathered):
-            if mesh and mesh in meshes[:rank]:  # each rank of a mesh has the samples of them all
-                continue
-            part._replace(checkpoint.read(state_dict, self._streams, f"Rank {rank}"))
-            try:
-                total.merge(part)
-            except ValueError as error:
-                raise ValueError(f"Rank {rank} does not fit the ranks before it. {error}") from None
-        # A rank that saw no tensor answers in the same kind as those that did.
-        device_types = [found for _, found, _ in gathered if found]
-        if device_types and device_type is None:
-            like = torch_ranks.tensor_on(device_types[0])
-        if like is not None:
-            total._replace(moved(total._settled(), like))
+        total = self._blank()
+        total._now = over_ranks(self._streams, self._total(), process_group), None
         return total
-
-
-def _fits(step: Step, held: Content, recent: Running | Staging | None) -> bool:
-    """Tell without any work on the device whether a step's batches can join what is held."""
-    stream, _, outputs, *_ = step.kind
-    if isinstance(recent, Running):
-        return (recent.kind.stream, recent.kind.outputs) == (stream, outputs)
-    state = held.state or {}
-    return state.keys() == set(stream.fields) and stream.outputs(state) == outputs

@@ -2,7 +2,9 @@
 
 from xpmetrics._engines.kernels.engine import KernelEngine, cannot_capture
 from xpmetrics._streaming.checkpoint import Content
+from xpmetrics._streaming.merging import merged
 from xpmetrics._streaming.running import Kind, Running, Step
+from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Arrays
 
 
@@ -12,7 +14,8 @@ class Replays:
     They are made beforehand, or else each replay would clear them.
     """
 
-    def __init__(self, engine: KernelEngine) -> None:
+    def __init__(self, streams: Streams, engine: KernelEngine) -> None:
+        self._streams = streams
         self.is_capturing = engine.is_capturing
         self._states: dict[Kind, Running] = {}
         # These also keep alive the bound arrays that a graph reads.
@@ -23,23 +26,37 @@ class Replays:
             self._states[step.kind] = running = Running.unfilled(step)
             running.clear()
 
-    def capture(self, step: Step, samples: int, arguments: Arrays) -> None:
-        running = self._states.get(step.kind)
-        first = self.steps[0].kind if self.steps else step.kind
-        is_like_others = (first.stream, first.outputs) == (step.kind.stream, step.kind.outputs)
-        if not (running and is_like_others and running.add(step, samples, arguments)):
+    def capture(
+        self, step: Step | None, samples: int, arguments: Arrays, held: Content, recent: object
+    ) -> None:
+        """Record an update. `held` and `recent` are the accumulator's other samples."""
+        running = self._states.get(step.kind) if step else None
+        if not (step and running and self._fits(step.kind, held, recent)):
+            raise cannot_capture()
+        if not running.add(step, samples, arguments):
             raise cannot_capture()
         self.steps.append(step)
+
+    def _fits(self, kind: Kind, held: Content, recent: object) -> bool:
+        """Tell without any work on the device whether such batches can join all others."""
+        kinds = [step.kind for step in self.steps[:1]]
+        kinds += [recent.kind] if isinstance(recent, Running) else []
+        others = [(each.stream, each.outputs) for each in kinds]
+        if held.state:
+            others.append((stream := self._streams.of(held.state), stream.outputs(held.state)))
+        return all([other == (kind.stream, kind.outputs) for other in others])
 
     def contents(self) -> list[Content]:
         """Return a copy of what the replays have added."""
         by_kind = {step.kind: step for step in self.steps}
         return [self._states[kind].settled(step.first) for kind, step in by_kind.items()]
 
-    def empty(self) -> Content:
-        """Return the content of no samples, with the outputs and the device of the replays."""
-        (running := Running.unfilled(self.steps[0])).clear()
-        return running.settled(self.steps[0].first)
+    def fitted(self, held: Content) -> Content:
+        """A graph may be replayed at any time, so other samples must fit its batches."""
+        if not self.steps:
+            return held
+        (empty := Running.unfilled(self.steps[0])).clear()
+        return merged(self._streams, empty.settled(self.steps[0].first), held, "What is loaded")
 
     def clear(self) -> None:
         for kind in {step.kind for step in self.steps}:
