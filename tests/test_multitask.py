@@ -69,6 +69,11 @@ def test_keys_name_the_field_the_group_and_the_output():
     assert (flat["ss_residual_0"], flat["ss_residual_1"], len(flat)) == (10, 20, 8)
 
 
+def test_group_names_follow_the_codes():
+    scores = xm.evaluate(["mae"], [0, 0], [1, 9], groups=[2, 0])
+    assert xm.flatten_scores(scores, group_names=["a", "b", "c"]) == {"mae_a": 9, "mae_c": 1}
+
+
 def test_no_value_is_read():
     def logged(y_true, y_pred, codes):
         options = {"groups": codes, "num_groups": 2, "multioutput": "raw_values"}
@@ -90,6 +95,7 @@ def test_no_value_is_read():
         ({"a": 1.0}, {"output_names": ["x"]}, "raw_values"),
         ({"a": np.ones(2)}, {"output_names": "xy"}, "list of names"),
         ({"a": np.ones(2)}, {"group_names": ["x", "y"]}, "no key 'group'"),
+        ({"group": np.array(["y", "x"]), "a": np.ones(2)}, {"group_names": ["x", "y"]}, "codes"),
         (np.ones(2), {}, "must be a dict"),
     ],
 )

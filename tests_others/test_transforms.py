@@ -1,5 +1,7 @@
 """MLX and TensorFlow under their gradients and compilers. The laws run on them too."""
 
+from functools import partial
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, check_everything, everything, noisy
-from tests.support.families import FAMILIES, MEMBERS, ORDERS
+from tests.support.families import ERRORS, FAMILIES, MEMBERS, ORDERS, RATIOS
 from tests.support.other_backends import OTHER_BACKENDS
 
 STEPS = ("spearman_correlation", "kendall_tau", "interval_coverage")
@@ -123,3 +125,45 @@ def test_unknown_lengths_that_differ_or_that_a_sort_needs_are_refused():
         tf.function(lambda y, p: xm.r2_score(y, p), signature)([1.0, 2, 3], [1.0])
     with pytest.raises(ValueError, match="need every length"):
         tf.function(lambda y, p: ORDERS.evaluate(y, p), signature)([1.0, 2], [1.0, 2])
+
+
+def test_xla_refuses_unknown_lengths_that_differ():
+    signature = [tf.TensorSpec([None])] * 2
+    score = tf.function(lambda y, p: xm.mean_squared_error(y, p), signature, jit_compile=True)
+    for data in (([1.0, 2, 3], [1.0]), ([1.0], [1.0, 2, 3])):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            score(*data)
+
+
+def test_a_known_length_beside_an_unknown_one():
+    y_true, y_pred = noisy((12, 2))
+    weight = np.arange(12.0)
+    scores = partial(everything, y_true, sample_weight=weight, multioutput="raw_values")
+    found = tf.function(lambda p: scores(p), [tf.TensorSpec([None, 2])])(y_pred)
+    check_everything(on_host(TENSORFLOW, found), y_true, y_pred, weight[:, None])
+
+
+@pytest.mark.parametrize("family", [ERRORS, RATIOS], ids=lambda family: family.name)
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_batch_of_unknown_length_may_be_empty(family, masked):
+    (y_true, y_pred), metrics = noisy(12), xm.MetricSet(family.metrics())
+    state = metrics.init(tf.constant(y_true))
+
+    @tf.function(input_signature=[tf.TensorSpec([None])] * 2)
+    def scores(y, p):
+        updated = state
+        for rows in (tf.range(tf.size(y) * 0), tf.range(tf.size(y)), tf.range(tf.size(y) * 0)):
+            batch = tf.gather(y, rows), tf.gather(p, rows)
+            updated = metrics.update(updated, *batch, mask=batch[0] < 99 if masked else None)
+        return metrics.compute(updated)
+
+    family.check(on_host(TENSORFLOW, scores(y_true, y_pred)), y_true, y_pred)
+
+
+def test_an_unknown_number_of_rows_is_ranked_one_by_one():
+    y_true, y_pred = noisy((3, 9))
+    signature = [tf.TensorSpec([None, 9])] * 2
+    scores = tf.function(
+        lambda y, p: ORDERS.evaluate(y, p, axis=1, multioutput="raw_values"), signature
+    )
+    ORDERS.check(on_host(TENSORFLOW, scores(y_true, y_pred)), y_true.T, y_pred.T)

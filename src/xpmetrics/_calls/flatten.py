@@ -29,8 +29,8 @@ def flatten_scores(
         A name for each output of the scores with `multioutput="raw_values"`, in C order. By
         default, their indices.
     group_names : sequence, optional
-        A name for each group. By default, their labels. Labels on an accelerator have to be
-        fetched, so give these there.
+        A name for each code from 0, as with `num_groups`. By default, groups go by their labels,
+        which on an accelerator have to be fetched.
     prefix : str, optional
 
     Examples
@@ -80,13 +80,21 @@ def _groups(scores: Mapping[str, Score], given: Iterable[Any] | None) -> Sequenc
             raise ValueError("group_names is given, but the scores have no key 'group'.")
         return None
     labels = scores["group"]
+    engine = engine_for({"group": labels})
     if names is None:
-        engine = engine_for({"group": labels})
         engine.check_readable([labels], _cannot_read)
         return list(map(str, engine.to_host(labels)))
-    if len(names) != labels.shape[0]:
-        raise ValueError(f"group_names has {len(names)} names for {labels.shape[0]} groups.")
-    return names
+    if not engine.is_on_cpu(labels):  # they are then taken to be all the codes
+        if len(names) != labels.shape[0]:
+            raise ValueError(f"group_names has {len(names)} names for {labels.shape[0]} groups.")
+        return names
+    codes = engine.to_host(labels)
+    if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= len(names):
+        raise ValueError(
+            f"group_names names the codes from 0 to {len(names) - 1}, but the groups are "
+            f"{codes!s:.80}. Leave it out to log them by their labels."
+        )
+    return [names[code] for code in codes]
 
 
 def _cannot_read(situation: str) -> TypeError:

@@ -49,7 +49,7 @@ def cannot_keep(situation: str) -> TypeError:
 class GenericEngine(Engine):
     """Works on whole arrays, in the widest float that their device has, and reads no value."""
 
-    batch_type = Batch
+    batch_type: type[Batch] = Batch
     segments_type = Segments
     divide: Divide = staticmethod(operator.truediv)
 

@@ -1,6 +1,7 @@
 """The engine for TensorFlow, with the part of the array API that metrics use."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.generic import GenericEngine, cannot_keep
 from xpmetrics._inputs.layout import UNKNOWN
-from xpmetrics._inputs.names import MASK, WEIGHT
+from xpmetrics._inputs.names import MASK, SELECTORS, WEIGHT
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import high
 from xpmetrics._statistics.summary import Summary, needs_all_samples
@@ -132,6 +133,28 @@ NAMESPACE.maximum, NAMESPACE.minimum = _maximum, _minimum
 
 
 class _TensorFlowBatch(Batch):
+    """A batch of unknown length may turn out to be empty."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.divisor = self._unless_empty(self.divisor, 1.0)
+
+    def maximum(self, values: Array) -> Array:
+        return self._unless_empty(super().maximum(values), 0.0)
+
+    def _heaviest(self, values: Array) -> Array:
+        return self._unless_empty(super()._heaviest(values), 0.0)
+
+    def _any_sample(self, values: Array) -> Array:
+        axes = self.layout.axes
+        first = tuple([slice(1 if i in axes else None) for i in range(values.ndim)])
+        return tf.reduce_sum(values[first], axes)
+
+    def _unless_empty(self, values: Array, fill: float) -> Array:
+        return (
+            self.xp.where(self.count > 0, values, fill) if UNKNOWN in self.layout.shape else values
+        )
+
     def constant(self, value: Array) -> Array:
         return tf.stop_gradient(value)
 
@@ -150,6 +173,38 @@ class _TensorFlowBatch(Batch):
         return super()._add_up(values)
 
 
+def _with_known_lengths(arrays: Arrays) -> Arrays:
+    """Give an unknown length that of another argument, which TensorFlow checks as it runs."""
+    data = {key: a for key, a in arrays.items() if key in ("y_true", "y_pred", *SELECTORS)}
+    known = {
+        i: length
+        for key, array in data.items()
+        for i, length in enumerate(array.shape)
+        if length is not None and (length != 1 or (i == 0 and key not in SELECTORS))
+    }
+    return arrays | {
+        key: tf.ensure_shape(a, [known.get(i) if n is None else n for i, n in enumerate(a.shape)])
+        for key, a in data.items()
+        if None in a.shape
+    }
+
+
+def _of_one_shape(arrays: Arrays) -> Arrays:
+    """Fail as the graph runs if unknown lengths differ, where a length of 1 would broadcast."""
+    y_true, y_pred = arrays["y_true"], arrays["y_pred"]
+    shape, of_pred = tf.shape(y_true), tf.shape(y_pred)[: y_true.ndim]
+    tf.debugging.Assert(tf.reduce_all(shape == of_pred), ["y_true and y_pred differ in shape."])
+    # XLA drops assertions, but only equal shapes broadcast both ways.
+    shapes = {"y_true": of_pred, "y_pred": tf.concat([shape, tf.shape(y_pred)[y_true.ndim :]], 0)}
+    shapes |= dict.fromkeys(arrays.keys() & {WEIGHT, MASK}, shape)
+    return arrays | {
+        key: tf.ensure_shape(
+            tf.broadcast_to(arrays[key], to), (y_pred if key == "y_pred" else y_true).shape
+        )
+        for key, to in shapes.items()
+    }
+
+
 class _TensorFlowEngine(GenericEngine):
     batch_type = _TensorFlowBatch
 
@@ -165,26 +220,36 @@ class _TensorFlowEngine(GenericEngine):
                 arguments[name] = tf.convert_to_tensor(value)  # a variable has no `ndim`
                 if value.shape.rank is None:
                     raise ValueError(f"{name} has an unknown rank. Tell it with `tf.ensure_shape`.")
-        return super().read(arguments, axis)
+        return _with_known_lengths(super().read(arguments, axis))
 
     def summarize(
         self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool
     ) -> Summary:
-        if UNKNOWN in plan.layout.shape:
-            if plan.layout.groups or needs_all_samples(plan.statistics):
-                raise ValueError(
-                    "Groups, medians and ranks need every length to be known in `tf.function`. "
-                    "Give the batches a fixed size, as with `drop_remainder=True`."
-                )
-            # Lengths that differ fail here, where a length of 1 would otherwise broadcast.
-            shape = tf.shape(arrays["y_true"])
-            is_same = tf.shape(arrays["y_pred"])[: len(plan.layout.shape)] == shape
-            tf.debugging.Assert(tf.reduce_all(is_same), ["y_true and y_pred differ in shape."])
-            arrays = arrays | {
-                key: tf.ensure_shape(tf.broadcast_to(arrays[key], shape), arrays["y_true"].shape)
-                for key in arrays.keys() & {WEIGHT, MASK}
-            }
-        return super().summarize(plan, arrays, dtype, is_upcast_to_float64)
+        summarize = partial(
+            super().summarize, dtype=dtype, is_upcast_to_float64=is_upcast_to_float64
+        )
+        shape, axes, outputs, *_ = layout = plan.layout
+        if UNKNOWN not in shape:
+            return summarize(plan, arrays)
+        arrays = _of_one_shape(arrays)
+        if not (layout.groups or needs_all_samples(plan.statistics)):
+            return summarize(plan, arrays)
+        if layout.groups or 0 in axes or UNKNOWN in shape[1:]:
+            raise ValueError(
+                "Groups, medians and ranks need every length of the samples to be known in "
+                "`tf.function`. Fix them with `tf.ensure_shape`, or with `drop_remainder=True`."
+            )
+        row = layout._replace(
+            shape=shape[1:], axes=tuple([i - 1 for i in axes]), outputs=outputs[1:]
+        )
+        summary: Summary = tf.vectorized_map(
+            tf.autograph.experimental.do_not_convert(
+                lambda own: summarize(plan._replace(layout=row), own)
+            ),
+            arrays,
+            warn=False,
+        )
+        return summary
 
     def owns(self, value: ArrayLike) -> bool:
         return bool(tf.is_tensor(value))
