@@ -200,7 +200,8 @@ class Engine(ABC):
                     continue
                 array = arrays[part]
                 if UNKNOWN not in shape:
-                    aligned[part] = self.xp.reshape(array, shape)
+                    xp = np if isinstance(array, np.ndarray) else self.xp
+                    aligned[part] = xp.reshape(array, shape)
                 elif array.ndim > len(shape):
                     aligned[part] = array[..., 0]
                 else:
