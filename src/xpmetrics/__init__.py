@@ -16,6 +16,7 @@ from xpmetrics._inference.compare import Comparison, compare
 from xpmetrics._inference.press import predicted_r2_score
 from xpmetrics._inference.summary import RegressionSummary, regression_summary
 from xpmetrics._metrics.correlations import (
+    anomaly_correlation,
     concordance_correlation,
     cosine_similarity,
     kendall_tau,
@@ -29,6 +30,7 @@ from xpmetrics._metrics.deviances import (
     mean_poisson_deviance,
     mean_tweedie_deviance,
 )
+from xpmetrics._metrics.ensembles import crps_ensemble, rank_histogram, spread_skill_ratio
 from xpmetrics._metrics.errors import (
     max_error,
     mean_absolute_error,
@@ -52,11 +54,17 @@ from xpmetrics._metrics.percentages import (
     symmetric_mean_absolute_percentage_error,
 )
 from xpmetrics._metrics.probabilistic import (
-    crps_ensemble,
     crps_gaussian,
     gaussian_negative_log_likelihood,
     interval_coverage,
     interval_score,
+)
+from xpmetrics._metrics.quantiles import (
+    mean_quantile_loss,
+    quantile_coverage,
+    scaled_quantile_loss,
+    weighted_interval_score,
+    weighted_quantile_loss,
 )
 from xpmetrics._metrics.r2 import (
     adjusted_r2_score,
@@ -68,6 +76,7 @@ from xpmetrics._metrics.relative import (
     mean_absolute_scaled_error,
     normalized_root_mean_squared_error,
     relative_absolute_error,
+    relative_bias,
     relative_squared_error,
     root_mean_squared_scaled_error,
     weighted_absolute_percentage_error,
@@ -88,6 +97,7 @@ __all__ = [
     "RegressionSummary",
     "SumOfSquares",
     "adjusted_r2_score",
+    "anomaly_correlation",
     "bootstrap",
     "compare",
     "concordance_correlation",
@@ -117,6 +127,7 @@ __all__ = [
     "mean_of",
     "mean_pinball_loss",
     "mean_poisson_deviance",
+    "mean_quantile_loss",
     "mean_squared_error",
     "mean_squared_log_error",
     "mean_tweedie_deviance",
@@ -127,17 +138,24 @@ __all__ = [
     "normalized_root_mean_squared_error",
     "pearson_correlation",
     "predicted_r2_score",
+    "quantile_coverage",
     "r2_score",
+    "rank_histogram",
     "regression_summary",
     "relative_absolute_error",
+    "relative_bias",
     "relative_squared_error",
     "root_mean_squared_error",
     "root_mean_squared_log_error",
     "root_mean_squared_scaled_error",
+    "scaled_quantile_loss",
     "spearman_correlation",
+    "spread_skill_ratio",
     "sum_of_squares",
     "symmetric_mean_absolute_percentage_error",
     "weighted_absolute_percentage_error",
+    "weighted_interval_score",
+    "weighted_quantile_loss",
 ]
 
 # Pickles record where a name lives, and only this place is promised to stay.

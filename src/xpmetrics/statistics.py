@@ -44,7 +44,7 @@ LARGEST_ERROR = Maximum(absolute_error).named("largest_error").of_errors()  # ma
 ERROR_SPREAD = SpreadOfDifference("y_true", "y_pred").named("error_spread")  # Σw(e - ē)²
 
 TARGET = Sum(column("y_true")).named("target")  # Σwy
-ABSOLUTE_TARGET = AbsoluteSum(column("y_true")).named("absolute_target")  # Σw|y|
+ABSOLUTE_TARGET = AbsoluteSum(column("y_true")).named("absolute_target").allowing_members()  # Σw|y|
 TARGET_ABOUT_ZERO = SquaredSum(column("y_true")).named("target_about_zero")  # Σwy²
 TARGET_SPREAD = Spread("y_true").named("target_spread")  # Σw(y - ȳ)²
 TARGET_RANGE = Range("y_true").named("target_range")  # max y - min y

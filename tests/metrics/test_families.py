@@ -14,7 +14,7 @@ import xpmetrics as xm
 from tests.support import strategies as some
 from tests.support.backends import BACKENDS, backends_named, fixture_over
 from tests.support.catalogue import ROWS, noisy
-from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS
+from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS, WITHOUT_ROWS
 from xpmetrics._calls.metric import METRICS
 
 # Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
@@ -27,6 +27,7 @@ streaming = fixture_over(
     )
 )
 jax64 = fixture_over([each for each in BACKENDS if each.name == "jax64"])
+UNRANKED = (xm.mean_error, xm.relative_bias, xm.interval_coverage, xm.spread_skill_ratio)
 RAW = {"multioutput": "raw_values"}
 ONES = np.ones((some.LENGTH, 2), np.float32)
 
@@ -45,7 +46,7 @@ def widest(backend):
 def test_every_metric_is_exported_and_has_a_row():
     rows = {row.function.__name__ for family in FAMILIES for row in family.rows}
     exported = {name for name in xm.__all__ if hasattr(getattr(xm, name), "direction")}
-    assert set(METRICS) == rows | set(ROWS) == exported
+    assert set(METRICS) == rows | set(ROWS) | WITHOUT_ROWS == exported
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
     assert [name for name in METRICS if f"`{name}" not in page] == []
 
@@ -69,7 +70,7 @@ def test_directions_follow_the_values(family):
     bad = good[::-1] * 1.5
     for row in family.rows:
         change = row.bound()(y_true, good) - row.bound()(y_true, bad)
-        unranked = row.function in (xm.mean_error, xm.interval_coverage)
+        unranked = row.function in UNRANKED
         assert row.function.direction == (None if unranked else "higher" if change > 0 else "lower")
 
 

@@ -52,6 +52,7 @@ PAIRS = [
         )
         for kind in ("mean", "range", "std", "l2")
     ],
+    (xm.relative_bias, lambda y, p: in_scores(scores.continuous.pbias)(y, p) / 100),
     (xm.relative_squared_error, in_torch(tm.relative_squared_error)),
     (xm.relative_absolute_error, lambda y, p: abs(y - p).sum() / abs(y - y.mean()).sum()),
     (xm.huber_loss, in_torch(torch.nn.functional.huber_loss)),

@@ -182,6 +182,10 @@ class Exact:
     def wape(self):
         return ratio(self.mae(), self.mean(map(abs, self.y)))
 
+    def relative_bias(self):
+        bias, mean = self.mean_error(), self.mean(self.y)
+        return _sign(bias) * (_sign(mean) or 1) * ratio(abs(bias), abs(mean))
+
     def nrmse(self, normalization):
         scale = {
             "mean": abs(self.b[0]),
@@ -221,6 +225,11 @@ class Exact:
         norms = self.sum(y * y for y in self.y) * self.sum(p * p for p in self.p)
         return ratio(self.sum(y * p for y, p in self.pairs), mp.sqrt(real(norms)))
 
+    def anomaly_correlation(self, climatology):
+        y, p = ([value - Fraction(climatology) for value in side] for side in (self.y, self.p))
+        norms = self.sum(i * i for i in y) * self.sum(j * j for j in p)
+        return ratio(self.sum(i * j for i, j in zip(y, p, strict=True)), mp.sqrt(real(norms)))
+
     def concordance(self):
         spreads = self.covariance(self.y, self.y) + self.covariance(self.p, self.p)
         return ratio(2 * self.covariance(self.y, self.p), spreads + self.mean(self.e) ** 2)
@@ -254,6 +263,22 @@ class Exact:
             return sum(abs(x - y) for x in members) / m - spread / (m * (m - fair))
 
         return self.mean(crps(y, members) for y, members in self.pairs)
+
+    def spread_skill(self):
+        m = len(self.p[0])
+        variance = self.mean(sum((x - sum(p) / m) ** 2 for x in p) / (m - 1) for p in self.p)
+        squares = self.mean((y - sum(p) / m) ** 2 for y, p in self.pairs)
+        return mp.sqrt(ratio(variance * (m + 1) / m, squares))
+
+    def quantile_loss(self, levels):
+        losses = (map(_pinball, [y - q for q in p], levels) for y, p in self.pairs)
+        return self.mean(map(sum, losses)) / len(levels)
+
+    def weighted_quantile_loss(self, levels):
+        return ratio(2 * self.quantile_loss(levels), self.mean(map(abs, self.y)))
+
+    def scaled_quantile_loss(self, levels, y_train):
+        return ratio(self.quantile_loss(levels), Exact(y_train[1:], y_train[:-1]).mae())
 
     def crps_gaussian(self, std):
         def crps(z):

@@ -11,6 +11,7 @@ from tests.support.catalogue import tolerance
 from tests.support.exact import Exact
 
 SERIES = np.float32([3, 1, 4, 1, 5, 9, 2.5])
+LEVELS = (0.125, 0.75)
 
 
 def _relative(exact, expected):
@@ -33,6 +34,16 @@ def _over_mean(exact, expected):
 def _over_means(exact, expected):
     factor = _cancellation(exact, exact.y) + _cancellation(exact, exact.p)
     return _score(exact, expected) * factor
+
+
+def _errors_over_mean(exact, expected):
+    mean = abs(exact.mean(exact.y))
+    return _over_mean(exact, expected) + float(exact.mae() / mean) if mean else np.inf
+
+
+def _over_error_of_mean(exact, expected):
+    """The members' errors cancel in their mean."""
+    return abs(expected) * max(abs(expected), 1)
 
 
 class Row(NamedTuple):
@@ -64,7 +75,7 @@ class Row(NamedTuple):
             or found == stored
             or (np.isnan(found) and (or_nan or np.isnan(expected)))
             # A ratio to a mean of exactly 0 has no digit to keep.
-            or (self.scale in (_over_mean, _over_means) and not exact.b[0])
+            or (self.scale in (_over_mean, _over_means, _errors_over_mean) and not exact.b[0])
         ), (self.key, found, expected)
 
 
@@ -134,6 +145,8 @@ RATIOS = Family(
         row(xm.weighted_absolute_percentage_error, Exact.wape),
         row(nrmse, Exact.nrmse, _over_mean, normalization="mean"),
         *[row(nrmse, Exact.nrmse, normalization=kind) for kind in ("range", "std", "l2")],
+        row(xm.relative_bias, Exact.relative_bias, _errors_over_mean),
+        row(xm.anomaly_correlation, Exact.anomaly_correlation, _score, climatology=0.75),
         row(xm.relative_squared_error, Exact.rse),
         row(xm.nash_sutcliffe_efficiency, Exact.nse, _score),
         row(xm.pearson_correlation, Exact.pearson, _score),
@@ -171,9 +184,15 @@ MEMBERS = Family(
     [
         row(xm.crps_ensemble, Exact.crps_ensemble),
         row(xm.crps_ensemble, Exact.crps_ensemble, fair=True),
+        row(xm.spread_skill_ratio, Exact.spread_skill, _over_error_of_mean),
+        row(xm.mean_quantile_loss, Exact.quantile_loss, levels=LEVELS),
+        row(xm.weighted_quantile_loss, Exact.weighted_quantile_loss, levels=LEVELS),
+        row(xm.scaled_quantile_loss, Exact.scaled_quantile_loss, levels=LEVELS, y_train=SERIES),
         row(xm.interval_coverage, Exact.coverage),
         row(xm.interval_score, Exact.interval_score, alpha=0.125),
     ],
     _intervals,
 )
+# These need more members or give several numbers, and have their laws in test_forecasts.py.
+WITHOUT_ROWS = {"quantile_coverage", "rank_histogram", "weighted_interval_score"}
 FAMILIES = [ERRORS, RATIOS, ORDERS, POSITIVE, MEMBERS]

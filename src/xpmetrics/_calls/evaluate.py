@@ -63,7 +63,7 @@ def evaluate(
     >>> xm.evaluate([xm.max_error], y_true, y_pred, groups=["b", "a", "a", "b"])
     {'group': array(['a', 'b'], dtype=object), 'max_error': array([0., 1.])}
     """
-    requests = describe(bind(metrics), multioutput, given(baseline, std, per_sample))
+    requests = describe(bind(metrics), multioutput, given(baseline, std, per_sample), y_pred)
     arguments = collect(y_true, y_pred, sample_weight, mask)
     count, labels = check_num_groups(num_groups), None
     if groups is None and count:

@@ -112,6 +112,8 @@ def _fields(scores: Mapping[str, Score], prefix: str) -> Iterator[tuple[str, Sco
 def _labels(key: str, shape: tuple[int, ...], names: Sequence[str] | None) -> list[Sequence[str]]:
     if names is None or not shape:
         return [list(map(str, range(length))) for length in shape]
+    if len(shape) > 1 and len(names) == prod(shape[:-1]) < prod(shape):  # levels or ranks
+        return [names, *_labels(key, shape[-1:], None)]
     if len(names) != prod(shape):
         raise ValueError(
             f"output_names has {len(names)} names, but {key} has {prod(shape)} outputs."

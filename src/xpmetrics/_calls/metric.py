@@ -12,8 +12,9 @@ from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._calls.one_shot import collect, score, score_together
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.probes import check_elementwise
-from xpmetrics._engines import is_compiling, unconverted
-from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT
+from xpmetrics._engines import as_host_data, engine_for, is_compiling, unconverted
+from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, N_MEMBERS
 from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._statistics.terms import Column
 from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -70,6 +71,7 @@ class Recipe:
     """How a metric's own keywords give its definition."""
 
     function: Callable[..., Any]
+    counts_members = False
 
     def __init__(
         self, build: Callable[..., Definition], per_sample: Sequence[str], multioutput: Multioutput
@@ -81,6 +83,7 @@ class Recipe:
         self.is_built_in = self.is_fused = False
         self._build = build
         self._keywords = tuple(inspect.signature(build).parameters)
+        self.counts_members = N_MEMBERS in self._keywords
         self.__setstate__({})
 
     # A metric of a script or notebook travels to other processes by value, which no cache can.
@@ -92,9 +95,13 @@ class Recipe:
         # Engines compile once for each definition, so equal options must give the same one.
         self.remembered = lru_cache(maxsize=1024, typed=True)(self._checked)
 
-    def define(self, keywords: dict[str, Any]) -> tuple[Definition, dict[str, ArrayLike]]:
+    def define(
+        self, keywords: dict[str, Any], y_pred: ArrayLike = None
+    ) -> tuple[Definition, dict[str, ArrayLike]]:
         """Return the definition and the arrays among the keywords."""
         options, arrays = {}, {}
+        if self.counts_members and y_pred is not None and keywords.get(N_MEMBERS) is None:
+            keywords = {**keywords, N_MEMBERS: (1, *shape_of(y_pred))[-1]}
         for name, value in keywords.items():
             if name not in self._keywords:
                 raise TypeError(f"{self.name}() got an unexpected keyword argument {name!r}")
@@ -104,10 +111,7 @@ class Recipe:
                 else:
                     arrays[name], value = value, Column(name)
             elif not _is_constant(value):
-                raise TypeError(
-                    f"{name} must be a plain number, string or tuple, but is {value!r:.60}. "
-                    f"{STATIC_ADVICE} Arrays are taken only by keywords declared `per_sample`."
-                )
+                value = as_option(name, value)
             options[name] = value
         return (self._checked if is_compiling() else self.remembered)(**options), arrays
 
@@ -205,11 +209,11 @@ def function_of(recipe: Recipe) -> Callable[..., Score]:
         **own: Any,
     ) -> Score:
         arguments = collect(y_true, y_pred, sample_weight, mask)
-        if not own and axis is _AUTO and not is_compiling():  # nothing is left to read
+        if not (own or recipe.counts_members or is_compiling()) and axis is _AUTO:
             definition = recipe.remembered()
             settings = ((definition,), (multioutput,), axis, nan_policy, definition.demands)
             return score(settings, arguments)[0]
-        definition, arrays = recipe.define(own)
+        definition, arrays = recipe.define(own, y_pred)
         if arrays:
             arguments.update(with_scale(arrays, definition, arguments, axis, nan_policy))
         return score_together(
@@ -241,6 +245,29 @@ def _is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all([_is_constant(item) for item in value])
     return value is None or isinstance(value, str | Real | np.bool_)
+
+
+def as_option(name: str, value: Any) -> Any:
+    """Return an option in a form that can be a key: a list or a vector becomes a tuple."""
+
+    def refusal(situation: str = "") -> TypeError:
+        return TypeError(
+            f"{name} must be a plain number, a string or a list of them, but is {value!r:.60}. "
+            f"{STATIC_ADVICE} A value for each sample needs a keyword declared `per_sample`."
+        )
+
+    found = tuple(value) if isinstance(value, list | range) else value
+    if getattr(value, "ndim", None) == 1:
+        if (engine := engine_for({name: value})).owns(value):
+            engine.check_readable([value], refusal)
+        vector = np.asarray(as_host_data(name, value))
+        # Through text, 0.1 in float32 becomes 0.1.
+        found = tuple(
+            (vector.astype(str).astype(float) if vector.dtype == "f4" else vector).tolist()
+        )
+    if not _is_constant(found):
+        raise refusal()
+    return found
 
 
 def _is_plain_zero(baseline: ArrayLike) -> bool:

@@ -88,7 +88,10 @@ def unused(name: str) -> TypeError:
 
 
 def describe(
-    bindings: Bindings, multioutput: Multioutput, arrays: dict[str, ArrayLike]
+    bindings: Bindings,
+    multioutput: Multioutput,
+    arrays: dict[str, ArrayLike],
+    y_pred: ArrayLike = None,
 ) -> dict[str, Request]:
     """Apply each metric's keywords, and the shared ones that it does not bind."""
     for name in arrays:
@@ -99,7 +102,7 @@ def describe(
         own = {**{n: value for n, value in arrays.items() if n in recipe.per_sample}, **keywords}
         averaging = own.pop(MULTIOUTPUT) if MULTIOUTPUT in own else multioutput
         try:
-            definition, own_arrays = recipe.define(own)
+            definition, own_arrays = recipe.define(own, y_pred)
         except TypeError as error:
             raise TypeError(
                 f"metrics[{key!r}]: {error} (bind a metric's keywords with `functools.partial`)"

@@ -26,6 +26,7 @@ class ScaledDefinition(Definition):
 
     naive_error: Definition
     season_length: int
+    levels: tuple[float, ...] = ()  # if it scores quantiles
 
     def fused(self) -> Self:
         marked = super().fused()
@@ -35,6 +36,7 @@ class ScaledDefinition(Definition):
 
 class ScalesByGroup(NamedTuple):
     table: Array  # (groups, *outputs)
+    members: tuple[int, int | None] | None  # as in the metric's demands
 
 
 def with_scale(
@@ -231,7 +233,8 @@ def _scales_by_group(
             engine = engine_for({key: part})
             rows = engine.from_host(steps, part)
             arguments[key.replace(TRAINING, name)] = engine.xp.take(part, rows, axis=history.time)
-    return ScalesByGroup(_naive_error(definition, history, arguments, nan_policy, groups))
+    table = _naive_error(definition, history, arguments, nan_policy, groups)
+    return ScalesByGroup(table, definition.demands.members)
 
 
 def _naive_error(
@@ -266,7 +269,7 @@ def scale_of_each_sample(scales: ScalesByGroup, data: dict[str, ArrayLike], axis
     xp, arrays = engine.xp, engine.read(given, axis)
     shapes = {name: tuple(arrays[name].shape) for name in given} | {TRAINING: tuple(outputs)}
     # The call itself checks that the codes cannot be read in another way.
-    layout = resolve_layout(shapes, axis, Demands(leading=(GROUPS,)))
+    layout = resolve_layout(shapes, axis, Demands(members=scales.members, leading=(GROUPS,)))
     arrays = {name: arrays[name] for name in (GROUPS, TRAINING)}
     if (like := next(filter(engine.owns, given.values()), None)) is not None:
         adopted = engine.adopt(arrays, like, engine.widest_float(like))

@@ -164,6 +164,10 @@ def _over_outputs(reduction: Callable[[Traced], Any]) -> Callable[..., Any]:
     return reduce_all
 
 
+class Stacked(tuple[Traced, ...]):
+    """Scores that a kernel writes apart, and that are then stacked on a last axis."""
+
+
 # For the step from summaries to scores, where the one value of a vector stands for each output.
 OVER_OUTPUTS = SimpleNamespace(
     **vars(NAMESPACE)
@@ -172,6 +176,7 @@ OVER_OUTPUTS = SimpleNamespace(
         "max": _over_outputs(lambda x: apply(MAX, x)),
         "any": _over_outputs(lambda x: apply(ANY, x, flags=1)),
         "all": _over_outputs(lambda x: ~apply(ANY, ~x, flags=1)),
+        "stack": lambda scores, axis: Stacked(scores),
         "reshape": lambda x, shape: Traced(x.graph, x.positions.reshape(shape)),
     }
 )

@@ -30,6 +30,7 @@ from xpmetrics._statistics.screening import screen, sort_by_role
 from xpmetrics._statistics.summary import (
     Statistic,
     Summary,
+    fewest_members,
     field_names,
     merge,
     pack,
@@ -118,7 +119,7 @@ def trace_samples(graph: Graph, form: Form) -> tuple[dict[str, Number], Array | 
         arrays[key] = Traced(graph, [loads] if members else loads)
     arrays.pop(GROUPS, None)
     samples = sort_by_role(NAMESPACE, arrays, float, Traced.astype, Traced.astype)
-    return screen(NAMESPACE, samples, form.nan_policy)
+    return screen(NAMESPACE, samples, form.nan_policy, fewest_members(form.statistics))
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from xpmetrics._inputs.layout import Demands
 from xpmetrics._statistics.summary import Statistic, needs_all_samples
@@ -13,6 +13,13 @@ from xpmetrics._typing import Array, Namespace, Shape
 Divide: TypeAlias = Callable[[Array, Array], Array]
 # What a score ignores in the predictions.
 Invariance: TypeAlias = Literal["scale", "scale and offset", "all but order"]
+
+
+class LastAxis(NamedTuple):
+    """The axis of a score that has a value for each level or rank. Its formula returns a list."""
+
+    name: str
+    labels: tuple[float, ...]
 
 
 class Definition:
@@ -66,7 +73,9 @@ class Definition:
                     f"statistics holds {statistic!r:.60}. Use those of `xpmetrics.statistics`, "
                     "or make one from a term with its `sum_of`."
                 )
-            if members and not isinstance(statistic.term, Elementwise):
+            if members and not (
+                statistic.allows_members or isinstance(statistic.term, Elementwise)
+            ):
                 raise TypeError(
                     f"statistics holds {statistic.name}, which is for point predictions. With "
                     "`members`, use `sum_of`, `maximum_of` or `quantile_of` a term."
@@ -85,6 +94,7 @@ class Definition:
         self.is_built_in = False
         self.is_fused = False
         self.invariance: Invariance | None = None
+        self.last_axis: LastAxis | None = None
 
     @property
     def is_compiled(self) -> bool:
@@ -94,6 +104,10 @@ class Definition:
     def ignoring(self, invariance: Invariance) -> Self:
         """Declare what the score ignores, so that `compare` can make two models alike in it."""
         self.invariance = invariance
+        return self
+
+    def along(self, name: str, labels: Iterable[float]) -> Self:
+        self.last_axis = LastAxis(name, tuple(labels))
         return self
 
     def fused(self) -> Self:
@@ -111,6 +125,8 @@ class Definition:
             return found
         if isinstance(found, tuple):
             return type(found)(*[field + values[-1] for field in found])
+        if isinstance(found, list):
+            return [each + values[-1] for each in found]
         return found + values[-1]
 
 
@@ -175,3 +191,7 @@ class Tally:
 
 def mean(xp: Namespace, tally: Tally, total: Array) -> Array:
     return tally.mean(total)
+
+
+def each_mean(xp: Namespace, tally: Tally, *totals: Array) -> list[Array]:
+    return [tally.mean(total) for total in totals]

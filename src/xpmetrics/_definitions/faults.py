@@ -11,7 +11,7 @@ from xpmetrics._definitions.plan import Plan
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._statistics.pairs import high, rounded
 from xpmetrics._statistics.screening import Samples, find_present, invalid_codes, invalid_selections
-from xpmetrics._statistics.summary import Statistic, Summary
+from xpmetrics._statistics.summary import Statistic, Summary, fewest_members
 from xpmetrics._typing import Array, Namespace, NanPolicy
 
 _ADVICE = {
@@ -87,7 +87,7 @@ def first_fault(
             for name, array in values.items()
             if array is not None and name != MASK
         ]
-    present = find_present(xp, samples, nan_policy)
+    present = find_present(xp, samples, nan_policy, fewest_members(statistics))
     for name, where, advice in faults:
         counted = where
         if present is not None:

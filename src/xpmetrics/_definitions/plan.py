@@ -146,7 +146,8 @@ def finish(
             tally, defined = _tally(xp, count, weight, limits, divide)
         found = definition.apply(xp, tally, values)
         has_fields = isinstance(found, tuple)
-        fields = [xp.where(defined, each, xp.nan) for each in (found if has_fields else (found,))]
+        fields = list(found) if isinstance(found, tuple | list) else [found]
+        fields = [xp.where(defined, each, xp.nan) for each in fields]
         if averaging in (PARTIAL, PARTIAL_BY_VARIANCE):
             totals = flat(values[0]) if averaging == PARTIAL_BY_VARIANCE else None
             results.append(partial_average(xp, list(map(flat, fields)), flat(weights), totals))
@@ -163,8 +164,15 @@ def finish(
                 fields = [variance_weighted_average(xp, flat(each), counted, by) for each in fields]
             else:
                 fields = [uniform_average(xp, flat(each), counted) for each in fields]
-        results.append(type(found)(*fields) if has_fields else fields[0])
+        results.append(in_form_of(xp, found, fields))
     return results
+
+
+def in_form_of(xp: Namespace, example: Any, fields: list[Array]) -> Any:
+    """Make a score of its fields, given an example of what its formula returns."""
+    if isinstance(example, list):
+        return xp.stack(fields, axis=-1)
+    return type(example)(*fields) if isinstance(example, tuple) else fields[0]
 
 
 def _tally(

@@ -27,7 +27,14 @@ from xpmetrics._statistics.grouped import GroupedBatch
 from xpmetrics._statistics.pairs import Number, add_stacked, high, split_integers
 from xpmetrics._statistics.screening import screen
 from xpmetrics._statistics.segments import Segments
-from xpmetrics._statistics.summary import Statistic, Summary, merge, merge_batch, summarize
+from xpmetrics._statistics.summary import (
+    Statistic,
+    Summary,
+    fewest_members,
+    merge,
+    merge_batch,
+    summarize,
+)
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 _DLPACK_CPU = 1
@@ -161,7 +168,7 @@ class GenericEngine(Engine):
             )
             settings = (plan.layout, plan.nan_policy, segments_of, ordering)
             return GroupedBatch.summary_of(plan.statistics, samples, *settings)
-        columns, weight = screen(self.xp, samples, plan.nan_policy)
+        columns, weight = screen(self.xp, samples, plan.nan_policy, fewest_members(plan.statistics))
         batch = self.batch_type(self.xp, columns, weight, plan.layout, is_upcast_to_float64)
         batch.has_rounded_weights = samples.has_rounded_weights
         return summarize(plan.statistics, batch)

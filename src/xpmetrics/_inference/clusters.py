@@ -50,5 +50,6 @@ def scaled_by_cluster(
         error_over_scale,
         scale=own[TRAINING],
         is_squared=is_squared,
+        levels=definition.levels,
         multioutput=request.multioutput,
     )

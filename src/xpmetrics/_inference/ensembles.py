@@ -8,8 +8,8 @@ from typing import Any
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Plan, statistics_of
 from xpmetrics._engines import engine_for
-from xpmetrics._inputs.names import LOW
-from xpmetrics._statistics.summary import Statistic
+from xpmetrics._inputs.names import COUNTED_MEMBERS, LOW
+from xpmetrics._statistics.summary import Statistic, fewest_members
 from xpmetrics._statistics.terms import Column, Elementwise
 from xpmetrics._typing import Array, Arrays, Namespace
 
@@ -22,6 +22,9 @@ def padded_to_one_size(plan: Plan, chunks: list[Arrays]) -> tuple[Plan, list[Arr
     sizes = sorted({chunk["y_pred"].shape[-1] for chunk in chunks})
     if not plan.layout.members or len(sizes) == 1:
         return plan, chunks
+    if fewest_members(plan.statistics):  # whose terms can leave members out already
+        plan = plan._replace(layout=plan.layout._replace(members=sizes[-1]))
+        return plan, [_with_uncounted_members(chunk, sizes[-1]) for chunk in chunks]
     definition = _for_two_sizes(plan.definitions[0], sizes[0])
     plan = plan._replace(
         definitions=(definition,),
@@ -29,6 +32,13 @@ def padded_to_one_size(plan: Plan, chunks: list[Arrays]) -> tuple[Plan, list[Arr
         layout=plan.layout._replace(members=sizes[-1]),
     )
     return plan, [_padded(chunk, sizes[-1]) for chunk in chunks]
+
+
+def _with_uncounted_members(chunk: Arrays, size: int) -> Arrays:
+    xp, y_pred = engine_for(chunk).xp, chunk["y_pred"]
+    counted = chunk.get(COUNTED_MEMBERS, xp.ones_like(y_pred))
+    padding = [xp.zeros_like(counted[..., :1])] * (size - y_pred.shape[-1])
+    return {**_padded(chunk, size), COUNTED_MEMBERS: xp.concat([counted, *padding], axis=-1)}
 
 
 def _padded(chunk: Arrays, size: int) -> Arrays:

@@ -14,13 +14,13 @@ from xpmetrics._inference.ensembles import ENSEMBLE_SIZE, padded_to_one_size
 from xpmetrics._inference.scales import on_one_scale
 from xpmetrics._inference.schemes import Draw
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import LOW, WEIGHT
+from xpmetrics._inputs.names import COUNTED_MEMBERS, LOW, WEIGHT
 from xpmetrics._statistics.summary import reshaped
 from xpmetrics._streaming.samples import chunk_of, joined
 from xpmetrics._typing import Array, Arrays, DType, Namespace
 
 # The arrays in which two models differ.
-_OF_MODEL = ("y_pred", "y_pred" + LOW, ENSEMBLE_SIZE)
+_OF_MODEL = ("y_pred", "y_pred" + LOW, COUNTED_MEMBERS, ENSEMBLE_SIZE)
 
 
 class Resampler:

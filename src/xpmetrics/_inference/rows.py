@@ -61,7 +61,8 @@ def study_of(call: Call, batch_axis: int | None, has_blocks: bool) -> Study:
 
 def _averaging(call: Call) -> str:
     own = {name: value for name, value in call.data.items() if name not in (WEIGHT, MASK)}
-    (request,) = describe(bind({"metric": call.metric}), call.multioutput, own).values()
+    y_pred = next(iter(call.models.values()))
+    (request,) = describe(bind({"metric": call.metric}), call.multioutput, own, y_pred).values()
     return averaging_of(request.multioutput, request.definition)
 
 
@@ -83,7 +84,7 @@ def _study_of_scores(call: Call, rows: int, samples: tuple[int, ...]) -> Study:
     for name, y_pred in call.models.items():
         score = partial(plain_score, metric, call.y_true, name, y_pred)
         average = score(keywords | {"multioutput": "uniform_average"})
-        if isinstance(average, tuple):
+        if isinstance(average, tuple) or shape_of(average):
             raise TypeError(f"{recipe.name} gives several numbers for a row. Choose one metric.")
         scores[name] = score(keywords | {"multioutput": "raw_values"})
         is_spoilt |= bool(np.isnan(on_host(average)))

@@ -48,11 +48,12 @@ class Study:
                 "groups is not taken here. Pass `clusters` if rows share a subject, or a `mask` "
                 "for the interval of one group."
             )
-        (request,) = describe(bind({"metric": metric}), multioutput, own).values()
+        first = next(iter(models.values()))
+        (request,) = describe(bind({"metric": metric}), multioutput, own, first).values()
         check_labels({"y_true": y_true, **models}, self._axis)
         self._clusters = None
         if clusters is not None:
-            arguments = {"y_true": y_true, "y_pred": next(iter(models.values()))}
+            arguments = {"y_true": y_true, "y_pred": first}
             self._clusters = read_clusters(clusters, arguments | models | data, self._axis)
             if TRAINING in request.arrays:
                 check_train_groups(request.arrays.get(TRAIN_GROUPS), has_groups=True)

@@ -146,8 +146,9 @@ def _check_members(true: Shape, predicted: Shape, fewest: int, most: int | None)
         wanted = f"{fewest}" if fewest == most else f"at least {fewest}"
         raise ValueError(
             f"y_true has shape {true} but y_pred has shape {predicted}. Give y_pred the shape of "
-            f"y_true and a last axis of length {wanted}: the members of an ensemble, or the lower "
-            "and upper ends of an interval. `stack(..., -1)` builds it."
+            f"y_true and a last axis of length {wanted}: the members of an ensemble, a quantile "
+            "for each level, or the lower and upper ends of an interval. `stack(..., -1)` builds "
+            "it, and `member_axis` names another axis."
         )
 
 

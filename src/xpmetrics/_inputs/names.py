@@ -13,12 +13,16 @@ BASELINE = "baseline"
 TRAINING = "y_train"
 # The series that each training row belongs to, or "shared".
 TRAIN_GROUPS = "train_groups"
+# A metric with this keyword gets the length of y_pred's last axis, unless the caller gives it.
+N_MEMBERS = "n_members"
 # Weights of outputs are read with the rest, then taken out.
 MULTIOUTPUT = "multioutput"
 
 # Suffixes for arrays that accompany an argument and have its shape.
 MISSING = ":missing"  # true where a `numpy.ma` mask hides the value
 LOW = ":low"  # what rounding the values to floats left out
+# 1 for each member of an ensemble that counts. It exists only where some may have been left out.
+COUNTED_MEMBERS = "y_pred:counted"
 
 
 def is_own(key: str) -> bool:

@@ -36,6 +36,12 @@ def number(
     return found + 0.0  # -0.0 must not name another statistic
 
 
+def numbers(name: str, value: object, low: float, high: float, ends: str) -> tuple[float, ...]:
+    if not isinstance(value, tuple) or not value:
+        raise TypeError(f"{name} must be a list of one or more numbers, but is {value!r}.")
+    return tuple([number(f"{name}[{i}]", each, low, high, ends) for i, each in enumerate(value)])
+
+
 def choice(name: str, value: object, known: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in known:
         raise ValueError(f"{name}={value!r} is not known. Use one of {known}.")

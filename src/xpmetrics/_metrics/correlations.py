@@ -6,9 +6,12 @@ from xpmetrics._calls.metric import built_in, metric
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._definitions.formulas import correlation, root, within_one
 from xpmetrics._inputs.options import choice
+from xpmetrics._statistics.batch import Batch
+from xpmetrics._statistics.pairs import difference
 from xpmetrics._statistics.ranks import Association, PairCounts, RankProducts
-from xpmetrics._statistics.sums import ProductSum
-from xpmetrics._typing import Array, Namespace
+from xpmetrics._statistics.sums import ProductSum, SquaredSum, Sum
+from xpmetrics._statistics.terms import about
+from xpmetrics._typing import Array, ArrayLike, Namespace
 from xpmetrics.statistics import (
     CO_SPREAD,
     ERROR,
@@ -20,6 +23,7 @@ from xpmetrics.statistics import (
     TARGET_SPREAD,
 )
 
+_CLIMATOLOGY = "climatology"
 _SPREADS = (CO_SPREAD, TARGET_SPREAD, PREDICTION_SPREAD)
 _PRODUCT = ProductSum().named("product")
 _RANK_PRODUCTS = RankProducts().named("rank_products")
@@ -198,3 +202,40 @@ def kling_gupta_efficiency(*, method: Literal["2009", "2012"] = "2009") -> Defin
     """
     options = [choice("method", method, ("2009", "2012"))]
     return Definition(_kling_gupta, [*_SPREADS, TARGET, PREDICTION], options, propagates_nan=True)
+
+
+def _product_of_anomalies(batch: Batch) -> Array:
+    reference = batch.columns[_CLIMATOLOGY]
+    y, p = [difference(batch.columns[name], reference) for name in ("y_true", "y_pred")]
+    return y * p
+
+
+@built_in
+@metric(direction="higher", per_sample=[_CLIMATOLOGY])
+def anomaly_correlation(*, climatology: ArrayLike) -> Definition:
+    """Return Σw(y - c)(p - c) / √(Σw(y - c)² Σw(p - c)²): from -1 to 1, and 1 at best.
+
+    It is NaN if the truth or the prediction equals the climatology c throughout.
+
+    {common}
+    climatology : array or float
+        c: a number, one for each output, or an array of the data's rank.
+
+    Notes
+    -----
+    This is the uncentred form, as in WeatherBench 2. The centred form is `pearson_correlation` of
+    the anomalies.
+
+    Examples
+    --------
+    >>> xm.anomaly_correlation([13, 14], [14, 13], climatology=10)
+    0.96
+    """
+    if climatology is None:
+        raise TypeError("climatology is None. Pass the usual value of each sample or output.")
+    statistics = [
+        Sum(_product_of_anomalies).named("product_of_anomalies"),
+        SquaredSum(about("y_true", _CLIMATOLOGY)).named("target_about_climatology"),
+        SquaredSum(about("y_pred", _CLIMATOLOGY)).named("prediction_about_climatology"),
+    ]
+    return Definition(_of_sums, statistics, propagates_nan=True)

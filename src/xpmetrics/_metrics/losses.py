@@ -32,6 +32,14 @@ def _pinball_of_error(xp: Namespace, y: Array, p: Array, e: Array, alpha: float)
     return _pinball(xp, e, alpha)
 
 
+def mean_pinball_of_members(
+    xp: Namespace, y: Array, p: Array, e: Array, levels: tuple[float, ...]
+) -> Array:
+    # An array of the levels would have to be sent to the device in every call.
+    losses = [_pinball(xp, e[..., i], level) for i, level in enumerate(levels)]
+    return sum(losses[1:], losses[0]) / len(levels)
+
+
 def _pinball_sum(alpha: float) -> Statistic:
     return sum_of(_pinball_of_error, alpha).named("pinball", alpha)
 

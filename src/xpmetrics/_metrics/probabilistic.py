@@ -1,10 +1,10 @@
-"""Scores of predicted distributions: ensembles, normal distributions and intervals."""
+"""Scores of predicted distributions: normal distributions and intervals."""
 
 from math import log, pi, sqrt
 
 from xpmetrics._calls.metric import built_in, metric
 from xpmetrics._definitions.definition import Definition, mean
-from xpmetrics._inputs.options import flag, number
+from xpmetrics._inputs.options import number
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._statistics.terms import Domain, magnitude
 from xpmetrics._typing import Array, ArrayLike, Namespace
@@ -28,16 +28,6 @@ _NORMAL_TAIL = (
     *(0.1152940383460749, 0.14592933825884463, 0.15506530590286),
     *(0.13204013779039508, 0.07634274230267658, 0.020532788909488457),
 )
-
-
-def _ensemble_crps(xp: Namespace, y: Array, p: Array, e: Array, fair: bool) -> Array:
-    # The pinball losses of the sorted members add up to it, and none of them is negative.
-    members = e.shape[-1]
-    e = xp.sort(e, axis=-1, stable=False)
-    above = xp.arange(members, dtype=e.dtype, device=getattr(e, "device", None))
-    levels = members - 1 if fair else members
-    below = (members - 1 - above) + (0.0 if fair else 0.5)
-    return xp.sum(xp.maximum(e * below, e * (below - levels)), axis=-1) * (2 / (members * levels))
 
 
 def _normal_crps(xp: Namespace, y: Array, p: Array, e: Array, std: Array) -> Array:
@@ -69,32 +59,6 @@ def _of_normal(total: Statistic, std: ArrayLike) -> Definition:
     if std is None:
         raise TypeError("std is None. Pass the predicted standard deviations.")
     return Definition(mean, [total], propagates_nan=True)
-
-
-@built_in
-@metric(direction="lower")
-def crps_ensemble(*, fair: bool = False) -> Definition:
-    """Return the mean CRPS of ensembles, E|X - y| - E|X - X'| / 2: 0 at best, in the units of y.
-
-    y_pred has the shape of y_true and one more axis, last, for the m members X. A sample with a
-    NaN member counts as NaN. The time is m log m for each sample.
-
-    {common}
-    fair : bool, default False
-        Averages |X - X'| over distinct members, so that small ensembles score no worse on average.
-
-    Notes
-    -----
-    These are the methods "ecdf" and "fair" of `scores`, which skips NaN members one by one.
-
-    Examples
-    --------
-    >>> xm.crps_ensemble([1], [[0, 2]]), xm.crps_ensemble([1], [[0, 2]], fair=True)
-    (0.5, 0.0)
-    """
-    fair = flag("fair", fair)
-    total = sum_of(_ensemble_crps, fair).named("ensemble_crps", fair)
-    return Definition(mean, [total], members=(2 if fair else 1, None), propagates_nan=True)
 
 
 @built_in

@@ -12,13 +12,15 @@ from xpmetrics._definitions.definition import Definition, Tally, mean
 from xpmetrics._definitions.formulas import ratio, root_mean
 from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
 from xpmetrics._inputs.options import choice, whole_number
+from xpmetrics._metrics.losses import mean_pinball_of_members
 from xpmetrics._statistics.extremes import SharedValue
 from xpmetrics._statistics.quantiles import DeviationFromMean
-from xpmetrics._statistics.terms import column
+from xpmetrics._statistics.terms import column, magnitude
 from xpmetrics._typing import Array, ArrayLike, Namespace
 from xpmetrics.statistics import (
     ABSOLUTE_ERROR,
     ABSOLUTE_TARGET,
+    ERROR,
     SQUARED_ERROR,
     TARGET,
     TARGET_ABOUT_ZERO,
@@ -28,15 +30,21 @@ from xpmetrics.statistics import (
 )
 
 _TARGET_DEVIATION = DeviationFromMean().named("target_deviation")
-_NAIVE_ERROR = SharedValue(column(TRAINING)).named("naive_error")
+_NAIVE_ERROR = SharedValue(column(TRAINING)).named("naive_error").allowing_members()
 _NORMS = {"mean": TARGET, "range": TARGET_RANGE, "std": TARGET_SPREAD, "l2": TARGET_ABOUT_ZERO}
-_MEAN_ABSOLUTE = Definition(mean, [ABSOLUTE_ERROR], propagates_nan=True)
+MEAN_ABSOLUTE = Definition(mean, [ABSOLUTE_ERROR], propagates_nan=True)
 _ROOT_MEAN_SQUARE = Definition(root_mean, [SQUARED_ERROR], propagates_nan=True)
-_MEAN_ABSOLUTE.is_built_in = _ROOT_MEAN_SQUARE.is_built_in = True
+MEAN_ABSOLUTE.is_built_in = _ROOT_MEAN_SQUARE.is_built_in = True
 
 
 def _relative(xp: Namespace, tally: Tally, error: Array, total: Array) -> Array:
     return ratio(xp, tally, error, tally.resolved(total))
+
+
+def _bias(xp: Namespace, tally: Tally, error: Array, total: Array) -> Array:
+    excess = xp.where(total < 0, error, 0 - error)
+    size = ratio(xp, tally, magnitude(xp, excess), xp.abs(total))
+    return xp.where(excess < 0, -size, size)
 
 
 def _normalized(xp: Namespace, tally: Tally, squares: Array, norm: Array, kind: str) -> Array:
@@ -53,12 +61,16 @@ def _scaled(
     return ratio(xp, tally, average(xp, tally, total), scale)
 
 
-def _against_naive(error: Definition, y_train: ArrayLike, season_length: int) -> Definition:
+def against_naive(
+    error: Definition, naive_error: Definition, y_train: ArrayLike, season_length: int
+) -> ScaledDefinition:
     if y_train is None:
         raise TypeError("y_train is None. Pass the series that the model was trained on.")
     statistics = [*error.statistics, _NAIVE_ERROR]
-    definition = ScaledDefinition(_scaled, statistics, [error.formula], propagates_nan=True)
-    definition.naive_error = error
+    definition = ScaledDefinition(
+        _scaled, statistics, [error.formula], members=error.demands.members, propagates_nan=True
+    )
+    definition.naive_error = naive_error
     definition.season_length = whole_number("season_length", season_length, 1, "a season's steps")
     return definition
 
@@ -83,6 +95,27 @@ def weighted_absolute_percentage_error() -> Definition:
     0.25
     """
     return Definition(_relative, [ABSOLUTE_ERROR, ABSOLUTE_TARGET], propagates_nan=True)
+
+
+@built_in
+@metric(direction=None)
+def relative_bias() -> Definition:
+    """Return Σw(p - y) / Σwy, as a fraction: 0 at best, and above 0 for too much of a positive y.
+
+    A target that adds up to 0 gives ±inf, or NaN if the errors do too.
+
+    {common}
+
+    Notes
+    -----
+    This is `pbias` in `scores`, over 100. Some hydrologists give it the other sign.
+
+    Examples
+    --------
+    >>> xm.relative_bias([1, 3], [2, 3])
+    0.25
+    """
+    return Definition(_bias, [ERROR, TARGET], propagates_nan=True)
 
 
 @built_in
@@ -182,7 +215,7 @@ def mean_absolute_scaled_error(
     >>> xm.mean_absolute_scaled_error([7, 9], [8, 8], y_train=[1, 3, 5])
     0.5
     """
-    return _against_naive(_MEAN_ABSOLUTE, y_train, season_length)
+    return against_naive(MEAN_ABSOLUTE, MEAN_ABSOLUTE, y_train, season_length)
 
 
 @built_in
@@ -212,12 +245,19 @@ def root_mean_squared_scaled_error(
     >>> xm.root_mean_squared_scaled_error([7, 9], [8, 8], y_train=[1, 3, 5], season_length=2)
     0.25
     """
-    return _against_naive(_ROOT_MEAN_SQUARE, y_train, season_length)
+    return against_naive(_ROOT_MEAN_SQUARE, _ROOT_MEAN_SQUARE, y_train, season_length)
 
 
 @metric(direction="lower", per_sample=["scale"])
-def error_over_scale(*, scale: ArrayLike, is_squared: bool) -> Definition:
-    """Return the MASE or RMSSE of several series together, from the scale of each sample."""
+def error_over_scale(
+    *, scale: ArrayLike, is_squared: bool, levels: tuple[float, ...]
+) -> Definition:
+    """Return a scaled error of several series together, from the scale of each sample."""
+    if levels:
+        loss = sum_of(
+            lambda xp, y, p, e, s: mean_pinball_of_members(xp, y, p, e, levels) / s, scale
+        )
+        return Definition(mean, [loss], members=(len(levels), len(levels)))
     if is_squared:
         return Definition(root_mean, [sum_of(lambda xp, y, p, e, s: (e / s) ** 2, scale)])
     return Definition(mean, [sum_of(lambda xp, y, p, e, s: xp.abs(e) / s, scale)])

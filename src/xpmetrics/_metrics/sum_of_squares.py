@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from xpmetrics._calls.metric import built_in, metric
 from xpmetrics._definitions.definition import Definition, Tally
+from xpmetrics._inputs.names import BASELINE
 from xpmetrics._statistics.sums import SquaredSum
-from xpmetrics._statistics.terms import Column, about_baseline
+from xpmetrics._statistics.terms import Column, about
 from xpmetrics._typing import Array, ArrayLike, Namespace, Score
 from xpmetrics.statistics import (
     ERROR,
@@ -16,8 +17,10 @@ from xpmetrics.statistics import (
     TARGET_SPREAD,
 )
 
-TARGET_ABOUT_BASELINE = SquaredSum(about_baseline("y_true")).named("target_about_baseline")
-_PREDICTION_ABOUT_BASELINE = SquaredSum(about_baseline("y_pred")).named("prediction_about_baseline")
+TARGET_ABOUT_BASELINE = SquaredSum(about("y_true", BASELINE)).named("target_about_baseline")
+_PREDICTION_ABOUT_BASELINE = SquaredSum(about("y_pred", BASELINE)).named(
+    "prediction_about_baseline"
+)
 
 
 class SumOfSquares(NamedTuple):

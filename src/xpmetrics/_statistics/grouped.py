@@ -9,7 +9,7 @@ from xpmetrics._statistics.ordering import Carry, Ordering
 from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, negative
 from xpmetrics._statistics.screening import Samples, invalid_codes, screen
 from xpmetrics._statistics.segments import Segments
-from xpmetrics._statistics.summary import Statistic, Summary, reshaped, summarize
+from xpmetrics._statistics.summary import Statistic, Summary, fewest_members, reshaped, summarize
 from xpmetrics._typing import Array, Namespace, NanPolicy
 
 
@@ -28,7 +28,7 @@ class GroupedBatch(Batch):
     ) -> Summary:
         """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
         xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
-        columns, weight = screen(xp, samples, nan_policy)
+        columns, weight = screen(xp, samples, nan_policy, fewest_members(statistics))
         codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
         cells = xp.astype(codes, ordering.positions(1).dtype, copy=False)
         if width > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
+from xpmetrics._inputs.names import COUNTED_MEMBERS, GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high, map_parts
 from xpmetrics._typing import Array, Arrays, DType, Namespace, NanPolicy, Shape
 
@@ -55,8 +55,13 @@ def any_member(xp: Namespace, condition: Array, rank: int) -> Array:
     return xp.any(condition, axis=-1) if condition.ndim > rank else condition
 
 
-def find_present(xp: Namespace, samples: Samples, nan_policy: NanPolicy) -> Array | None:
-    """Return where samples count, or None if nothing can rule one out."""
+def find_present(
+    xp: Namespace, samples: Samples, nan_policy: NanPolicy, fewest_members: int = 0
+) -> Array | None:
+    """Return where samples count, or None if nothing can rule one out.
+
+    With `fewest_members`, "omit" keeps a sample while so many of its members are not NaN.
+    """
     rank = len(samples.shape())
     tests = [xp.logical_not(any_member(xp, missing, rank)) for missing in samples.missing]
     if samples.mask is not None:
@@ -65,7 +70,11 @@ def find_present(xp: Namespace, samples: Samples, nan_policy: NanPolicy) -> Arra
         tests.append(samples.weight != 0)
     omitted = [samples.columns["y_true"]] if nan_policy == "omit_target" else []
     if nan_policy == "omit":
-        omitted = [*samples.columns.values(), samples.weight, _float_codes(xp, samples)]
+        columns = dict(samples.columns)
+        if fewest_members:
+            members = high(columns.pop("y_pred"))
+            tests.append(xp.sum(_is_number(xp, members), axis=-1) >= fewest_members)
+        omitted = [*columns.values(), samples.weight, _float_codes(xp, samples)]
     for values in omitted:
         if values is not None:
             tests.append(xp.logical_not(any_member(xp, xp.isnan(high(values)), rank)))
@@ -73,6 +82,10 @@ def find_present(xp: Namespace, samples: Samples, nan_policy: NanPolicy) -> Arra
     for test in tests:
         present = test if present is None else present & test
     return present
+
+
+def _is_number(xp: Namespace, values: Array) -> Array:
+    return xp.astype(values == values, values.dtype)
 
 
 def _float_codes(xp: Namespace, samples: Samples) -> Array | None:
@@ -100,10 +113,10 @@ def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
 
 
 def screen(
-    xp: Namespace, samples: Samples, nan_policy: NanPolicy
+    xp: Namespace, samples: Samples, nan_policy: NanPolicy, fewest_members: int = 0
 ) -> tuple[dict[str, Number], Array | None]:
     """Return the columns and one weight, both zero where absent. An invalid weight is NaN."""
-    present = find_present(xp, samples, nan_policy)
+    present = find_present(xp, samples, nan_policy, fewest_members)
     if present is None:
         return samples.columns, None
 
@@ -111,6 +124,9 @@ def screen(
         return xp.where(present[..., None] if values.ndim > present.ndim else present, values, 0.0)
 
     columns = {name: map_parts(clear, column) for name, column in samples.columns.items()}
+    if fewest_members and nan_policy == "omit":
+        counted = columns[COUNTED_MEMBERS] = _is_number(xp, high(columns["y_pred"]))
+        columns["y_pred"] = map_parts(lambda p: xp.where(counted != 0, p, 0.0), columns["y_pred"])
     y_true = high(columns["y_true"])
     weight = xp.astype(present, y_true.dtype) if samples.weight is None else clear(samples.weight)
     for _, invalid in invalid_selections(xp, samples):

@@ -22,6 +22,10 @@ class Statistic(ABC):
     can_pool = False
     # Whether one extreme sample decides it, which resampling cannot imitate.
     is_extreme = False
+    # Whether it serves a y_pred with members. A term of y, p and e always does.
+    allows_members = False
+    # If its members are interchangeable, the fewest that it needs once the NaN are left out.
+    fewest_members: int | None = None
 
     @property
     def is_check(self) -> bool:
@@ -38,6 +42,14 @@ class Statistic(ABC):
     def of_errors(self) -> Self:
         self.is_plain_error = True
         return self
+
+    def allowing_members(self) -> Self:
+        self.allows_members = True
+        return self
+
+    def of_ensemble(self, fewest_members: int) -> Self:
+        self.fewest_members = fewest_members
+        return self.allowing_members()
 
     @abstractmethod
     def summarize(self, batch: Batch) -> Any:
@@ -100,6 +112,12 @@ class Mergeable(Statistic):
 
 def needs_all_samples(statistics: tuple[Statistic, ...]) -> bool:
     return not all([isinstance(statistic, Mergeable) for statistic in statistics])
+
+
+def fewest_members(statistics: tuple[Statistic, ...]) -> int:
+    """Return how many members a sample needs under "omit", or 0 if it needs them all."""
+    needs = [each.fewest_members for each in statistics if each.term is not None]
+    return 0 if None in needs else max([0, *[n for n in needs if n]])
 
 
 def position(statistics: tuple[Statistic, ...], wanted: Statistic) -> int:

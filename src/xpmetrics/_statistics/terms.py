@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from xpmetrics._inputs.names import BASELINE
+from xpmetrics._inputs.names import COUNTED_MEMBERS
 from xpmetrics._statistics.batch import Batch, Term
 from xpmetrics._statistics.pairs import difference, map_parts, rounded
 from xpmetrics._typing import Array, Namespace
@@ -45,10 +45,12 @@ class Elementwise:
     If p has a last axis of members, e has it too and y has one of length 1.
     """
 
-    def __init__(self, function: Callable[..., Array], arguments: tuple[Any, ...]) -> None:
+    def __init__(
+        self, function: Callable[..., Array], arguments: tuple[Any, ...], is_trusted: bool = False
+    ) -> None:
         self.function = function
         self.arguments = arguments
-        self.is_trusted = False  # to leave its operands unchanged
+        self.is_trusted = is_trusted  # to leave its operands unchanged
 
     def __call__(self, batch: Batch) -> Array:
         y_true, y_pred = batch.columns["y_true"], batch.columns["y_pred"]
@@ -58,7 +60,7 @@ class Elementwise:
         else:
             error = batch.difference("y_true", "y_pred")
         arguments = [
-            rounded(batch.columns[given.name]) if isinstance(given, Column) else given
+            rounded(batch.columns.get(given.name)) if isinstance(given, Column) else given
             for given in self.arguments
         ]
         function = self.function if self.is_trusted else self._on_copies
@@ -81,9 +83,14 @@ def absolute_error(batch: Batch) -> Array:
     return batch.xp.abs(error(batch))
 
 
+def of_members(function: Callable[..., Array]) -> Elementwise:
+    """Return the term `function(xp, y, p, e, counted)`, where None says that all members count."""
+    return Elementwise(function, (Column(COUNTED_MEMBERS),), is_trusted=True)
+
+
 def column(name: str) -> Term:
     return lambda batch: rounded(batch.columns[name])
 
 
-def about_baseline(name: str) -> Term:
-    return lambda batch: batch.difference(name, BASELINE)
+def about(name: str, reference: str) -> Term:
+    return lambda batch: batch.difference(name, reference)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpmetrics._calls.metric import Recipe
+from xpmetrics._calls.metric import Recipe, as_option
 from xpmetrics._calls.metric_lists import Bindings, Request
 from xpmetrics._calls.one_shot import score_together
 from xpmetrics._definitions.probes import comparable, fingerprint, plain_samples
@@ -87,7 +87,7 @@ def _spelled(recipe: Recipe, name: str, value: Any) -> str:
     if name == TRAIN_GROUPS and isinstance(value, str):  # one history, as without the keyword
         value = None
     if name not in recipe.per_sample or value is None or isinstance(value, str):
-        return repr(_plain(value))
+        return repr(_plain(as_option(name, value)))
     engine = engine_for({name: value})
     try:
         if engine.owns(value):

@@ -11,7 +11,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Request
 from xpmetrics._definitions.averaging import PARTIAL, PARTIAL_BY_VARIANCE, PartialAverage
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._definitions.plan import inputs_of, statistics_of
+from xpmetrics._definitions.plan import in_form_of, inputs_of, statistics_of
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, TRAINING
@@ -106,7 +106,8 @@ class RowStream(Stream):
                 fields = [
                     self._as_result(table, name, is_float32_or_less) for name in _names(part, key)
                 ]
-                scores[key] = _like(scores[key], fields)
+                example = _example_score(self.requests[key])
+                scores[key] = in_form_of(engine_for(table).xp, example, fields)
         return scores
 
     def _as_result(self, table: Arrays, name: str, is_float32_or_less: bool) -> Array:
@@ -146,7 +147,8 @@ def _part_of_scores(prefix: str, requests: dict[str, Request]) -> Part:
 def _average_of(key: str, request: Request, averaging: str) -> Definition:
     """Define the average of a metric's scores, over the sums of a `PartialAverage`."""
     example = _example_score(request)
-    names = [f"{key}.{field}" for field in getattr(example, "_fields", ())] or [f"{key}"]
+    fields = range(len(example)) if isinstance(example, list) else getattr(example, "_fields", ())
+    names = [f"{key}.{field}" for field in fields] or [f"{key}"]
     if by_variance := averaging == "variance_weighted":
         names += [f"{key}.variance", *[f"{name} times variance" for name in names]]
     # With the metric's domains, a NaN among these sums is explained as one among its own.
@@ -175,11 +177,7 @@ def _average(example: Any, by_variance: bool, xp: Namespace, tally: Tally, *sums
         is_even = sums[count] == 0  # as when every target is constant
         weighted = [total / xp.where(is_even, 1.0, sums[count]) for total in sums[count + 1 :]]
         fields = [xp.where(is_even, *pair) for pair in zip(fields, weighted, strict=True)]
-    return _like(example, fields)
-
-
-def _like(example: Any, fields: list[Array]) -> Any:
-    return type(example)(*fields) if isinstance(example, tuple) else fields[0]
+    return fields if isinstance(example, list) else in_form_of(xp, example, fields)
 
 
 def _names(part: Part, key: str) -> list[str]:

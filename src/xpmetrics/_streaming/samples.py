@@ -18,6 +18,7 @@ from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Pair
 from xpmetrics._statistics.screening import invalid_codes, screen
+from xpmetrics._statistics.summary import fewest_members
 from xpmetrics._typing import Array, Arrays, Shape
 
 Chunks: TypeAlias = tuple[Arrays, ...]
@@ -38,7 +39,7 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
     numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
     dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
     samples = engine.load(arrays, dtype)
-    columns, weight = screen(xp, samples, plan.nan_policy)
+    columns, weight = screen(xp, samples, plan.nan_policy, fewest_members(plan.statistics))
     parts = {} if weight is None else {WEIGHT: weight}
     if samples.has_rounded_weights:
         parts[WEIGHT + LOW] = arrays[WEIGHT + LOW]

@@ -23,6 +23,7 @@ from xpmetrics._statistics.screening import Samples, screen
 from xpmetrics._statistics.summary import (
     Summary,
     empty_summary,
+    fewest_members,
     map_numbers,
     merge,
     needs_all_samples,
@@ -79,7 +80,8 @@ class BlockReader:
     def _block(self, table: Arrays) -> Summary:
         # Float32 holds such data exactly, and the batch widens what it computes with.
         samples = self.load(table, np.float32 if self.is_upcast_to_float64 else np.float64)
-        columns, weight = screen(np, samples, self.plan.nan_policy)
+        fewest = fewest_members(self.plan.statistics)
+        columns, weight = screen(np, samples, self.plan.nan_policy, fewest)
         batch = HostBatch(columns, weight, self.is_upcast_to_float64)
         return summarize(self.plan.statistics, batch)
 

@@ -112,8 +112,8 @@ class HostEngine(Engine, KernelEngine):
 
         @np.errstate(over="ignore")
         def scores(results: Array) -> list[Any]:
-            parts = scorer.split(results)
-            return scorer.arranged([self.deliver(part, is_float32_or_less) for part in parts])
+            found = scorer.arranged(scorer.split(results), np.stack)
+            return convert_scores(found, self.deliver, is_float32_or_less)
 
         are_floats = not (scorer.has_fields or any(scorer.shapes))
         kernel, allocate = score_kernel(scorer, False), partial(np.empty, sum(scorer.sizes))

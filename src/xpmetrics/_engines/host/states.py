@@ -47,4 +47,4 @@ def scores_of(scorer: Scorer, state: Array, output_weights: Sequence[Array | Non
     given = np.concatenate(weights, dtype=np.float64) if weights else results
     kernel = score_kernel(scorer, False)
     kernel.call(*map(address_of, (state, given, results)))
-    return scorer.arranged(scorer.split(results))
+    return scorer.arranged(scorer.split(results), np.stack)

@@ -15,8 +15,8 @@ from xpmetrics._typing import DType
 _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
 # As columns, these may need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
-# A kernel spells out the arithmetic of each member.
-_MOST_MEMBERS = 64
+# A kernel spells out the arithmetic of each member, and takes too long to compile beyond these.
+_MOST_MEMBERS, _MOST_OPERATIONS = 128, 4000
 
 
 def is_native(key: str, dtype: DType) -> bool:
@@ -45,11 +45,11 @@ def can_compile(plan: Plan, form: Form) -> bool:
 @lru_cache(maxsize=1024)
 def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
     try:
-        trace_summarize(form)
+        program = trace_summarize(form)
     except Exception as error:  # from a user's term. A true fault comes up again unfused.
         if not (names := [each.name for each in definitions if not each.is_built_in]):
             raise
         message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
         warnings.warn(message, stacklevel=1)
         return False
-    return True
+    return program.count_operations_on_samples() <= _MOST_OPERATIONS

@@ -1,11 +1,12 @@
 """The traced step from a state to scores, and how its results make up the scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 from xpmetrics._compiler.graph import Graph, Program
+from xpmetrics._compiler.namespace import Stacked
 from xpmetrics._compiler.programs import ScoreProgram, Scoring, trace_scores
 from xpmetrics._compiler.traced import Traced
 from xpmetrics._definitions.averaging import WEIGHTED
@@ -43,12 +44,12 @@ class Scorer:
             start += size
         return parts
 
-    def arranged(self, parts: Sequence[Any]) -> list[Any]:
+    def arranged(self, parts: Sequence[Any], stack: Callable[..., Array]) -> list[Any]:
         """Put the fields of each score back together."""
         if not self.has_fields:
             return list(parts)
         remaining = iter(parts)
-        return [_filled(example, remaining) for example in self._examples]
+        return [_filled(example, remaining, stack) for example in self._examples]
 
 
 def scoring_of(plan: Plan) -> Scoring:
@@ -84,14 +85,16 @@ def _traced(scoring: Scoring) -> tuple[Program, list[Any]]:
 def _shapes(example: Any, averaging: str, layout: Layout) -> list[Shape]:
     """Return the shape that `finish` gives each field of a score."""
     groups = (layout.groups,) * bool(layout.groups)
-    per_output = layout.summary_shape or (() if isinstance(example, tuple) else (1,))
+    per_output = layout.summary_shape or (() if hasattr(example, "_fields") else (1,))
     if averaging != "raw_values":
         per_output = (*groups, prod(layout.outputs))
     return [per_output if score.ndim else groups for score in leaves([example])]
 
 
-def _filled(example: Any, parts: Iterator[Any]) -> Any:
+def _filled(example: Any, parts: Iterator[Any], stack: Callable[..., Array]) -> Any:
     if isinstance(example, Traced):
         return next(parts)
-    fields = [_filled(field, parts) for field in example]
+    fields = [_filled(field, parts, stack) for field in example]
+    if isinstance(example, Stacked):
+        return stack(fields, -1)
     return tuple(fields) if type(example) is tuple else type(example)(*fields)

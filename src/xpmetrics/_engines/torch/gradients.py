@@ -24,6 +24,7 @@ def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
     return not (
         plan.layout.groups
         or any([statistic.is_extreme for statistic in plan.statistics])
+        or any([definition.last_axis for definition in plan.definitions])
         or {MASK, TRAINING} & set(wanted)
     )
 
@@ -71,7 +72,7 @@ class DifferentiableCall(PreparedCall):
             attached = _attach((self, samples, summaries, fields), *arguments.values())
         except RuntimeError:  # a tensor from inference mode cannot be saved
             return None
-        return list(scorer.arranged(attached) if scorer.has_fields else attached)
+        return list(scorer.arranged(attached, torch.stack) if scorer.has_fields else attached)
 
     def gradients(
         self, samples: int, state: int, tensors: Sequence[Array], seeds: Sequence[Any]

@@ -110,7 +110,7 @@ class TensorKernels(KernelEngine):
                 results.unbind() if are_numbers else map(Tensor.view, results.split(sizes), shapes)
             )
             # `data` is no view, so PyTorch lets the caller change a score in place.
-            return list(scorer.arranged([part.data for part in parts]))
+            return list(scorer.arranged([part.data for part in parts], torch.stack))
 
         dtype = torch.float32 if is_float32 else torch.float64
         size = shapes[0] if is_single else sum(sizes)
