@@ -11,6 +11,6 @@ home = root / ".nox" / "launcher"
 scripts = home / ("Scripts" if os.name == "nt" else "bin")
 if not any(scripts.glob("nox*")):
     venv.create(home, with_pip=True, clear=True, symlinks=os.name != "nt")
-    subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", "nox"], check=True)
+    subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", "nox[uv]"], check=True)
 sessions = ["--sessions", *sys.argv[1:]] if sys.argv[1:] else ["--list"]
 sys.exit(subprocess.run([scripts / "nox", *sessions], cwd=root).returncode)

@@ -8,6 +8,8 @@ import nox
 
 nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
+# uv stores each package once for all the environments, and PyTorch alone is gigabytes.
+nox.options.default_venv_backend = "uv"
 
 
 PROJECT = nox.project.load_toml("pyproject.toml")
@@ -15,7 +17,7 @@ PYTEST = ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal
 
 
 def install(session: nox.Session, group: str, *pins: str) -> None:
-    session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, group), *pins)
+    session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *pins)
 
 
 @nox.session
@@ -23,6 +25,12 @@ def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     install(session, "test")
     session.run(*PYTEST, *session.posargs)
+
+
+@nox.session(python="3.15")
+def newest(session: nox.Session) -> None:
+    """Run the tests on Python 3.15. `.python-version` names 3.14, the newest with TensorFlow."""
+    tests(session)
 
 
 @nox.session
