@@ -12,7 +12,7 @@ from tests.support.backends import afresh
 from tests.support.catalogue import ALL_METRICS, noisy
 from tests.support.families import FAMILIES, ORDERS
 from tests_triton.cards import AbsentCard
-from xpmetrics._calls.metric import METRICS
+from xpmetrics._calls.recipe import METRICS
 from xpmetrics._compiler.graph import TRIGONOMETRIC
 
 FIVE = ["r2_score", "explained_variance_score", "mean_squared_error", "root_mean_squared_error"]

@@ -81,6 +81,7 @@ from xpmetrics._metrics.relative import (
     root_mean_squared_scaled_error,
     weighted_absolute_percentage_error,
 )
+from xpmetrics._metrics.skill import skill_score
 from xpmetrics._metrics.sum_of_squares import SumOfSquares, sum_of_squares
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._streaming.metric_set import MetricSet
@@ -149,6 +150,7 @@ __all__ = [
     "root_mean_squared_log_error",
     "root_mean_squared_scaled_error",
     "scaled_quantile_loss",
+    "skill_score",
     "spearman_correlation",
     "spread_skill_ratio",
     "sum_of_squares",

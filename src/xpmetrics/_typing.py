@@ -14,7 +14,9 @@ Arrays: TypeAlias = dict[str, Array]
 ArrayLike: TypeAlias = Any
 # A float for host data, otherwise an array of the inputs' library.
 Score: TypeAlias = Any
-Axis: TypeAlias = int | tuple[int, ...] | Literal["auto"] | None
+# The position of an axis, or the name of a dimension in xarray.
+Dimension: TypeAlias = int | str
+Axis: TypeAlias = Dimension | tuple[Any, ...] | None
 Multioutput: TypeAlias = (
     Literal["uniform_average", "raw_values", "variance_weighted"] | ArrayLike | None
 )

@@ -15,7 +15,7 @@ from tests.support import strategies as some
 from tests.support.backends import BACKENDS, backends_named, fixture_over
 from tests.support.catalogue import ROWS, noisy
 from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS, WITHOUT_ROWS
-from xpmetrics._calls.metric import METRICS
+from xpmetrics._calls.recipe import METRICS
 
 # Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
 # same code, so only the test of its accuracy takes it.

@@ -1,15 +1,21 @@
 """Several metrics from one read of the data."""
 
+from functools import partial
+
 import numpy as np
 
+from xpmetrics._calls.call import Call
 from xpmetrics._calls.groups import check_num_groups, read_labels, with_labels
 from xpmetrics._calls.metric_lists import Metrics, bind, describe, given
 from xpmetrics._calls.naive_scale import is_scaled_by_group, with_scale
 from xpmetrics._calls.one_shot import collect, score_together
+from xpmetrics._calls.positions import by_position, may_be_wrapped
 from xpmetrics._definitions.definition import demands_of
 from xpmetrics._engines import unconverted
-from xpmetrics._inputs.names import GROUPS
-from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._inputs.names import GROUPS, SELECTORS
+from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, NanPolicy, Score
+
+_COMMON = ("y_true", "y_pred", *SELECTORS)
 
 
 @unconverted
@@ -21,6 +27,7 @@ def evaluate(
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: Axis = "auto",
+    member_axis: Dimension | None = None,
     multioutput: Multioutput = None,
     nan_policy: NanPolicy = "propagate",
     groups: ArrayLike | None = None,
@@ -37,7 +44,7 @@ def evaluate(
         Metric functions, their names, or `functools.partial` objects that bind a metric's own
         keywords and `multioutput`. A dict gives the result's keys; otherwise the names do.
         The short names "r2", "mse", "rmse", "mae" and "mape" are known too.
-    y_true, y_pred, sample_weight, mask, axis, nan_policy
+    y_true, y_pred, sample_weight, mask, axis, member_axis, nan_policy
         As in `r2_score`, for all the metrics.
     multioutput : optional
         For each metric that does not bind its own. None leaves each its default.
@@ -63,8 +70,25 @@ def evaluate(
     >>> xm.evaluate([xm.max_error], y_true, y_pred, groups=["b", "a", "a", "b"])
     {'group': array(['a', 'b'], dtype=object), 'max_error': array([0., 1.])}
     """
-    requests = describe(bind(metrics), multioutput, given(baseline, std, per_sample), y_pred)
-    arguments = collect(y_true, y_pred, sample_weight, mask)
+    data = collect(y_true, y_pred, sample_weight, mask, groups)
+    data.update(given(baseline, std, per_sample))
+    call = Call(bind(metrics), data, axis, multioutput, member_axis)
+    if member_axis is None and not may_be_wrapped(y_true, y_pred):
+        return score_call(nan_policy, num_groups, call)
+    return by_position(partial(score_call, nan_policy, num_groups), call)
+
+
+def score_call(
+    nan_policy: NanPolicy, num_groups: int | None, call: Call, columns: Arrays | None = None
+) -> dict[str, Score]:
+    """Evaluate a call by position. A NaN or masked value in `columns` may drop its sample too."""
+    arguments: Arrays = {}
+    own_arrays: Arrays = {}
+    for name, value in call.data.items():
+        (arguments if name in _COMMON else own_arrays)[name] = value
+    arguments.update(columns or {})
+    axis, groups = call.axis, arguments.pop(GROUPS, None)
+    requests = describe(call.bindings, call.multioutput, own_arrays, arguments["y_pred"])
     count, labels = check_num_groups(num_groups), None
     if groups is None and count:
         raise TypeError("num_groups is given without groups. Pass each sample's code as `groups`.")

@@ -6,8 +6,9 @@ from functools import cache, partial
 from typing import Any, overload
 
 from xpmetrics._calls.evaluate import evaluate
-from xpmetrics._calls.metric import Metric, Own, Recipe, function_of
+from xpmetrics._calls.metric import Metric, Own, function_of
 from xpmetrics._calls.metric_lists import Metrics, bind, unwrap
+from xpmetrics._calls.recipe import Recipe
 from xpmetrics._typing import ArrayLike, Score
 
 

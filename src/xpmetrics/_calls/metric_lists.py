@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from xpmetrics._calls.metric import METRICS, Recipe, recipe_of
+from xpmetrics._calls.recipe import METRICS, Recipe, recipe_of
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
 from xpmetrics._typing import ArrayLike, Multioutput
@@ -22,7 +22,15 @@ SHORT_NAMES = {
     "mae": "mean_absolute_error",
     "mape": "mean_absolute_percentage_error",
 }
-_SHARED_KEYWORDS = ("y_true", "y_pred", "sample_weight", "mask", "axis", "nan_policy")
+_SHARED_KEYWORDS = (
+    "y_true",
+    "y_pred",
+    "sample_weight",
+    "mask",
+    "axis",
+    "member_axis",
+    "nan_policy",
+)
 
 
 class Request(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import count
 from math import isnan
 from typing import Any, NoReturn
 from uuid import uuid4
@@ -56,18 +57,17 @@ class _DaskEngine(GenericEngine):
 
     def run(self, plan: Plan, arrays: Arrays, output_weights: OutputWeights) -> list[Any]:
         layout = plan.layout
+        arrays = self.align(layout, arrays)
         if needs_all_samples(plan.statistics):
-            raise TypeError(
-                "Medians, quantiles, ranks and the relative absolute error need all the samples "
-                "at once, and Dask arrays are never gathered unasked. Leave those metrics out, or "
-                "call `dask.compute` on the arrays first."
-            )
+            _check_samples_lie_together(layout.axes, arrays)
         if UNKNOWN in layout.outputs:
             raise ValueError(
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
             )
-        table = _summary_table(plan, self.align(layout, arrays))
+        table = _summary_table(plan, arrays)
         is_float32_or_less = HOST.is_float32_or_less(arrays)
+        if layout.outputs and set(plan.averagings) == {"raw_values"}:
+            return _scores_by_chunk(plan, is_float32_or_less, table)
         weights = [
             w if w is None else da.asarray(w).rechunk(-1).to_delayed().item()
             for w in output_weights
@@ -106,6 +106,54 @@ def _not_streamed() -> TypeError:
         "Dask arrays are scored chunk by chunk already. Pass them whole to a metric or to "
         "`evaluate`, or compute each batch first."
     )
+
+
+def _check_samples_lie_together(axes: tuple[int, ...], arrays: Arrays) -> None:
+    for name, array in arrays.items():
+        if isinstance(array, da.Array) and any(array.numblocks[i] > 1 for i in axes):
+            raise TypeError(
+                "Medians, quantiles, ranks and the relative absolute error need all the samples "
+                f"of an output at once, but {name} has them in several chunks. Rechunk the sample "
+                "axes to -1, as with `.chunk(time=-1)` in xarray, or compute the arrays first."
+            )
+
+
+def _scores_by_chunk(plan: Plan, is_float32_or_less: bool, table: Array) -> list[Any]:
+    """Finish each chunk of outputs by itself, so that a large map is never in one place."""
+    outputs, groups = tuple(range(table.ndim - 1)), plan.layout.groups
+    finish = partial(_scores_of_chunk, plan, is_float32_or_less)
+    lazily = partial(da.blockwise, concatenate=True)
+    # Each block of this array is a list of the scores of its outputs.
+    fields = lazily(
+        finish,
+        outputs,
+        table,
+        (*outputs, len(outputs)),
+        name=f"finish-{uuid4().hex}",
+        meta=np.empty((0,) * len(outputs), object),
+    )
+    places = count()
+
+    def lazy(example: Array) -> Array:
+        before = {-1: groups} if groups else {}
+        after = dict(enumerate(example.shape[len(before) + len(outputs) :], len(outputs)))
+        index = (*before, *outputs, *after)
+        meta = np.empty((0,) * len(index), example.dtype)
+        pick = partial(_field, next(places))
+        return lazily(pick, index, fields, outputs, new_axes=before | after, meta=meta)
+
+    # Scoring no samples shows the form of each result.
+    examples = finish(np.zeros((*[1] * len(outputs), table.shape[-1])))
+    return convert_scores(examples, lazy)
+
+
+def _scores_of_chunk(plan: Plan, is_float32_or_less: bool, table: Array) -> list[Any]:
+    plan = plan._replace(layout=plan.layout._replace(outputs=table.shape[:-1]))
+    return _scores(plan, is_float32_or_less, table, [None] * len(plan.definitions))
+
+
+def _field(place: int, scores: list[Any]) -> Array:
+    return leaves(scores)[place]
 
 
 def _summary_table(plan: Plan, arrays: Arrays) -> Array:
@@ -158,7 +206,10 @@ def _summarize_chunk(plan: Plan, shapes: dict[str, Shape], *chunks: Array) -> Ar
         # The arrays are aligned already, so any scale fits.
         demands = demands_of(plan.definitions, groups)._replace(is_scaled_by_group=True)
         plan = make_plan(inputs_of(arrays), *settings, demands)
-        fields = HOST.absorb(plan, statistics, fields, arrays)
+        if needs_all_samples(statistics):
+            fields = HOST.fields_of(plan, arrays)[: len(fields)]
+        else:
+            fields = HOST.absorb(plan, statistics, fields, arrays)
         suspect = is_suspect(np, plan._replace(statistics=statistics), unpack(statistics, fields))
         if suspect and (fault := HOST.find_fault(plan, HOST.align(plan.layout, arrays))):
             warn_of_nan(fault.describe("in a chunk"))

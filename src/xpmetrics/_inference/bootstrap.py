@@ -1,14 +1,16 @@
 """A confidence interval for a score."""
 
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.procedure import Method, Options, Procedure, Seed
-from xpmetrics._inference.rows import Call, study_of
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._inference.rows import infer_by_position
+from xpmetrics._inference.study import Study
+from xpmetrics._typing import Array, ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
 
 class Interval(NamedTuple):
@@ -31,11 +33,12 @@ def bootstrap(
     rng: Seed = None,
     clusters: ArrayLike | None = None,
     block_size: int | None = None,
-    batch_axis: int | None = None,
+    batch_axis: Dimension | None = None,
     progress: bool = False,
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: Axis = "auto",
+    member_axis: Dimension | None = None,
     multioutput: Multioutput = None,
     nan_policy: NanPolicy = "propagate",
     **per_sample: ArrayLike,
@@ -50,7 +53,7 @@ def bootstrap(
     ----------
     metric : function, name or `functools.partial`
         As in `evaluate`. Metrics of extremes, such as `max_error`, are refused.
-    y_true, y_pred, sample_weight, mask, axis, multioutput, nan_policy, **per_sample
+    y_true, y_pred, sample_weight, mask, axis, member_axis, multioutput, nan_policy, **per_sample
         As in `evaluate`.
     n_resamples : int, default 2000
     confidence_level : float, default 0.95
@@ -63,7 +66,7 @@ def bootstrap(
         `y_train` needs `train_groups`, as it does beside `groups` in `evaluate`.
     block_size : int, optional
         Resamples moving blocks of this many neighbouring rows, for series.
-    batch_axis : int, optional
+    batch_axis : int or str, optional
         The axis to draw along, in place of the first that `axis` names. If it is not a sample
         axis, its rows are scored one by one, such as images, and those scores are drawn.
     progress : bool, default False
@@ -78,9 +81,20 @@ def bootstrap(
     0.88 in [0.84, 0.92]
     """
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
-    data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
-    call = Call(metric, y_true, {"y_pred": y_pred}, data, axis, multioutput, nan_policy, clusters)
-    study = study_of(call, batch_axis, block_size is not None)
+    data = {
+        "y_true": y_true,
+        "y_pred": y_pred,
+        "sample_weight": sample_weight,
+        "mask": mask,
+        "clusters": clusters,
+        **per_sample,
+    }
+    settings = (axis, multioutput, member_axis, batch_axis)
+    infer = partial(_interval, options, block_size)
+    return infer_by_position(infer, metric, data, settings, nan_policy, block_size is not None)
+
+
+def _interval(options: Options, block_size: int | None, study: Study) -> Interval:
     with np.errstate(all="ignore"):
         procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 3

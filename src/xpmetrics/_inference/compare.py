@@ -1,6 +1,7 @@
 """The difference between two models' scores, with a p-value and an interval that agree."""
 
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._inference.intervals import percentile_p_value
 from xpmetrics._inference.procedure import Method, Options, Procedure, Resamples, Seed
-from xpmetrics._inference.rows import Call, study_of
+from xpmetrics._inference.rows import infer_by_position
+from xpmetrics._inference.study import Study
 from xpmetrics._inference.swaps import SwapTest, swap_test
-from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._typing import Array, ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
 
 class Comparison(NamedTuple):
@@ -35,11 +37,12 @@ def compare(
     rng: Seed = None,
     clusters: ArrayLike | None = None,
     block_size: int | None = None,
-    batch_axis: int | None = None,
+    batch_axis: Dimension | None = None,
     progress: bool = False,
     sample_weight: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: Axis = "auto",
+    member_axis: Dimension | None = None,
     multioutput: Multioutput = None,
     nan_policy: NanPolicy = "propagate",
     **per_sample: ArrayLike,
@@ -62,10 +65,21 @@ def compare(
     -0.64 True True
     """
     options = Options.checked(n_resamples, confidence_level, method, rng, progress)
-    data = {"sample_weight": sample_weight, "mask": mask, **per_sample}
-    models = {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}
-    call = Call(metric, y_true, models, data, axis, multioutput, nan_policy, clusters)
-    study = study_of(call, batch_axis, block_size is not None)
+    data = {
+        "y_true": y_true,
+        "y_pred_a": y_pred_a,
+        "y_pred_b": y_pred_b,
+        "sample_weight": sample_weight,
+        "mask": mask,
+        "clusters": clusters,
+        **per_sample,
+    }
+    settings = (axis, multioutput, member_axis, batch_axis)
+    infer = partial(_comparison, options, block_size)
+    return infer_by_position(infer, metric, data, settings, nan_policy, block_size is not None)
+
+
+def _comparison(options: Options, block_size: int | None, study: Study) -> Comparison:
     with np.errstate(all="ignore"):
         procedure = Procedure(study, study.scheme(block_size), options)
         parts = _infer(procedure) if procedure.has_interval else [np.nan] * 4

@@ -1,11 +1,14 @@
 """Choose what is drawn: samples, or the rows of data that is scored row by row."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xpmetrics._calls.call import Call
 from xpmetrics._calls.metric_lists import Metric, bind, describe
+from xpmetrics._calls.positions import by_position
 from xpmetrics._definitions.averaging import averaging_of
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
@@ -15,15 +18,15 @@ from xpmetrics._inference.study import Study, plain_score
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import MASK, MISSING, WEIGHT
+from xpmetrics._inputs.names import CLUSTERS, MASK, MISSING, WEIGHT, is_prediction
 from xpmetrics._metrics.errors import mean_error
 from xpmetrics._streaming.axes import StreamAxes
-from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
+from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy
+
+Result = TypeVar("Result")
 
 
-class Call(NamedTuple):
-    """The arguments of `Study`."""
-
+class _StudyArguments(NamedTuple):
     metric: Metric
     y_true: ArrayLike
     models: dict[str, ArrayLike]
@@ -34,9 +37,40 @@ class Call(NamedTuple):
     clusters: ArrayLike | None
 
 
-def study_of(call: Call, batch_axis: int | None, has_blocks: bool) -> Study:
+def infer_by_position(
+    infer: Callable[[Study], Result],
+    metric: Metric,
+    data: dict[str, ArrayLike],
+    settings: tuple[Axis, Multioutput, Dimension | None, Dimension | None],
+    nan_policy: NanPolicy,
+    has_blocks: bool,
+) -> Result:
+    """Study data that may have named axes. The settings are the last fields of a `Call`."""
+
+    def of_arrays(call: Call) -> dict[str, Result]:
+        ((key, (recipe, keywords)),) = call.bindings.items()
+        models = call.predictions
+        others = {k: v for k, v in call.data.items() if k not in ("y_true", CLUSTERS, *models)}
+        arguments = _StudyArguments(
+            partial(recipe.function, **keywords),
+            call.data["y_true"],
+            models,
+            others,
+            call.axis,
+            call.multioutput,
+            nan_policy,
+            call.data.get(CLUSTERS),
+        )
+        return {key: infer(_study_of(arguments, call.batch_axis, has_blocks))}
+
+    given = {k: v for k, v in data.items() if v is not None or k == "y_true" or is_prediction(k)}
+    call = Call(bind([metric]), given, *settings)
+    result: Result = next(iter(by_position(of_arrays, call, stays_lazy=False).values()))
+    return result
+
+
+def _study_of(call: _StudyArguments, batch_axis: Any, has_blocks: bool) -> Study:
     axis = check_axis(call.axis)
-    call = call._replace(data={name: v for name, v in call.data.items() if v is not None})
     is_of_images = isinstance(axis, tuple) and len(axis) > 1
     if batch_axis is None and not (is_of_images and call.clusters is None and not has_blocks):
         return Study(*call)
@@ -59,14 +93,14 @@ def study_of(call: Call, batch_axis: int | None, has_blocks: bool) -> Study:
     return Study(*(call if axis == "auto" else call._replace(axis=order)))
 
 
-def _averaging(call: Call) -> str:
+def _averaging(call: _StudyArguments) -> str:
     own = {name: value for name, value in call.data.items() if name not in (WEIGHT, MASK)}
     y_pred = next(iter(call.models.values()))
     (request,) = describe(bind({"metric": call.metric}), call.multioutput, own, y_pred).values()
     return averaging_of(request.multioutput, request.definition)
 
 
-def _study_of_scores(call: Call, rows: int, samples: tuple[int, ...]) -> Study:
+def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...]) -> Study:
     """Score each row once, and study the mean of those scores."""
     if (averaging := _averaging(call)) != "uniform_average":
         raise ValueError(

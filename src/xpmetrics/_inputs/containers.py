@@ -10,7 +10,7 @@ import numpy as np
 
 from xpmetrics._inputs import frames
 from xpmetrics._inputs.names import LOW, MISSING
-from xpmetrics._inputs.units import unit_of, without_unit
+from xpmetrics._inputs.units import is_dataset, unit_of, without_unit
 from xpmetrics._typing import Array, ArrayLike, Arrays, Shape
 
 LARGEST_EXACT_INTEGER = 2**53
@@ -98,8 +98,8 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
         )
     if isinstance(source, list | tuple) and unit_of(first) is not None:
         raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
-    if (xarray := sys.modules.get("xarray")) and isinstance(source, xarray.Dataset):
-        raise TypeError(f"{name} is a Dataset. Choose one of its variables.")
+    if is_dataset(source):
+        raise TypeError(f"{name} is a Dataset. Choose one of its variables, or name the axes.")
     try:
         values = np.asanyarray(source)  # which keeps the mask of a netCDF variable
     except (ValueError, TypeError, RuntimeError) as error:

@@ -8,14 +8,21 @@ import numpy as np
 from xpmetrics._inputs.axis_labels import AxisLabels, disagreement, first_difference, labels_of
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import is_from_frame_library
-from xpmetrics._inputs.names import BASELINE, TRAIN_GROUPS, TRAINING, is_own
+from xpmetrics._inputs.names import (
+    BASELINE,
+    REFERENCE,
+    TRAIN_GROUPS,
+    TRAINING,
+    is_own,
+    is_prediction,
+)
 from xpmetrics._inputs.units import is_xarray, unit_of
 from xpmetrics._typing import ArrayLike, Axis, Shape
 
 # An argument's labels, by the axis of the data that they lie on.
 Placed: TypeAlias = dict[int, AxisLabels]
 
-_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", BASELINE, "std", TRAINING)
+_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", REFERENCE, BASELINE, "std", "climatology", TRAINING)
 _ADVICE = (
     "Values are paired by position. To pair them by label, align them first (`align`, "
     "`reindex_like`, `select` or `transpose`). If the positions are right, pass `.to_numpy()`."
@@ -89,7 +96,7 @@ def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Plac
             places = []
         elif name == "X":  # its columns are predictors, not outputs
             places = [0]
-        elif axes and is_own(name) and not name.startswith("y_pred"):
+        elif axes and is_own(name) and not is_prediction(name):
             places = _places_of_own_array(name, axes, _data_shape(arguments), axis)
         placed[name] = {i: each for i, each in zip(places, axes, strict=False) if i is not None}
     return placed

@@ -58,6 +58,11 @@ class Demands(NamedTuple):
     is_scaled_by_group: bool = False
 
 
+def has_names(axis: object) -> bool:
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    return any([isinstance(each, str) and each != "auto" for each in given])
+
+
 def check_axis(axis: object) -> Axis:
     """Return `axis` as "auto", None or a tuple of ints."""
     if axis is None or (isinstance(axis, str) and axis == "auto"):
@@ -65,8 +70,11 @@ def check_axis(axis: object) -> Axis:
     given: Any = axis if isinstance(axis, tuple | list) else (axis,)
     if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
         advice = "Under `jax.jit`, make it a static argument."
-        if any([isinstance(i, str) for i in given]):
-            advice = "In xarray, `get_axis_num` gives the position of a name."
+        if has_names(axis):
+            advice = (
+                "Names are for xarray's DataArrays and Datasets, in a metric, `evaluate`, "
+                "`Accumulator`, `bootstrap` or `compare`."
+            )
         raise TypeError(
             f"axis must be an int, a tuple of ints, None or 'auto', but is {axis!r}. {advice}"
         )

@@ -8,6 +8,11 @@ GROUPS = "groups"
 # These three line up with the data by one rule.
 SELECTORS = (WEIGHT, MASK, GROUPS)
 
+# The label of each row that the bootstrap draws together with others.
+CLUSTERS = "clusters"
+# The forecast that a skill score compares y_pred with.
+REFERENCE = "y_reference"
+
 BASELINE = "baseline"
 # A training series, which travels as one scale for each output.
 TRAINING = "y_train"
@@ -23,6 +28,10 @@ MISSING = ":missing"  # true where a `numpy.ma` mask hides the value
 LOW = ":low"  # what rounding the values to floats left out
 # 1 for each member of an ensemble that counts. It exists only where some may have been left out.
 COUNTED_MEMBERS = "y_pred:counted"
+
+
+def is_prediction(name: str) -> bool:
+    return name in ("y_pred", "y_pred_a", "y_pred_b", REFERENCE)
 
 
 def is_own(key: str) -> bool:

@@ -16,6 +16,11 @@ def is_xarray(source: ArrayLike) -> bool:
     return xarray is not None and isinstance(source, xarray.DataArray | xarray.Variable)
 
 
+def is_dataset(source: ArrayLike) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(source, xarray.Dataset)
+
+
 def unit_of(source: ArrayLike) -> str | None:
     """Return the name of a quantity's unit or the `units` attribute, or None for plain numbers."""
     if _is_pint_column(source):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.extremes import largest
 from xpmetrics._statistics.ordering import Lineup, Ordering, bits_for
-from xpmetrics._statistics.pairs import Number, Pair, choose, map_parts
+from xpmetrics._statistics.pairs import Number, Pair, choose, map_parts, rounded
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
 
@@ -27,8 +27,11 @@ class _Table(NamedTuple):
 
 
 class _RankStatistic(Statistic):
+    def empty(self, zero: Pair) -> Association:
+        return Association(zero, zero, zero)
+
     def value(self, xp: Namespace, state: Association) -> Association:
-        return state
+        return Association(*map(rounded, state))
 
 
 class RankProducts(_RankStatistic):

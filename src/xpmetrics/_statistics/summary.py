@@ -55,6 +55,10 @@ class Statistic(ABC):
     def summarize(self, batch: Batch) -> Any:
         """Return the state of one batch: a `Number`, or a named tuple of them."""
 
+    def empty(self, zero: Pair) -> Any:
+        """Return the state of no samples, in the form that `merge` returns."""
+        return zero
+
     def value(self, xp: Namespace, state: Any) -> Array:
         """Return what a formula gets."""
         return rounded(state)
@@ -93,10 +97,6 @@ class Weights:
 
 class Mergeable(Statistic):
     """A statistic of fixed size."""
-
-    @abstractmethod
-    def empty(self, zero: Pair) -> Any:
-        """Return the state of no samples, in the form that `merge` returns."""
 
     @abstractmethod
     def merge(self, xp: Namespace, a: Any, b: Any, weights: Weights) -> Any:
@@ -142,9 +142,7 @@ class Summary(NamedTuple):
 
 def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     zero = Pair(zeros, zeros)
-    return Summary(
-        zero, zero, tuple([statistic.empty(zero) for statistic in _mergeable(statistics)])
-    )
+    return Summary(zero, zero, tuple([statistic.empty(zero) for statistic in statistics]))
 
 
 # Where Σw stands among a summary's fields. Each number has two, and the count comes first.
@@ -165,7 +163,7 @@ def field_names(statistics: tuple[Statistic, ...], prefix: str = "") -> list[str
         return Pair(f"{prefix}{name}.high", f"{prefix}{name}.low")
 
     states = []
-    for i, statistic in enumerate(_mergeable(statistics)):
+    for i, statistic in enumerate(statistics):
         name = statistic.name or f"statistic {i}"
         form = statistic.empty(pair(name))
         if not isinstance(form, Pair):

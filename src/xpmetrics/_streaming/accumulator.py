@@ -1,11 +1,13 @@
 """Streaming for eager loops."""
 
+from copy import copy
 from functools import partial, reduce
 from math import prod
 from threading import RLock
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from xpmetrics._calls.fuse import fuse_each
+from xpmetrics._calls.members import check_take_members, with_members_last
 from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._engines import are_float32_or_less, engine_for, unconverted
@@ -14,6 +16,7 @@ from xpmetrics._engines.kernels.engine import cannot_capture
 from xpmetrics._engines.kernels.signatures import SignatureTable
 from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.frames import in_memory
+from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.names import SELECTORS, is_own
 from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._streaming import checkpoint, faults
@@ -28,7 +31,10 @@ from xpmetrics._streaming.staging import Staging
 from xpmetrics._streaming.stream import CheckedBatch, State
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._streaming.window import Summary, Window
-from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
+
+if TYPE_CHECKING:  # it loads xarray
+    from xpmetrics._streaming.named import NamedStream
 
 _NOTHING = Content()
 
@@ -43,11 +49,11 @@ class Accumulator:
 
     Parameters
     ----------
-    metrics, axis, multioutput, nan_policy
+    metrics, axis, member_axis, multioutput, nan_policy
         As in `evaluate`.
-    batch_axis : int, optional
+    batch_axis : int or str, optional
         The axis along which the batches would be joined. It is needed unless axis 0 is a sample
-        axis. If it is not in `axis`, each batch brings new outputs, such as images to score.
+        axis or the axes are named. If it is not in `axis`, each batch brings new outputs, such as images to score.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
     window : int, optional
@@ -67,13 +73,17 @@ class Accumulator:
     # The content never changes in place, and the pair is replaced in one step. So an update that
     # fails has counted its batch once or not at all.
     _now: tuple[Content, Running | Staging | None]
+    # With named axes, this does all the work.
+    _named: "NamedStream | None" = None
+    _member_axis: Dimension | None = None
 
     def __init__(
         self,
         metrics: Metrics,
         *,
         axis: Axis = "auto",
-        batch_axis: int | None = None,
+        batch_axis: Dimension | None = None,
+        member_axis: Dimension | None = None,
         multioutput: Multioutput = None,
         nan_policy: NanPolicy = "propagate",
         num_groups: int | None = None,
@@ -83,7 +93,24 @@ class Accumulator:
         metrics = fuse_each(metrics) if flag("fuse", fuse) else metrics
         if window is not None:
             window = whole_number("window", window, 1, "the number of batches")
+        if any(map(has_names, (axis, batch_axis, member_axis))):
+            from xpmetrics._streaming.named import NamedStream
+
+            settings = {
+                "axis": axis,
+                "batch_axis": batch_axis,
+                "member_axis": member_axis,
+                "multioutput": multioutput,
+                "nan_policy": nan_policy,
+                "num_groups": num_groups,
+                "window": window,
+            }
+            self._named = NamedStream(Accumulator, metrics, settings)
+            return
         streams = Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
+        if member_axis is not None:
+            check_take_members(streams.plainest.requests.values())
+        self._member_axis = member_axis
         self._set_up(streams, window)
 
     def _set_up(
@@ -98,7 +125,10 @@ class Accumulator:
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
-        self._start_from(_NOTHING, "reset")
+        if self._named:
+            self._named.reset()
+        else:
+            self._start_from(_NOTHING, "reset")
 
     @unconverted
     def update(
@@ -123,6 +153,11 @@ class Accumulator:
             arguments = collect(y_true, y_pred, sample_weight, mask, groups)
         if baseline is not None or std is not None or per_sample:
             arguments.update(given(baseline, std, per_sample))
+        if self._named:
+            self._named.update(arguments)
+            return
+        if self._member_axis is not None:
+            arguments["y_pred"] = with_members_last("y_pred", y_pred, self._member_axis)
         with self._lock:
             if self._window:
                 self._push(self._window, arguments)
@@ -157,6 +192,8 @@ class Accumulator:
                 f"sync must be given while {ranks} ranks are running. Pass sync=True on every "
                 "rank for the score of all their samples, or sync=False for this rank's alone."
             )
+        if self._named:
+            return self._named.compute(ranks > 1, process_group)
         source = self._over_ranks(process_group) if ranks > 1 else self
         with source._lock:
             held, recent = source._window.total if source._window else source._now
@@ -178,10 +215,17 @@ class Accumulator:
         """Add the samples of `other`, which is unchanged and may be on any library or device."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
-        if self._window:
+        if self._named.settings["window"] if self._named else self._window:
             raise ValueError(
                 "This accumulator has a window, in which the batches of `other` have no place. "
                 "Merge both into one without a window."
+            )
+        if self._named:
+            self._named.merge(other._named)
+            return self
+        if other._named:
+            raise ValueError(
+                "other has its axes by name, but this accumulator has them by position."
             )
         check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
@@ -194,6 +238,8 @@ class Accumulator:
 
     def state_dict(self) -> dict[str, Any]:
         """Return a checkpoint of plain Python values, for pickle, `torch.save` or JSON."""
+        if self._named:
+            return self._named.state_dict()
         if window := self._window:
             batches = [batch.settled() for batch in window.batches()]
             return checkpoint.write_window(window.length, batches, self._streams)
@@ -204,7 +250,9 @@ class Accumulator:
 
         The state stays on the host until the next batch takes it to any library or device.
         """
-        if self._window:
+        if self._named:
+            self._named.load_state_dict(state_dict)
+        elif self._window:
             window = Window(self._streams, self._window.length)
             for held in checkpoint.read_window(state_dict, window.length, self._streams):
                 window = window.pushed(Summary(held, None))
@@ -214,13 +262,29 @@ class Accumulator:
             self._start_from(checkpoint.read(state_dict, self._streams), "load_state_dict")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"arguments": self._streams.arguments, "checkpoint": self.state_dict()}
+        if self._named:
+            built = {"metrics": self._named.metrics, "settings": self._named.settings}
+            return {**built, "checkpoint": self.state_dict()}
+        return {
+            "arguments": self._streams.arguments,
+            "member_axis": self._member_axis,
+            "checkpoint": self.state_dict(),
+        }
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        self._set_up(Streams.from_pickle(stored["arguments"]), stored["checkpoint"].get("window"))
+        if "settings" in stored:
+            self._named = Accumulator(stored["metrics"], **stored["settings"])._named
+        else:
+            window = stored["checkpoint"].get("window")
+            self._set_up(Streams.from_pickle(stored["arguments"]), window)
+            self._member_axis = stored.get("member_axis")
         self.load_state_dict(stored["checkpoint"])
 
     def __copy__(self) -> "Accumulator":
+        if self._named:
+            duplicate = Accumulator.__new__(Accumulator)
+            duplicate._named = copy(self._named)
+            return duplicate
         duplicate = self._blank()
         duplicate._window = self._window  # which never changes
         return duplicate if self._window else duplicate.merge(self)
@@ -231,6 +295,7 @@ class Accumulator:
     def _blank(self) -> "Accumulator":
         blank = Accumulator.__new__(Accumulator)
         blank._set_up(self._streams, None, self._steps)
+        blank._member_axis = self._member_axis
         return blank
 
     def _is_empty(self) -> bool:

@@ -20,8 +20,9 @@ from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays
 
 FORMAT = "xpmetrics.Accumulator"
-VERSION = 3
-WINDOW_FORMAT, WINDOW_VERSION = "xpmetrics.Accumulator with a window", 1
+WINDOW_FORMAT = "xpmetrics.Accumulator with a window"
+NAMED_FORMAT = "xpmetrics.Accumulator with named axes"
+_VERSIONS = {FORMAT: 3, WINDOW_FORMAT: 1, NAMED_FORMAT: 1}
 
 
 class Content(NamedTuple):
@@ -41,8 +42,6 @@ def write(held: Content, streams: Streams) -> dict[str, Any]:
     fields = to_host(held.state) if held.state else {}
     stream = streams.of(fields)
     content = {
-        "format": FORMAT,
-        "version": VERSION,
         "metrics": deepcopy(streams.identity),
         "num_groups": stream.groups or None,
         "axes": held.axes and held.axes._asdict() | {"samples": list(held.axes.samples)},
@@ -58,12 +57,17 @@ def write(held: Content, streams: Streams) -> dict[str, Any]:
             if chunks
         },
     }
+    return sealed(FORMAT, content)
+
+
+def sealed(format_name: str, content: dict[str, Any]) -> dict[str, Any]:
+    content = {"format": format_name, "version": _VERSIONS[format_name], **content}
     return {**content, "checksum": _checksum(content)}
 
 
 def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Content:
     """Return what a checkpoint of any version holds, on the host."""
-    content = _intact_content(checkpoint)
+    content = intact_content(checkpoint)
     if content["version"] < 3:
         identity.check_metrics_of_version_2(what, content["metrics"], streams.bindings)
         held = Content(labels=labels.from_version_2(content["labels"]), fault=None)
@@ -99,29 +103,24 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
 def write_window(length: int, batches: list[Content], streams: Streams) -> dict[str, Any]:
     # Even an empty window tells its metrics.
     written = [write(held, streams) for held in batches or [Content()]]
-    content = {
-        "format": WINDOW_FORMAT,
-        "version": WINDOW_VERSION,
-        "window": length,
-        "batches": written,
-    }
-    return {**content, "checksum": _checksum(content)}
+    return sealed(WINDOW_FORMAT, {"window": length, "batches": written})
 
 
 def read_window(checkpoint: object, length: int, streams: Streams) -> list[Content]:
     """Return what each batch left, oldest first."""
-    batches = [read(each, streams) for each in _intact_content(checkpoint, length)["batches"]]
+    batches = [read(each, streams) for each in intact_content(checkpoint, length)["batches"]]
     return [held for held in batches if held.state is not None]
 
 
-def _intact_content(checkpoint: object, window: int | None = None) -> dict[str, Any]:
-    newest = {FORMAT: VERSION, WINDOW_FORMAT: WINDOW_VERSION}
-    if not isinstance(checkpoint, Mapping) or checkpoint.get("format") not in list(newest):
+def intact_content(
+    checkpoint: object, window: int | None = None, has_names: bool = False
+) -> dict[str, Any]:
+    if not isinstance(checkpoint, Mapping) or checkpoint.get("format") not in list(_VERSIONS):
         raise ValueError(
             f"state_dict is not an Accumulator's: found {checkpoint!r:.60}. "
             "Pass what `Accumulator.state_dict` returned."
         )
-    version, known = checkpoint.get("version"), newest[checkpoint["format"]]
+    version, known = checkpoint.get("version"), _VERSIONS[checkpoint["format"]]
     if isinstance(version, int) and version > known:
         raise ValueError(
             f"state_dict has format version {version}, and this release reads up to {known}. "
@@ -136,6 +135,11 @@ def _intact_content(checkpoint: object, window: int | None = None) -> dict[str, 
         raise ValueError(
             "state_dict is damaged: its content does not match its checksum. "
             "Load it exactly as it was saved, or use an earlier one."
+        )
+    if (content["format"] == NAMED_FORMAT) != has_names:
+        theirs, ours = ("position", "name") if has_names else ("name", "position")
+        raise ValueError(
+            f"state_dict has its axes by {theirs}, but this accumulator has them by {ours}."
         )
     if content.get("window") != window:
         raise ValueError(

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpmetrics._calls.metric import Recipe, as_option
 from xpmetrics._calls.metric_lists import Bindings, Request
 from xpmetrics._calls.one_shot import score_together
+from xpmetrics._calls.recipe import Recipe, as_option
 from xpmetrics._definitions.probes import comparable, fingerprint, plain_samples
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST

@@ -30,7 +30,7 @@ class Streams:
         multioutput: Multioutput,
         nan_policy: NanPolicy,
         num_groups: int | None,
-        batch_axis: int | None,
+        batch_axis: object,
     ) -> None:
         self.bindings = {
             key: (recipe, {name: _owned(value) for name, value in keywords.items()})

@@ -8,8 +8,8 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from xpmetrics._calls.metric import METRICS
 from xpmetrics._calls.metric_lists import Metric
+from xpmetrics._calls.recipe import METRICS
 from xpmetrics._engines import engine_for, is_compiling, unconverted
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._streaming.axes import a_sample_axis

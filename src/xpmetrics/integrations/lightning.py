@@ -15,6 +15,7 @@ from xpmetrics._definitions.plan import convert_scores
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch.namespace import widest_float_on
 from xpmetrics._engines.torch.ranks import gather
+from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._inputs.options import flag
 from xpmetrics._streaming.accumulator import Accumulator
@@ -98,7 +99,7 @@ class LightningMetrics(torchmetrics.Metric):
         # between the members of a collection that agree on its first batch.
         self._accumulator = Accumulator(
             metrics,
-            axis=axis,
+            axis=check_axis(axis),
             batch_axis=batch_axis,
             multioutput=names.multioutput(multioutput),
             nan_policy=nan_policy,

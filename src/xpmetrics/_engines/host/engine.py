@@ -207,6 +207,14 @@ class HostEngine(Engine, KernelEngine):
         return self.unstack(unpacked(state, stacked.shape[1:]))
 
     @np.errstate(all="ignore")
+    def fields_of(self, plan: Plan, arrays: Arrays) -> Fields:
+        """Summarise all the samples of some outputs."""
+        summary = self._checked_summary(
+            plan, inputs_of(arrays), self.align(plan.layout, arrays), False
+        )
+        return pack(summary, np.zeros(high(summary.size).shape))
+
+    @np.errstate(all="ignore")
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
         return self._summary(plan, inputs_of(arrays), arrays)
 

@@ -1,0 +1,1 @@
+"""Turn xarray's names into positions, and label the results. Importing this loads xarray."""

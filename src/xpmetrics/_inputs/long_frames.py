@@ -1,0 +1,140 @@
+"""Read the columns of a long frame, and number the series that its rows belong to."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from xpmetrics._inputs.containers import read_host
+from xpmetrics._inputs.frames import Table, in_memory, is_from_frame_library
+from xpmetrics._inputs.groups import encode
+from xpmetrics._typing import Array, ArrayLike
+
+
+def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
+    """Return a frame in Narwhals that has these columns. Of a lazy one, only those are read."""
+    is_batch = is_from_frame_library(source) and type(source).__name__ == "RecordBatch"
+    table = nw.from_native(in_memory(source) if is_batch else source, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        raise TypeError(
+            f"{name} must be a frame of pandas, Polars or Arrow, but is a {type(source).__name__}."
+        )
+    is_lazy, wanted = isinstance(table, nw.LazyFrame), list(dict.fromkeys(wanted))
+    names = table.collect_schema().names() if is_lazy else table.columns
+    for column in wanted:
+        if column not in names:
+            raise ValueError(f"{name} has no column {column!r}. Its columns are {names!r:.300}.")
+    if isinstance(table, nw.LazyFrame):
+        # Narwhals would take a name such as "^a$" for a pattern in Polars, but not a position.
+        return table.select(nw.nth([names.index(column) for column in wanted])).collect()
+    return table
+
+
+def numbers_of(table: Table, column: str) -> ArrayLike:
+    """Return a column as an array, or as a series if an array would round its long integers."""
+    series = table.get_column(column).to_native()
+    parts = read_host(f"The column {column!r}", series)
+    return next(iter(parts.values())) if len(parts) == 1 else series
+
+
+class Runs(NamedTuple):
+    """Stretches of neighbouring rows with equal keys, which need to be looked up only once."""
+
+    starts: Array | None  # None if each row is taken by itself
+    length: int
+
+    @classmethod
+    def of(cls, table: Table, keys: Sequence[str]) -> "Runs":
+        length, first = len(table), min(len(table), 1000)
+        # Finding the runs pays only if there are few.
+        if first < 2 or _changes(table, keys, first).mean() > 0.5:
+            return cls(None, length)
+        return cls(np.flatnonzero(np.append(True, _changes(table, keys, length))), length)
+
+    def of_column(self, column: Table) -> Table:
+        return column if self.starts is None else column[self.starts]
+
+    def for_each_row(self, values: Array) -> Array:
+        if self.starts is None:
+            return values
+        return values.repeat(np.diff(self.starts, append=self.length))
+
+
+def _changes(table: Table, keys: Sequence[str], length: int) -> Array:
+    """Return whether each row but the first has other keys than the one before it."""
+    changes = np.zeros(length - 1, bool)
+    for key in keys:
+        column = table.get_column(key)
+        if table.implementation.is_pandas_like():  # which would pair the rows by their index
+            values = column.to_native().array
+            differs = values[1:length] != values[: length - 1]
+            differs = (
+                differs if type(differs) is np.ndarray else differs.to_numpy(bool, na_value=True)
+            )
+        else:
+            differs = (column[1:length] != column[: length - 1]).fill_null(True).to_numpy()
+        changes |= differs
+    return changes
+
+
+class Series(NamedTuple):
+    """The groups of a frame's rows, numbered in the order of their sorted keys."""
+
+    codes: Array  # for each row; -1 where a key is null
+    first_rows: Array  # for each group, a row that has its keys
+    labels: list[Array]  # for each key column, its sorted distinct values
+    places: list[Array]  # for each key column, where each group's value is among those
+
+    def name(self, group: int) -> str:
+        keys = [own[at[group]] for own, at in zip(self.labels, self.places, strict=True)]
+        return ", ".join([repr(str(key)) for key in keys])
+
+
+def series_of(table: Table, keys: Sequence[str]) -> Series:
+    runs = Runs.of(table, keys)
+    encoded = [_encoded(table, key, runs) for key in keys]
+    labels, places = [each for each, _ in encoded], [each for _, each in encoded]
+    codes, count = _joint_codes(places, list(map(len, labels)))
+    examples = np.zeros(count + 1, np.intp)  # the last takes the nulls
+    examples[codes] = np.arange(len(codes))
+    examples = examples[:-1]
+    rows = examples if runs.starts is None else runs.starts[examples]
+    return Series(runs.for_each_row(codes), rows, labels, [each[examples] for each in places])
+
+
+def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
+    """Return each row's number among the series of another frame, or -1 if it is none of them."""
+    runs, places = Runs.of(table, keys), []
+    for key, labels, theirs in zip(keys, known.labels, known.places, strict=True):
+        own, codes = _encoded(table, key, runs)
+        places.append(np.append(theirs, np.append(places_among(own, labels), -1)[codes]))
+    codes, count = _joint_codes(places, list(map(len, known.labels)))
+    groups = len(known.first_rows)
+    numbers = np.full(count + 1, -1)
+    numbers[codes[:groups]] = np.arange(groups)
+    return runs.for_each_row(numbers[codes[groups:]])
+
+
+def places_among(labels: Array, known: Array) -> Array:
+    """Return where each label is among the known ones, or -1."""
+    if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
+        labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
+    if labels.dtype == known.dtype and np.array_equal(labels, known):
+        return np.arange(len(labels))
+    places = {label: i for i, label in enumerate(known.tolist())}
+    return np.array([places.get(label, -1) for label in labels.tolist()], np.intp)
+
+
+def _encoded(table: Table, key: str, runs: Runs) -> tuple[Array, Array]:
+    return encode(f"The column {key!r}", runs.of_column(table.get_column(key)).to_native())
+
+
+def _joint_codes(places: list[Array], sizes: list[int]) -> tuple[Array, int]:
+    """Number the combinations of several codes that occur, with -1 where any of them is -1."""
+    codes, count = places[0], sizes[0]
+    for more, size in zip(places[1:], sizes[1:], strict=True):
+        is_null = (codes < 0) | (more < 0)
+        labels, codes = encode("groups", np.ma.masked_array(codes * size + more, is_null))
+        count = len(labels)
+    return codes, count

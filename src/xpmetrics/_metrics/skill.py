@@ -1,0 +1,113 @@
+"""The share of a reference forecast's loss that a model avoids."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from xpmetrics._calls.call import Call
+from xpmetrics._calls.evaluate import score_call
+from xpmetrics._calls.metric_lists import Metric, bind
+from xpmetrics._calls.one_shot import collect
+from xpmetrics._calls.positions import by_position
+from xpmetrics._definitions.definition import Definition
+from xpmetrics._engines import engine_for, unconverted
+from xpmetrics._inputs.labels import check_labels
+from xpmetrics._inputs.layout import check_axis
+from xpmetrics._inputs.names import MISSING, REFERENCE
+from xpmetrics._metrics.probabilistic import gaussian_negative_log_likelihood
+from xpmetrics._statistics.summary import fewest_members
+from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, NanPolicy, Score
+
+_KEY = "skill_score"
+
+
+@unconverted
+def skill_score(
+    metric: Metric,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    y_reference: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: Axis = "auto",
+    member_axis: Dimension | None = None,
+    multioutput: Multioutput = None,
+    nan_policy: NanPolicy = "propagate",
+    groups: ArrayLike | None = None,
+    num_groups: int | None = None,
+    **per_sample: ArrayLike,
+) -> Score:
+    """Return 1 - the loss of y_pred over that of y_reference: 1 at best, and 0 for no gain.
+
+    Both are scored on the samples that count for both. Losses are averaged over the outputs before
+    they are divided. A perfect reference gives -inf, or NaN if y_pred is perfect too. With
+    `groups`, the result is a dict of "group" and "skill_score", as from `evaluate`.
+
+    Parameters
+    ----------
+    metric : function, name or `functools.partial`
+        Any loss whose best value is 0.
+    y_reference : array
+        The forecast to beat, such as persistence or climatology, given like y_pred.
+    y_true, y_pred, and the keywords
+        As in `evaluate`.
+
+    Examples
+    --------
+    >>> xm.skill_score("mae", [1, 2, 3], [1, 2, 4], y_reference=[0, 1, 1])
+    0.75
+    """
+    bindings = bind({_KEY: metric})
+    recipe, _ = bindings[_KEY]
+    direction = getattr(recipe.function, "direction", None)
+    if direction != "lower" or recipe.name == gaussian_negative_log_likelihood.__name__:
+        raise ValueError(
+            f"A skill score needs a loss whose best value is 0, such as mean_squared_error, but "
+            f"{recipe.name} is not one. Use `compare` for the difference of two models' scores."
+        )
+    data = collect(y_true, y_pred, sample_weight, mask, groups) | {REFERENCE: y_reference}
+    data |= {name: value for name, value in per_sample.items() if value is not None}
+    call = Call(bindings, data, axis, multioutput, member_axis)
+    found = by_position(partial(_skill, nan_policy, num_groups), call)
+    return found[_KEY] if groups is None else found
+
+
+def _skill(nan_policy: NanPolicy, num_groups: int | None, call: Call) -> dict[str, Score]:
+    models, definition = call.predictions, call.requests()[_KEY].definition
+    check_labels({"y_true": call.data["y_true"], **models}, check_axis(call.axis))
+    shared = {name: value for name, value in call.data.items() if name not in models}
+    losses = {}
+    for name, other in (("y_pred", REFERENCE), (REFERENCE, "y_pred")):
+        own = call._replace(data=shared | {"y_pred": models[name]})
+        gaps = _gaps(other, models[other], definition, nan_policy)
+        try:
+            losses[name] = score_call(nan_policy, num_groups, own, gaps)
+        except (TypeError, ValueError) as error:
+            error.args = tuple([str(part).replace("y_pred", name) for part in error.args])
+            raise
+    loss, reference = losses["y_pred"][_KEY], losses[REFERENCE][_KEY]
+    if isinstance(loss, float | np.ndarray) and isinstance(reference, float | np.ndarray):
+        with np.errstate(all="ignore"):
+            skill = 1 - np.divide(loss, reference)
+        return losses["y_pred"] | {_KEY: skill if skill.ndim else float(skill)}
+    return losses["y_pred"] | {_KEY: 1 - loss / reference}
+
+
+def _gaps(name: str, y_pred: ArrayLike, definition: Definition, nan_policy: NanPolicy) -> Arrays:
+    """Return columns that no metric reads, and that drop the samples which this model lacks."""
+    engine = engine_for({name: y_pred})
+    parts, has_members = engine.read({name: engine.detach(y_pred)}), definition.demands.members
+    gaps: dict[str, Any] = {}
+    if (hidden := parts.get(name + MISSING)) is not None:
+        hidden = hidden.any(axis=-1) if has_members else hidden
+        gaps[f"masked {name}"] = np.ma.masked_array(np.zeros(hidden.shape, np.float32), hidden)
+    if nan_policy == "omit":
+        xp, values = engine.xp, parts[name]
+        present, needed = xp.astype(values == values, xp.float32), 1
+        if has_members:
+            present = xp.sum(present, axis=-1)
+            needed = fewest_members(definition.statistics) or values.shape[-1]
+        gaps[name] = xp.where(present >= needed, present, xp.nan)
+    return gaps
