@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from xpmetrics import statistics as statistics
 from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.evaluate_frame import evaluate_frame
 from xpmetrics._calls.flatten import flatten_scores
 from xpmetrics._calls.fuse import fuse
 from xpmetrics._calls.metric import Metric, metric
@@ -109,6 +110,7 @@ __all__ = [
     "d2_pinball_score",
     "d2_tweedie_score",
     "evaluate",
+    "evaluate_frame",
     "explained_variance_score",
     "flatten_scores",
     "fuse",

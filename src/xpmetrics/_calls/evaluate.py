@@ -6,7 +6,7 @@ import numpy as np
 
 from xpmetrics._calls.call import Call
 from xpmetrics._calls.groups import check_num_groups, read_labels, with_labels
-from xpmetrics._calls.metric_lists import Metrics, bind, describe, given
+from xpmetrics._calls.metric_lists import Metrics, Request, bind, describe, given
 from xpmetrics._calls.naive_scale import is_scaled_by_group, with_scale
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._calls.positions import by_position, may_be_wrapped
@@ -97,13 +97,25 @@ def score_call(
         count = check_num_groups(max(labels.shape[0], 1))
     if count:
         arguments[GROUPS] = groups
-    demands = demands_of([request.definition for request in requests.values()], count)
     known = None if not count else np.arange(count) if labels is None else labels
     own = {
         key: with_scale(request.arrays, request.definition, arguments, axis, nan_policy, known)
         for key, request in requests.items()
     }
+    scores = score_requests(requests, own, arguments, axis, nan_policy, count)
+    return with_labels(scores, count, labels)
 
+
+def score_requests(
+    requests: dict[str, Request],
+    own: dict[str, Arrays],
+    arguments: Arrays,
+    axis: Axis,
+    nan_policy: NanPolicy,
+    groups: int,
+) -> dict[str, Score]:
+    """Score in one read those metrics that have the same arrays of their own."""
+    demands = demands_of([request.definition for request in requests.values()], groups)
     # A NaN in one metric's own array must not drop samples from the others.
     results: dict[str, Score] = {}
     pending = list(requests)
@@ -125,8 +137,7 @@ def score_call(
         )
         results.update(zip(keys, scores, strict=True))
         pending = [key for key in pending if key not in results]
-    results = {key: results[key] for key in requests}
-    return with_labels(results, count, labels)
+    return {key: results[key] for key in requests}
 
 
 def _are_same(a: dict[str, ArrayLike], b: dict[str, ArrayLike]) -> bool:

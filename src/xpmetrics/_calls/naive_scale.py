@@ -1,5 +1,6 @@
 """Reduce a training series to the error of its seasonal naive forecast."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -10,10 +11,10 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._engines import are_float32_or_less, as_host_data, engine_for, is_compiling
 from xpmetrics._inputs.axis_labels import labels_of
 from xpmetrics._inputs.frames import in_memory
-from xpmetrics._inputs.groups import encode
+from xpmetrics._inputs.groups import encode, places_among
 from xpmetrics._inputs.labels import check_along, check_labels, is_labelled
 from xpmetrics._inputs.layout import Demands, check_axis, resolve_layout
-from xpmetrics._inputs.names import GROUPS, TRAIN_GROUPS, TRAINING
+from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING
 from xpmetrics._statistics.screening import invalid_codes
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, NanPolicy
 
@@ -71,10 +72,15 @@ def with_scale(
     if not is_scaled_by_group(arrays):
         if train_groups is None and not is_compiling():
             _check_one_series(series, history)
-        return {TRAINING: _shared_scale(definition, history, nan_policy)}
+        arguments = _one_season_apart(history, definition.season_length)
+        return {TRAINING: _naive_error(definition, history, arguments, nan_policy, 0)}
     codes = _codes_of_steps(train_groups, series, history, group_labels, nan_policy)
     _check_order_of_time(series, history, codes)
-    scales = _scales_by_group(definition, history, codes, group_labels, nan_policy)
+    labels = as_host_data(GROUPS, group_labels)
+    table = _scales_by_group(
+        definition, history, codes, len(labels), lambda group: f"'{labels[group]}'", nan_policy
+    )
+    scales = ScalesByGroup(table, definition.demands.members)
     return {TRAINING: scale_of_each_sample(scales, data, axis) if data else scales}
 
 
@@ -160,14 +166,15 @@ def _check_order_of_time(series: ArrayLike, history: _History, codes: Array | No
         )
 
 
-def _shared_scale(definition: ScaledDefinition, history: _History, nan_policy: NanPolicy) -> Array:
-    lag, arguments = definition.season_length, {}
+def _one_season_apart(history: _History, lag: int) -> Arrays:
+    """Return the series as y_true, and its naive forecast as y_pred."""
+    arguments = {}
     for name, steps in (("y_true", slice(lag, None)), ("y_pred", slice(None, -lag))):
         for key, part in history.parts.items():
             arguments[key.replace(TRAINING, name)] = part[
                 (*[slice(None)] * history.time, steps, ...)
             ]
-    return _naive_error(definition, history, arguments, nan_policy, 0)
+    return arguments
 
 
 def _codes_of_steps(
@@ -195,46 +202,62 @@ def _codes_of_steps(
             "rows with nan_policy='omit'."
         )
     known = as_host_data(GROUPS, group_labels)
-    if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
-        labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
-    places = {label: i for i, label in enumerate(known.tolist())}
-    if len(labels) and places.keys().isdisjoint(labels.tolist()):
+    places = places_among(labels, known)
+    if len(labels) and places.max() < 0:
         raise ValueError(
             f"The series {known.tolist()[0]!r} has no history, nor has any other: train_groups "
             f"holds labels such as {labels.tolist()[0]!r}. Give both labels of one kind."
         )
-    return np.array([*[places.get(label, -1) for label in labels.tolist()], -1])[codes.ravel()]
+    return np.append(places, -1)[codes.ravel()]
+
+
+def lies_in_runs(codes: Array) -> bool:
+    """Tell whether the rows of each series are neighbours. A code of -1 is of no series."""
+    firsts = codes[np.append(True, codes[1:] != codes[:-1])]
+    return bool(np.bincount(firsts + 1)[1:].max(initial=0) <= 1)
+
+
+def scales_by_group(
+    definition: ScaledDefinition,
+    series: ArrayLike,
+    codes: Array,
+    groups: int,
+    name_of: Callable[[int], str],
+    nan_policy: NanPolicy,
+) -> Array:
+    """Return the scale of each of several series that lie in one column."""
+    history = _read_history(series, 0, 0, False, True)
+    return _scales_by_group(definition, history, codes, groups, name_of, nan_policy)
 
 
 def _scales_by_group(
     definition: ScaledDefinition,
     history: _History,
     codes: Array,
-    group_labels: Array,
+    groups: int,
+    name_of: Callable[[int], str],
     nan_policy: NanPolicy,
-) -> ScalesByGroup:
-    lag, groups = definition.season_length, group_labels.shape[0]
+) -> Array:
+    lag = definition.season_length
     lengths = np.bincount(codes + 1, minlength=groups + 1)[1:]
     if len(short := np.flatnonzero(lengths <= lag)):
-        label = as_host_data(GROUPS, group_labels)[short[0]]
         others = f" (nor do {len(short) - 1} more)" if len(short) > 1 else ""
         raise ValueError(
-            f"The series '{label}' has no history to be scaled by{others}: train_groups gives it "
-            f"{lengths[short[0]]} rows, and it needs more than season_length={lag}."
+            f"The series {name_of(short[0])} has no history to be scaled by{others}: it has "
+            f"{lengths[short[0]]} training rows, and needs more than season_length={lag}."
         )
-    # A stable sort keeps each series in its order of time.
-    order = np.argsort(codes, kind="stable")[len(codes) - lengths.sum() :]
-    is_within_series = codes[order[lag:]] == codes[order[:-lag]]
-    later, earlier = order[lag:][is_within_series], order[:-lag][is_within_series]
-    along_time = [-1 if i == history.time else 1 for i in range(len(history.outputs) + 1)]
-    arguments = {GROUPS: codes[later].reshape(along_time)}
-    for name, steps in (("y_true", later), ("y_pred", earlier)):
+    if not lies_in_runs(codes):
+        order, parts = np.argsort(codes, kind="stable"), {}  # each keeps its order of time
         for key, part in history.parts.items():
             engine = engine_for({key: part})
-            rows = engine.from_host(steps, part)
-            arguments[key.replace(TRAINING, name)] = engine.xp.take(part, rows, axis=history.time)
-    table = _naive_error(definition, history, arguments, nan_policy, groups)
-    return ScalesByGroup(table, definition.demands.members)
+            parts[key] = engine.xp.take(part, engine.from_host(order, part), axis=history.time)
+        codes, history = codes[order], history._replace(parts=parts)
+    along_time = [-1 if i == history.time else 1 for i in range(len(history.outputs) + 1)]
+    is_within_series = (codes[lag:] == codes[:-lag]) & (codes[lag:] >= 0)
+    arguments = _one_season_apart(history, lag)
+    arguments[GROUPS] = codes[lag:].reshape(along_time)
+    arguments[MASK] = is_within_series.reshape(along_time)
+    return _naive_error(definition, history, arguments, nan_policy, groups)
 
 
 def _naive_error(

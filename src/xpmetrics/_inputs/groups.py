@@ -34,6 +34,16 @@ def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
     return labels, codes.reshape(values.shape)
 
 
+def places_among(labels: Array, known: Array) -> Array:
+    """Return where each label is among the known ones, or -1."""
+    if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
+        labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
+    if labels.dtype == known.dtype and np.array_equal(labels, known):
+        return np.arange(len(labels))
+    places = {label: i for i, label in enumerate(known.tolist())}
+    return np.array([places.get(label, -1) for label in labels.tolist()], np.intp)
+
+
 def _encode_table(name: str, table: frames.Table) -> tuple[Array, Array]:
     columns = frames.columns_of(table)
     if len(columns) > 1:

@@ -8,26 +8,37 @@ import numpy as np
 
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import Table, in_memory, is_from_frame_library
-from xpmetrics._inputs.groups import encode
+from xpmetrics._inputs.groups import encode, places_among
 from xpmetrics._typing import Array, ArrayLike
 
 
-def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
-    """Return a frame in Narwhals that has these columns. Of a lazy one, only those are read."""
+def _as_frame(name: str, source: Any) -> Table:
     is_batch = is_from_frame_library(source) and type(source).__name__ == "RecordBatch"
     table = nw.from_native(in_memory(source) if is_batch else source, pass_through=True)
     if not isinstance(table, nw.DataFrame | nw.LazyFrame):
         raise TypeError(
             f"{name} must be a frame of pandas, Polars or Arrow, but is a {type(source).__name__}."
         )
-    is_lazy, wanted = isinstance(table, nw.LazyFrame), list(dict.fromkeys(wanted))
-    names = table.collect_schema().names() if is_lazy else table.columns
+    return table
+
+
+def column_names(name: str, source: Any) -> list[str]:
+    table = _as_frame(name, source)
+    return list(table.collect_schema() if isinstance(table, nw.LazyFrame) else table.columns)
+
+
+def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
+    """Return a frame in Narwhals that has these columns. Of a lazy one, only those are read."""
+    table = _as_frame(name, source)
+    names, wanted = column_names(name, table), list(dict.fromkeys(wanted))
     for column in wanted:
         if column not in names:
             raise ValueError(f"{name} has no column {column!r}. Its columns are {names!r:.300}.")
     if isinstance(table, nw.LazyFrame):
-        # Narwhals would take a name such as "^a$" for a pattern in Polars, but not a position.
-        return table.select(nw.nth([names.index(column) for column in wanted])).collect()
+        # Polars would take a name such as "^a$" for a pattern.
+        table = table.select(nw.nth([names.index(column) for column in wanted])).collect()
+    if not len(table):
+        raise ValueError(f"{name} has no rows.")
     return table
 
 
@@ -88,10 +99,12 @@ class Series(NamedTuple):
 
     def name(self, group: int) -> str:
         keys = [own[at[group]] for own, at in zip(self.labels, self.places, strict=True)]
-        return ", ".join([repr(str(key)) for key in keys])
+        return ", ".join([repr(str(key)) for key in keys]) or "of all rows"
 
 
 def series_of(table: Table, keys: Sequence[str]) -> Series:
+    if not keys:
+        return Series(np.zeros(len(table), np.intp), np.zeros(1, np.intp), [], [])
     runs = Runs.of(table, keys)
     encoded = [_encoded(table, key, runs) for key in keys]
     labels, places = [each for each, _ in encoded], [each for _, each in encoded]
@@ -105,6 +118,8 @@ def series_of(table: Table, keys: Sequence[str]) -> Series:
 
 def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
     """Return each row's number among the series of another frame, or -1 if it is none of them."""
+    if not keys:
+        return np.zeros(len(table), np.intp)
     runs, places = Runs.of(table, keys), []
     for key, labels, theirs in zip(keys, known.labels, known.places, strict=True):
         own, codes = _encoded(table, key, runs)
@@ -114,16 +129,6 @@ def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
     numbers = np.full(count + 1, -1)
     numbers[codes[:groups]] = np.arange(groups)
     return runs.for_each_row(numbers[codes[groups:]])
-
-
-def places_among(labels: Array, known: Array) -> Array:
-    """Return where each label is among the known ones, or -1."""
-    if labels.dtype.kind == known.dtype.kind == "M":  # whose resolutions may differ
-        labels, known = np.split(np.concatenate([labels, known]), [len(labels)])
-    if labels.dtype == known.dtype and np.array_equal(labels, known):
-        return np.arange(len(labels))
-    places = {label: i for i, label in enumerate(known.tolist())}
-    return np.array([places.get(label, -1) for label in labels.tolist()], np.intp)
 
 
 def _encoded(table: Table, key: str, runs: Runs) -> tuple[Array, Array]:

@@ -53,7 +53,8 @@ class Accumulator:
         As in `evaluate`.
     batch_axis : int or str, optional
         The axis along which the batches would be joined. It is needed unless axis 0 is a sample
-        axis or the axes are named. If it is not in `axis`, each batch brings new outputs, such as images to score.
+        axis or the axes are named. If it is not in `axis`, each batch brings new outputs, such as
+        images to score.
     num_groups : int, optional
         Scores each of this many groups. Every batch then brings codes from 0 as `groups`.
     window : int, optional

@@ -1,0 +1,1 @@
+"""The work of `evaluate_frame`. Importing this loads Narwhals."""
