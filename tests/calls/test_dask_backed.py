@@ -32,10 +32,18 @@ def lazily(function, *arguments, **keywords):
     [
         (["r2", "sum_of_squares"], {"time": 5, "lat": 2}, {"axis": "time", **RAW}),
         (["r2"], {"time": 5, "lead": 1}, {"axis": FIELD, "sample_weight": WEIGHT}),
-        (["mae"], {"time": 5, "lat": 2}, {"axis": "time", "groups": OBSERVED.time.dt.season, **RAW}),
+        (
+            ["mae"],
+            {"time": 5, "lat": 2},
+            {"axis": "time", "groups": OBSERVED.time.dt.season, **RAW},
+        ),
         (["median_absolute_error", "kendall_tau", "mae"], {"lat": 2}, {"axis": "time", **RAW}),
         (["spearman_correlation"], {"lat": 2, "station": 3}, {"axis": "time"}),
-        (["rank_histogram"], {"lat": 2, "member": 2}, {"axis": "time", "member_axis": "member", **RAW}),
+        (
+            ["rank_histogram"],
+            {"lat": 2, "member": 2},
+            {"axis": "time", "member_axis": "member", **RAW},
+        ),
     ],
 )
 def test_named_calls_are_lazy_and_equal_those_in_memory(metrics, chunks, keywords):
@@ -78,18 +86,21 @@ def test_a_frame_keeps_the_digits_of_long_integers():
     assert_allclose(lazily(xm.mean_error, frame, frame + 1, **RAW), [1, 1])
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:numpy.ndarray size changed")
 def test_files_larger_than_the_memory_of_the_workers(tmp_path):
-    """Forecast k is off by k + 1 where the truth alternates between -2 and 2."""
+    """The two leads are off by 1 and by 3, and the truth alternates between -2 and 2."""
     steps, files, shape = 16, 20, (500, 500)  # 640 MB of forecasts, and 320 MB of observations
     truth = np.broadcast_to(np.resize(np.float32([-2, 2]), (steps, 1, 1)), (steps, *shape))
     for i in range(files):
         observed = xr.DataArray(truth, {"time": np.arange(steps) + i * steps}, ("time", "y", "x"))
-        forecast = xr.DataArray(np.float32([1, 2]), dims="lead") + observed
+        forecast = xr.DataArray(np.float32([1, 3]), dims="lead") + observed
         xr.Dataset({"observed": observed, "forecast": forecast}).to_netcdf(tmp_path / f"{i}.nc")
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
     with (
-        dask.config.set({"distributed.worker.memory.spill": False, "distributed.worker.memory.target": False}),
+        dask.config.set(
+            {"distributed.worker.memory.spill": False, "distributed.worker.memory.target": False}
+        ),
         LocalCluster(host="127.0.0.1", memory_limit="800MB", **options) as cluster,
         Client(cluster),
         xr.open_mfdataset(sorted(tmp_path.iterdir()), chunks={"y": 100}) as data,
@@ -99,5 +110,5 @@ def test_files_larger_than_the_memory_of_the_workers(tmp_path):
         by_lead, as_map = score(axis=("time", "y", "x")), score(axis="time")
         assert isinstance(as_map.data, da.Array)
         by_lead, as_map = dask.compute(by_lead, as_map)
-    assert_allclose(by_lead, [0.75, 0])
+    assert_allclose(by_lead, [0.75, -1.25])
     assert_allclose(as_map, by_lead.broadcast_like(as_map))

@@ -44,7 +44,11 @@ scaled = partial(score, [MASE], time="ds")
 @pytest.mark.parametrize("is_shuffled", [False, True])
 @pytest.mark.parametrize(("convert", "kind"), LIBRARIES.values(), ids=LIBRARIES)
 def test_agrees_with_utilsforecast(convert, kind, is_shuffled):
-    theirs = [losses.mae, losses.rmse, *[partial(f, seasonality=2) for f in (losses.mase, losses.rmsse)]]
+    theirs = [
+        losses.mae,
+        losses.rmse,
+        *[partial(f, seasonality=2) for f in (losses.mase, losses.rmsse)],
+    ]
     expected = utilsforecast.evaluation.evaluate(FRAME, theirs, ["ets", "arima"], TRAIN)
     frame, train = (f.sample(frac=1, random_state=0) if is_shuffled else f for f in (FRAME, TRAIN))
     rmsse = partial(xm.root_mean_squared_scaled_error, season_length=2)
@@ -118,7 +122,9 @@ def test_a_lazy_frame_is_read_once_and_only_for_its_named_columns():
 
 
 def test_names_are_text_and_long_integers_keep_their_digits():
-    frame = pl.LazyFrame({"^y$": [2**60 + 1, None, 2**60], "*": [2**60, 0, 2**60], "<b>": [1, 1, 1]})
+    frame = pl.LazyFrame(
+        {"^y$": [2**60 + 1, None, 2**60], "*": [2**60, 0, 2**60], "<b>": [1, 1, 1]}
+    )
     found = score(["mae"], frame, y_true="^y$", y_pred="*", groups="<b>", nan_policy="omit")
     assert found.to_dicts() == [{"<b>": 1, "model": "*", "mae": 0.5}]
 
@@ -135,7 +141,11 @@ def test_names_are_text_and_long_integers_keep_their_digits():
         ({"time": None}, TypeError, "`time`"),
         ({"train": TRAIN.drop(columns="unique_id")}, ValueError, "train has no column 'unique_id'"),
         ({"train": TRAIN[:40]}, ValueError, "The series 'b' has no history"),
-        ({"train": TRAIN.iloc[[*range(60), 23]]}, ValueError, "2024-01-04.* twice for the series 'a'"),
+        (
+            {"train": TRAIN.iloc[[*range(60), 23]]},
+            ValueError,
+            "2024-01-04.* twice for the series 'a'",
+        ),
         ({"train": TRAIN.astype({"ds": str})}, TypeError, "Convert it to dates"),
         ({"groups": None}, ValueError, "tell its series apart"),
     ],

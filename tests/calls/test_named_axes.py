@@ -64,7 +64,9 @@ def test_agrees_with_xskillscore(ours, theirs, axis):
 
 def test_weights_masks_and_members_agree_with_scores():
     mask = random("station", "time") > 278
-    found = xm.mean_squared_error(OBSERVED, FORECAST, axis=FIELD, sample_weight=WEIGHT, mask=mask, **RAW)
+    found = xm.mean_squared_error(
+        OBSERVED, FORECAST, axis=FIELD, sample_weight=WEIGHT, mask=mask, **RAW
+    )
     expected = scores.continuous.mse(FORECAST, OBSERVED, reduce_dims=FIELD, weights=WEIGHT * mask)
     assert_same(found, expected)
     metrics = ["crps_ensemble", "rank_histogram"]
@@ -107,7 +109,9 @@ def test_own_arrays_and_weights_of_outputs_line_up_by_name():
 
 
 def test_groups_become_a_dimension():
-    found = xm.evaluate(["mae"], OBSERVED, FORECAST, axis=FIELD, groups=OBSERVED.time.dt.season, **RAW)
+    found = xm.evaluate(
+        ["mae"], OBSERVED, FORECAST, axis=FIELD, groups=OBSERVED.time.dt.season, **RAW
+    )
     assert found["mae"].dims == ("season", "lead")
     assert_same(found["mae"], abs(FORECAST - OBSERVED).groupby("time.season").mean(FIELD))
 
@@ -120,7 +124,9 @@ def datasets():
 def test_datasets_give_datasets():
     observed, forecast = datasets()
     found = xm.evaluate(["mse", "sum_of_squares"], observed, forecast, axis="time", **RAW)
-    xr.testing.assert_allclose(found["mse"], ((forecast - observed) ** 2).mean("time").transpose("lead", "lat", ...))
+    xr.testing.assert_allclose(
+        found["mse"], ((forecast - observed) ** 2).mean("time").transpose("lead", "lat", ...)
+    )
     xr.testing.assert_allclose(found["sum_of_squares"].residual, found["mse"] * 12)
     pooled = xm.mean_squared_error(observed, forecast, axis=None)
     xr.testing.assert_allclose(pooled, ((forecast - observed) ** 2).mean())
@@ -139,7 +145,10 @@ def test_nothing_is_broadcast_into_a_copy():
 
 
 def test_inference_and_skill_equal_the_calls_by_position():
-    plain = [each.broadcast_like(FORECAST).transpose(*FORECAST.dims).values for each in (OBSERVED, FORECAST, OBSERVED.mean("time"))]
+    plain = [
+        each.broadcast_like(FORECAST).transpose(*FORECAST.dims).values
+        for each in (OBSERVED, FORECAST, OBSERVED.mean("time"))
+    ]
     named = [OBSERVED, FORECAST, OBSERVED.mean("time")]
     quarter = OBSERVED.time.dt.month // 2
     for function, count in ((xm.bootstrap, 2), (xm.compare, 3)):
@@ -168,7 +177,10 @@ def test_inference_and_skill_equal_the_calls_by_position():
         ({"axis": ("time", 1)}, TypeError, "must name the dimensions"),
         ({"member_axis": "lead"}, TypeError, "scores point predictions"),
         (
-            {"y_true": OBSERVED.assign_attrs(units="K"), "y_pred": FORECAST.assign_attrs(units="C")},
+            {
+                "y_true": OBSERVED.assign_attrs(units="K"),
+                "y_pred": FORECAST.assign_attrs(units="C"),
+            },
             ValueError,
             "different units",
         ),
@@ -228,7 +240,12 @@ def test_a_window_keeps_the_coordinates_of_its_rows():
 
 
 def test_a_stream_with_a_bound_array_members_and_groups():
-    bound = partial(xm.scaled_quantile_loss, levels=[0.1, 0.3, 0.5, 0.7, 0.9], y_train=OBSERVED, train_groups="shared")
+    bound = partial(
+        xm.scaled_quantile_loss,
+        levels=[0.1, 0.3, 0.5, 0.7, 0.9],
+        y_train=OBSERVED,
+        train_groups="shared",
+    )
     keywords = {"axis": "time", "member_axis": "member", "num_groups": 2, **RAW}
     half = (OBSERVED.time.dt.month // 7).rename("half")
     stream = xm.Accumulator([bound], **keywords)

@@ -10,10 +10,14 @@ Y, P, REFERENCE = np.float32([[1, 2, 3, 4], [1, 2, 4, 6], [3, 0, 7, 5]])
 
 
 def test_both_are_scored_on_the_samples_that_count_for_both(backend):
-    assert_allclose(backend(partial(xm.skill_score, "mse"), Y, P, REFERENCE), 0.8, rtol=1e-6)
+    assert_allclose(
+        backend(partial(xm.skill_score, "mse"), Y, P, y_reference=REFERENCE), 0.8, rtol=1e-6
+    )
     y_pred, reference = P.copy(), REFERENCE.copy()
     y_pred[0] = reference[3] = np.nan
-    found = backend(partial(xm.skill_score, "mae", nan_policy="omit"), Y, y_pred, reference)
+    found = backend(
+        partial(xm.skill_score, "mae", nan_policy="omit"), Y, y_pred, y_reference=reference
+    )
     assert_allclose(found, 5 / 6, rtol=1e-6)
 
 

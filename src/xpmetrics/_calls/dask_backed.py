@@ -9,6 +9,7 @@ import numpy as np
 from xpmetrics._calls.call import Call
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.containers import read_host
+from xpmetrics._inputs.frames import is_dask_frame
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, TRAIN_GROUPS, TRAINING
@@ -42,11 +43,9 @@ def with_dask_arrays(call: Call) -> Call:
 
 
 def _are_frames_partitioned_alike(arrays: Arrays) -> bool:
-    dd = sys.modules.get("dask.dataframe")
     return (
-        dd is not None
-        and TRAINING not in arrays
-        and all([isinstance(each, dd.Series | dd.DataFrame) for each in arrays.values()])
+        TRAINING not in arrays
+        and all(map(is_dask_frame, arrays.values()))
         and len({each.divisions for each in arrays.values()}) == 1
     )
 

@@ -71,5 +71,5 @@ def evaluate_frame(
     return score_frame(bind(metrics), frame, train, columns, nan_policy)
 
 
-def _as_list(names: Any) -> list[str]:
+def _as_list(names: Any) -> list[Any]:
     return [names] if isinstance(names, str | int) else list(names)

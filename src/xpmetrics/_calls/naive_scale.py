@@ -243,7 +243,7 @@ def _scales_by_group(
     if len(short := np.flatnonzero(lengths <= lag)):
         others = f" (nor do {len(short) - 1} more)" if len(short) > 1 else ""
         raise ValueError(
-            f"The series {name_of(short[0])} has no history to be scaled by{others}: it has "
+            f"The series {name_of(int(short[0]))} has no history to be scaled by{others}: it has "
             f"{lengths[short[0]]} training rows, and needs more than season_length={lag}."
         )
     if not lies_in_runs(codes):

@@ -29,7 +29,7 @@ from xpmetrics._definitions.plan import (
 from xpmetrics._engines.base import Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._inputs.layout import UNKNOWN
+from xpmetrics._inputs.layout import UNKNOWN, with_unknown
 from xpmetrics._statistics.summary import (
     Summary,
     field_names,
@@ -42,10 +42,7 @@ from xpmetrics._typing import Array, Arrays, DType, Shape
 
 class _DaskEngine(GenericEngine):
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
-        inputs = tuple(
-            (key, dtype, tuple(UNKNOWN if isnan(size) else size for size in shape))
-            for key, dtype, shape in inputs
-        )
+        inputs = tuple((key, dtype, with_unknown(shape)) for key, dtype, shape in inputs)
         try:
             return super()._prepare(inputs, *settings)
         except ValueError as error:

@@ -18,7 +18,7 @@ from xpmetrics._inference.schemes import Blocks, Clusters, Draw, Rows, Scheme
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import Layout, check_axis
-from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING, WEIGHT
+from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING, WEIGHT, renamed_in_errors
 from xpmetrics._inputs.options import whole_number
 from xpmetrics._statistics.quantiles import Quantile
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -166,11 +166,8 @@ def _check_same_samples(layouts: list[Layout]) -> None:
 def plain_score(
     metric: Metric, y_true: ArrayLike, name: str, y_pred: ArrayLike, keywords: dict[str, Any]
 ) -> Any:
-    try:
+    with renamed_in_errors(name):
         (score,) = evaluate([metric], y_true, y_pred, **keywords).values()
-    except (TypeError, ValueError) as error:
-        error.args = tuple([str(part).replace("y_pred", name) for part in error.args])
-        raise
     on_host(first_field(score))  # refuses lazy and traced arrays
     detach = engine_for({"score": first_field(score)}).detach
     return convert_scores([score], detach)[0]

@@ -26,6 +26,11 @@ def _is_pandas(source: ArrayLike) -> bool:
     return pandas is not None and isinstance(source, (pandas.Series, pandas.DataFrame))
 
 
+def is_dask_frame(source: ArrayLike) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(source, dask.DataFrame | dask.Series | dask.Index)
+
+
 def few_values(source: ArrayLike) -> Array | None:
     """Return the values of a small container whose own conversion never takes dates for numbers."""
     polars = sys.modules.get("polars")
@@ -41,9 +46,9 @@ def in_memory(source: ArrayLike) -> ArrayLike:
 
     if isinstance(source, nw.DataFrame | nw.LazyFrame | nw.Series):
         source = source.to_native()
-    dask, arrow = sys.modules.get("dask.dataframe"), nw.dependencies.get_pyarrow()
-    if dask and isinstance(source, dask.DataFrame | dask.Series | dask.Index):
+    if is_dask_frame(source):
         return source.compute()
+    arrow = nw.dependencies.get_pyarrow()
     if arrow and isinstance(source, arrow.RecordBatch):
         return arrow.table(source)
     if arrow and isinstance(source, arrow.Array):

@@ -12,8 +12,8 @@ UNKNOWN = -1
 
 
 def with_unknown(shape: Any) -> Shape:
-    """The array API has None for such a length."""
-    return tuple([UNKNOWN if size is None else size for size in shape])
+    """The array API has None for such a length, and Dask has NaN."""
+    return tuple([UNKNOWN if size is None or type(size) is float else size for size in shape])
 
 
 class Layout(NamedTuple):

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from xpmetrics._inputs.containers import read_host
-from xpmetrics._inputs.frames import Table, in_memory, is_from_frame_library
+from xpmetrics._inputs.frames import Table, in_memory, is_dask_frame, is_from_frame_library
 from xpmetrics._inputs.groups import encode, places_among
 from xpmetrics._typing import Array, ArrayLike
 
@@ -23,17 +23,17 @@ def _as_frame(name: str, source: Any) -> Table:
 
 
 def column_names(name: str, source: Any) -> list[str]:
-    table = _as_frame(name, source)
+    table = source if is_dask_frame(source) else _as_frame(name, source)
     return list(table.collect_schema() if isinstance(table, nw.LazyFrame) else table.columns)
 
 
 def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
     """Return a frame in Narwhals that has these columns. Of a lazy one, only those are read."""
-    table = _as_frame(name, source)
-    names, wanted = column_names(name, table), list(dict.fromkeys(wanted))
+    names, wanted = column_names(name, source), list(dict.fromkeys(wanted))
     for column in wanted:
         if column not in names:
             raise ValueError(f"{name} has no column {column!r}. Its columns are {names!r:.300}.")
+    table = _as_frame(name, source[wanted].compute() if is_dask_frame(source) else source)
     if isinstance(table, nw.LazyFrame):
         # Polars would take a name such as "^a$" for a pattern.
         table = table.select(nw.nth([names.index(column) for column in wanted])).collect()

@@ -1,5 +1,8 @@
 """Keys of the dict in which a call's per-sample arrays travel."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 # These say how much each sample counts. y_true, y_pred and a metric's own arrays are columns.
 WEIGHT = "sample_weight"
 MASK = "mask"
@@ -32,6 +35,16 @@ COUNTED_MEMBERS = "y_pred:counted"
 
 def is_prediction(name: str) -> bool:
     return name in ("y_pred", "y_pred_a", "y_pred_b", REFERENCE)
+
+
+@contextmanager
+def renamed_in_errors(name: str) -> Iterator[None]:
+    """Have errors call y_pred by the name that the caller passed it under."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = tuple([str(part).replace("y_pred", name) for part in error.args])
+        raise
 
 
 def is_own(key: str) -> bool:

@@ -53,7 +53,9 @@ class NamedStream:
         self._call = Call(bindings, {}, samples, multioutput, settings["member_axis"])
         self._samples = tuple(sorted(samples, key=lambda name: name != batch_axis))
         # The dimension along which each batch brings new outputs, if there is one.
-        self._rows: tuple[Hashable, ...] = () if batch_axis is None or batch_axis in samples else (batch_axis,)
+        self._rows: tuple[Hashable, ...] = (
+            () if batch_axis is None or batch_axis in samples else (batch_axis,)
+        )
         self._variables: Variables = {}
         options = [multioutput, *[each for _, own in bindings.values() for each in own.values()]]
         if not any([isinstance(each, xr.DataArray | xr.Dataset) for each in options]):

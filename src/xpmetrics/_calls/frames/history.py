@@ -41,7 +41,9 @@ class History:
         if not (lies_in_runs(self.codes) and self._first_step_back(times) is None):
             order = np.lexsort((times, self.codes))
             self.codes, times = self.codes[order], times[order]
-            self.values = self.values.take(order) if hasattr(self.values, "take") else self.values[order]
+            self.values = (
+                self.values.take(order) if hasattr(self.values, "take") else self.values[order]
+            )
             if (at := self._first_step_back(times)) is not None:
                 series_name = f" for the series {self._series.name(self.codes[at])}" if keys else ""
                 raise ValueError(
@@ -60,7 +62,12 @@ class History:
         if key not in self._scales:
             series = self._series
             table = scales_by_group(
-                scaled, self.values, self.codes, len(series.first_rows), series.name, self._nan_policy
+                scaled,
+                self.values,
+                self.codes,
+                len(series.first_rows),
+                series.name,
+                self._nan_policy,
             )
             self._scales[key] = table[series.codes]
         return self._scales[key]

@@ -61,7 +61,9 @@ def score_frame(
         try:
             scores = score_requests(requests, scaled, arguments, 0, nan_policy, count)
         except ValueError as error:
-            error.add_note(f"y_true is the column {columns.shared['y_true']!r}, and y_pred {names!r}.")
+            error.add_note(
+                f"y_true is the column {columns.shared['y_true']!r}, and y_pred {names!r}."
+            )
             raise
         for key, request in requests.items():
             for name, values in _as_columns(key, request, scores[key], count or 1):
