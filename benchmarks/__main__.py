@@ -13,6 +13,7 @@ from benchmarks.coverage import coverage, differences, false_positives, power, u
 from benchmarks.cuda import cuda
 from benchmarks.footprint import footprint
 from benchmarks.inference import comparing, fits, groups, plots, resampling
+from benchmarks.labelled import frames, named_axes
 from benchmarks.launches import launches
 from benchmarks.one_shot import ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
@@ -23,7 +24,7 @@ TABLES = {
     table.__name__: table
     for table in (
         *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams, adapters),
-        *(groups, resampling, comparing, fits, plots),
+        *(named_axes, frames, groups, resampling, comparing, fits, plots),
         *(coverage, false_positives, unlike_errors, power, differences),
         *(cuda, launches, catalogue_cuda, footprint, long_stream, cluster),
     )
@@ -35,6 +36,8 @@ PACKAGES = [
     "jax",
     "llvmlite",
     "scores",
+    "xskillscore",
+    "utilsforecast",
     "polars",
     "scikit-learn",
     "torcheval",
