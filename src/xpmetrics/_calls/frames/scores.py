@@ -154,7 +154,8 @@ def _as_frame(table: Table, columns: Columns, series: Series, scores: Arrays) ->
     labels = {name: table.get_column(name)[rows] for name in columns.groups}
     each_model = np.tile(np.arange(len(models)), len(series.first_rows))
     labels[_MODEL] = nw.new_series(_MODEL, models, backend=backend)[each_model]
+    labels = {name: column.to_native() for name, column in labels.items()}
     if backend.is_pandas_like():  # which would pair the columns by their index
-        labels = {name: column.to_native().array for name, column in labels.items()}
+        labels = {name: column.array for name, column in labels.items()}
     values = {name: np.stack(each, axis=1).ravel() for name, each in scores.items()}
     return nw.from_dict(labels | values, backend=backend).to_native()

@@ -13,7 +13,7 @@ from xpmetrics._typing import Array
 class _Coordinate(NamedTuple):
     owner: str  # the argument that brought it
     variable: Any
-    lookup: Any  # xarray's index, or None
+    among: xr.Coordinates  # which know its index, if it has one
 
 
 class KnownCoordinates:
@@ -29,18 +29,20 @@ class KnownCoordinates:
         for dimension, size in sizes.items():
             if dimension not in self.sizes:
                 self.sizes[dimension], self._owners[dimension] = size, owner
-        indexes = coordinates.xindexes
         for name, variable in coordinates.variables.items():
-            self._coordinates.setdefault(name, _Coordinate(owner, variable, indexes.get(name)))
+            if name not in self._coordinates:
+                self._coordinates[name] = _Coordinate(owner, variable, coordinates)
 
     def aligned(self, owner: str, source: xr.DataArray) -> xr.DataArray:
         """Return the source in the known order of its coordinates, or raise if they differ."""
         sizes, variables = dict(source.sizes), source.coords.variables
         orders = {}
         for dimension, size in sizes.items():
-            theirs, ours = self.labels(dimension), variables.get(dimension)
-            if theirs is not None and ours is not None and ours.ndim == 1:
-                pair = f"{self._coordinates[dimension].owner} and {owner}"
+            known, ours = self._coordinates.get(dimension), variables.get(dimension)
+            if known and ours is not None and ours.dims == known.variable.dims == (dimension,):
+                if _are_identical(known.variable.values, ours.values):
+                    continue
+                pair, theirs = f"{known.owner} and {owner}", known.variable.to_index()
                 if (order := _order(pair, dimension, theirs, ours.to_index())) is not None:
                     orders[dimension] = order
             elif self.sizes.get(dimension, size) != size:
@@ -72,7 +74,8 @@ class KnownCoordinates:
             if allowed.issuperset(each.variable.dims) and name not in self._conflicting
             if each.variable.ndim or name not in self.sizes
         }
-        indexes = {name: each.lookup for name, each in kept.items() if each.lookup is not None}
+        found = {name: each.among.xindexes.get(name) for name, each in kept.items()}
+        indexes = {name: index for name, index in found.items() if index is not None}
         return xr.Coordinates({name: each.variable for name, each in kept.items()}, indexes)
 
     def _compare(self, owner: str, name: Hashable, variable: Any) -> None:
@@ -91,6 +94,10 @@ class KnownCoordinates:
                 "grid, remove it from one of them with `drop_vars`."
             )
         self._conflicting.add(name)  # as in xarray's arithmetic, results leave it out
+
+
+def _are_identical(a: Array, b: Array) -> bool:
+    return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
 
 
 def _first_difference(known: Any, found: Any) -> int | None:

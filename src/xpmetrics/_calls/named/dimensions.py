@@ -67,7 +67,11 @@ class Dimensions:
                 if (are_few_labels or not stays_lazy) and source.chunks is not None:
                     source = source.compute()
                 placed[name] = self._placed(name, source, arguments)
-            elif np.ndim(source) and not (name == MULTIOUTPUT and len(self.outputs) == 1):
+            elif (
+                not isinstance(source, str | None)
+                and np.ndim(source)
+                and not (name == MULTIOUTPUT and len(self.outputs) == 1)
+            ):
                 _check_has_names(name, source)
         if "y_true" in placed:
             placed |= self._broadcast_sides(placed)

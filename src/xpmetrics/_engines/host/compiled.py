@@ -13,9 +13,9 @@ from xpmetrics._compiler.cpu.walks import Extent
 from xpmetrics._compiler.programs import Form
 from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.host.floats import can_upcast_to_float64
+from xpmetrics._engines.host.joins import join_for
 from xpmetrics._engines.host.memory import address_of
 from xpmetrics._engines.host.tables import (
-    as_table,
     cut_block,
     is_shared,
     table_strides,
@@ -81,34 +81,42 @@ class KernelReader:
             self._by_strides[key] = None if strides is None else self.launch_for(strides)
         if launch := self._by_strides[key]:
             return _run(launch, self._samples, state, arrays.values())
-        pieces = -(-prod(layout.shape) * (layout.members or 1) // _COPIED_AT_ONCE)
-        if pieces == 1:
-            return self._add_copy(arrays, state)
-        axis = self._axis_to_cut(arrays["y_true"], pieces)
-        length, suspects = layout.shape[axis], 0
-        step, inner = -(-length // pieces), state.shape[1] // length
-        for start in range(0, length, step):
-            outputs = slice(start * inner, (start + step) * inner)
-            own = state if axis in layout.axes else state[:, outputs]
-            packed = np.ascontiguousarray(own)
-            found = self._add_copy(cut_block(arrays, {axis: slice(start, start + step)}), packed)
-            own[...], suspects = packed, max(suspects, found)
+        cells = state.reshape(len(state), *layout.outputs, -1)
+        return self._add_in_pieces(arrays, cells, sample_axes(arrays["y_true"], layout.axes))
+
+    def _add_in_pieces(self, arrays: Arrays, cells: Array, axes: tuple[int, ...]) -> int:
+        """Cut the arrays until little has to be copied. `cells` has an axis for each output axis."""
+        shape = arrays["y_true"].shape
+        joins = {
+            key: join_for(array.shape, array.strides, shape, axes, key in self._shared)
+            for key, array in arrays.items()
+        }
+        copied = [
+            join.size if key in self._converted else join.copied for key, join in joins.items()
+        ]
+        if (pieces := -(-max(copied) // _COPIED_AT_ONCE)) <= 1 or prod(shape) == 1:
+            state = np.ascontiguousarray(cells)
+            tables = {key: join.applied(arrays[key]) for key, join in joins.items()}
+            suspects = self._add_tables(tables, state.reshape(len(state), -1, state.shape[-1]))
+            if state is not cells:
+                cells[...] = state
+            return suspects
+        # Each piece of the samples is merged into all the outputs, so many outputs are cut first.
+        outputs = [i for i in range(len(shape)) if i not in axes]
+        has_many_outputs = prod([shape[i] for i in outputs]) > prod([shape[i] for i in axes])
+        axis = next(i for i in (outputs if has_many_outputs else axes) if shape[i] > 1)
+        step, suspects = -(-shape[axis] // pieces), 0
+        for start in range(0, shape[axis], step):
+            cut = slice(start, start + step)
+            own = cells[(slice(None), *[cut if i == axis else slice(None) for i in outputs])]
+            suspects = max(suspects, self._add_in_pieces(cut_block(arrays, {axis: cut}), own, axes))
         return suspects
 
-    def _axis_to_cut(self, y_true: Array, pieces: int) -> int:
-        shape, axes, outputs = self.plan.layout[:3]
-        if outputs and outputs[0] > prod(shape) // prod(outputs):
-            return min(set(range(len(shape))) - set(axes))
-        outermost = sample_axes(y_true, axes)[0]
-        return outermost if shape[outermost] >= pieces else max(axes, key=shape.__getitem__)
-
-    def _add_copy(self, arrays: Arrays, state: Array) -> int:
+    def _add_tables(self, joined: Arrays, state: Array) -> int:
         outputs = state.shape[1]
         tables: Arrays = {}
-        for key, array in as_table(
-            arrays, sample_axes(arrays["y_true"], self.plan.layout.axes)
-        ).items():
-            tables |= self._readable(key, array.reshape(len(array), outputs, -1))
+        for key, array in joined.items():
+            tables |= self._readable(key, array)
         # It depends on the values whether integers need two floats.
         form = self._form({key: table.dtype for key, table in tables.items()})
         steps = [pair for a in tables.values() for pair in zip(a.shape, a.strides, strict=True)]
