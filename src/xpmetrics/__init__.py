@@ -13,7 +13,9 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.formulas import mean_of
 from xpmetrics._inference.bootstrap import Interval, bootstrap
 from xpmetrics._inference.compare import Comparison, compare
+from xpmetrics._inference.nested import NestedComparison, compare_nested
 from xpmetrics._inference.press import predicted_r2_score
+from xpmetrics._inference.shares import R2Shares, r2_shares
 from xpmetrics._inference.summary import RegressionSummary, regression_summary
 from xpmetrics._metrics.correlations import (
     anomaly_correlation,
@@ -94,12 +96,15 @@ __all__ = [
     "Interval",
     "Metric",
     "MetricSet",
+    "NestedComparison",
+    "R2Shares",
     "RegressionSummary",
     "SumOfSquares",
     "adjusted_r2_score",
     "anomaly_correlation",
     "bootstrap",
     "compare",
+    "compare_nested",
     "concordance_correlation",
     "cosine_similarity",
     "crps_ensemble",
@@ -140,6 +145,7 @@ __all__ = [
     "predicted_r2_score",
     "quantile_coverage",
     "r2_score",
+    "r2_shares",
     "rank_histogram",
     "regression_summary",
     "relative_absolute_error",

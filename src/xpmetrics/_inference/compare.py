@@ -46,6 +46,10 @@ def compare(
 ) -> Comparison:
     """Return the score of model a less that of model b, with an interval and a p-value.
 
+    The predictions must be held out: neither model may have been fitted to these samples. On its
+    own samples, a model with more predictors looks better even if they are noise. For two
+    least-squares fits to these samples, use `compare_nested`.
+
     The two-sided p-value comes from `n_resamples` random swaps of the two models' predictions, by
     row, cluster or block, or from all swaps if there are no more than that. The interval is that
     of `bootstrap`, with an end moved where needed: it leaves out 0 exactly when the p-value is

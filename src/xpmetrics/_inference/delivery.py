@@ -10,12 +10,12 @@ from xpmetrics._typing import Array, ArrayLike, Score
 def on_host(score: ArrayLike) -> Array:
     engine = engine_for({"score": score})
     if engine.owns(score):
-        engine.check_readable([score], _cannot_read)
+        engine.check_readable([score], cannot_copy)
         score = engine.to_host(score)
     return np.asarray(score, np.float64)
 
 
-def _cannot_read(situation: str) -> TypeError:
+def cannot_copy(situation: str) -> TypeError:
     return TypeError(
         f"This has to read the values, which is not possible {situation}. Call it on ordinary "
         "arrays, outside any transform."
@@ -29,6 +29,8 @@ class Delivery:
         self.like = like
 
     def __call__(self, values: ArrayLike) -> Score:
+        if type(self.like) is float:
+            return float(values)
         engine = engine_for({"like": self.like})
         is_float32_or_less = hasattr(self.like, "dtype") and engine.is_short_float(self.like)
         with np.errstate(over="ignore"):

@@ -1,14 +1,14 @@
 """The steps that `bootstrap` and `compare` share: their options, and scoring many draws."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xpmetrics._compiler.cpu.threads import one_ahead
-from xpmetrics._extras import require
 from xpmetrics._inference import intervals
+from xpmetrics._inference.progress import progress_bar
 from xpmetrics._inference.schemes import Draw, Scheme
 from xpmetrics._inference.study import Study
 from xpmetrics._inputs.options import choice, flag, number, whole_number
@@ -101,9 +101,6 @@ class Procedure:
     ) -> Iterator[Callable[[int, Callable[[Array], Draw]], Array]]:
         """Give a function that scores a number of draws. All its calls share one progress bar."""
         most = max(_VALUES_AT_ONCE // (self.scheme.length * self.study.row_size), 1)
-        bar = None
-        if self.options.progress:
-            bar = require("tqdm.auto", "progress").tqdm(total=total, desc=label)
 
         def score(count: int, draw: Callable[[Array], Draw]) -> Array:
             found, done = np.empty((count, *self.estimate.shape)), 0
@@ -112,11 +109,10 @@ class Procedure:
                 scores = self.study.combined(self.study.model_scores(drawn))
                 found[done : done + len(scores)] = scores
                 done += len(scores)
-                if bar is not None:
-                    bar.update(len(drawn.rows))
+                advance(len(drawn.rows))
             return found
 
-        with nullcontext() if bar is None else bar:
+        with progress_bar(self.options.progress, label, total) as advance:
             yield score
 
     def deliver(self, *parts: Array) -> list[Score]:

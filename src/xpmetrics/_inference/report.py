@@ -1,4 +1,4 @@
-"""Show a regression summary as text or HTML."""
+"""Show a regression summary, or the shares of R², as text or HTML."""
 
 from collections.abc import Iterator
 from html import escape
@@ -35,6 +35,25 @@ def as_html(summary: Any) -> str:
     return "\n".join([*map(_html_table, _tables(summary)), *remarks])
 
 
+def shares_as_text(found: Any) -> str:
+    return _text_table(_table_of_shares(found))
+
+
+def shares_as_html(found: Any) -> str:
+    return _html_table(_table_of_shares(found))
+
+
+def _table_of_shares(found: Any) -> Table:
+    shares, errors = (_cells(values, None) for values in (found.shares, found.standard_error))
+    table = [
+        ["Predictor", "Share of R²", "Standard error"],
+        *map(list, zip(found.names, shares, errors, strict=True)),
+        ["Total", *_cells(found.r2), ""],
+    ]
+    is_sampled = (on_host(found.standard_error) > 0).any()
+    return table if is_sampled else [row[:2] for row in table]
+
+
 def _tables(summary: Any) -> Iterator[Table]:
     names = summary.names[:_MOST_OUTPUTS] or ("",)
     statistics = [[label, *_cells(getattr(summary, field))] for field, label in _STATISTICS.items()]
@@ -55,8 +74,8 @@ def _remarks(summary: Any) -> list[str]:
     return more + [summary.note] * bool(summary.note)
 
 
-def _cells(values: Any) -> list[str]:
-    shown = on_host(values).ravel()[:_MOST_OUTPUTS].tolist()
+def _cells(values: Any, most: int | None = _MOST_OUTPUTS) -> list[str]:
+    shown = on_host(values).ravel()[:most].tolist()
     return [f"{v:.0f}" if v.is_integer() and abs(v) < 1e12 else f"{v:.6g}" for v in shown]
 
 

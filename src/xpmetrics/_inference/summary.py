@@ -9,9 +9,8 @@ import numpy as np
 from xpmetrics._calls.evaluate import evaluate
 from xpmetrics._calls.metric import metric
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._engines import engine_for
 from xpmetrics._extras import require
-from xpmetrics._inference import report
+from xpmetrics._inference import fit_checks, report
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag
@@ -22,8 +21,6 @@ from xpmetrics._statistics.sums import LogWeights
 from xpmetrics._typing import Array, ArrayLike, Axis, Namespace, NanPolicy, Score
 from xpmetrics.statistics import PREDICTION_ABOUT_ZERO
 
-# Least squares leaves the errors uncorrelated with the fit. Iterative solvers may leave this much.
-_MOST_CORRELATION = 1e-5
 # A count travels as two digits in this base, which float32 holds exactly.
 _BASE = 2.0**20
 
@@ -155,14 +152,14 @@ def regression_summary(
                 ("total", count - intercept, sums.total),
             )
         ]
-        is_float32_or_less = _is_float32_or_less(y_pred) or _is_float32_or_less(found["r2"])
-        is_no_fit = _is_no_fit(sums, sizes, count, bias if intercept else 0.0, is_float32_or_less)
+        is_short = fit_checks.is_stored_short(y_pred) or fit_checks.is_stored_short(found["r2"])
+        bias_norm = np.abs(bias) * np.sqrt(count * sizes.mean_weight) if intercept else 0.0
+        fit = fit_checks.Fit(sums, bias_norm, sizes.prediction_norm)
+        is_no_fit = fit_checks.is_no_fit(np, fit, count, is_short)
         reasons = {
-            "the target has no spread to explain": sums.total == 0,
+            fit_checks.NO_SPREAD: sums.total == 0,
             "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),
-            "the predictions are not a least-squares fit to these samples, with these weights and "
-            f"{'an' if intercept else 'no'} intercept, or too much rounding has gone "
-            "into them: such a fit has a cross term of 0": is_no_fit,
+            fit_checks.no_fit_reason("the predictions are", intercept): is_no_fit,
         }
         applies = ~np.logical_or.reduce(list(reasons.values()))
         f_statistic = np.where(applies, rows[0].mean_square / rows[1].mean_square, np.nan)
@@ -176,33 +173,12 @@ def regression_summary(
         )
 
     deliver = Delivery(like)
-    reason = "; or ".join(text for text, holds in reasons.items() if np.any(holds))
     return RegressionSummary._make(
         [
             *map(deliver, statistics),
             Anova(*[AnovaRow(row.source, *map(deliver, row[1:])) for row in rows]),
             *(deliver(sums.cross), deliver(count)),
-            reason and f"There is no F test where {reason}.",
+            fit_checks.note([text for text, holds in reasons.items() if np.any(holds)]),
             column_names(y_true if axis in ("auto", 0) else None, count.shape),
         ]
     )
-
-
-def _is_float32_or_less(values: ArrayLike) -> bool:
-    engine = engine_for({"values": values})
-    return engine.is_short_float(engine.read({"values": values})["values"])
-
-
-def _is_no_fit(
-    sums: SumOfSquares, sizes: _Sizes, count: Array, bias: Array, is_float32_or_less: bool
-) -> Array:
-    """Tell where the errors follow the fit or a constant by more than rounding can explain."""
-    epsilon = np.finfo(np.float32 if is_float32_or_less else np.float64).eps
-    rounding = 4 * epsilon * sizes.prediction_norm
-    errors, fit = np.sqrt(sums.residual), np.sqrt(sums.regression)
-    # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
-    correlation = np.maximum(_MOST_CORRELATION, is_float32_or_less * 0.02 / np.sqrt(count))
-    allowed = correlation * errors + rounding
-    in_cross = 2 * (allowed * fit + rounding * errors) + 16 * epsilon * (sums.total + sums.residual)
-    is_biased = np.abs(bias) * np.sqrt(count * sizes.mean_weight) > allowed
-    return (np.abs(sums.cross) > in_cross) | is_biased

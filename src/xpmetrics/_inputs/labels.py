@@ -15,7 +15,7 @@ from xpmetrics._typing import ArrayLike, Axis, Shape
 # An argument's labels, by the axis of the data that they lie on.
 Placed: TypeAlias = dict[int, AxisLabels]
 
-_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", BASELINE, "std", TRAINING)
+_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", BASELINE, "std", TRAINING, "fitted_small")
 _ADVICE = (
     "Values are paired by position. To pair them by label, align them first (`align`, "
     "`reindex_like`, `select` or `transpose`). If the positions are right, pass `.to_numpy()`."
@@ -133,11 +133,11 @@ def _check_other_coordinates(pair: str, a: ArrayLike, b: ArrayLike) -> None:
                 )
 
 
-def column_names(source: ArrayLike, outputs: Shape) -> tuple[str, ...]:
+def column_names(source: ArrayLike, outputs: Shape, word: str = "output") -> tuple[str, ...]:
     """Return a name for each output: a table's column labels, or else their positions."""
     axes = labels_of(source)[1:]
     if len(axes) == 1 and axes[0].values is not None and (axes[0].length,) == outputs:
         return tuple(map(str, axes[0].values))
     return (
-        tuple(f"output {', '.join(map(str, at))}" for at in np.ndindex(outputs)) if outputs else ()
+        tuple(f"{word} {', '.join(map(str, at))}" for at in np.ndindex(outputs)) if outputs else ()
     )

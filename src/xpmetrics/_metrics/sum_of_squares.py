@@ -32,7 +32,7 @@ class SumOfSquares(NamedTuple):
     cross: Score
 
 
-def _about_baseline(
+def sums_about_baseline(
     xp: Namespace, tally: Tally, total: Array, regression: Array, residual: Array
 ) -> SumOfSquares:
     sums = (total, regression, residual, total - regression - residual)
@@ -41,11 +41,11 @@ def _about_baseline(
     return SumOfSquares(*[xp.where(spoilt, xp.nan, part) for part in sums])
 
 
-def _about_mean(
+def sums_about_mean(
     xp: Namespace, tally: Tally, total: Array, spread: Array, residual: Array, error: Array
 ) -> SumOfSquares:
     # Σw(p - ȳ)² = Σw(p - p̄)² + Σw·(ȳ - p̄)², and ȳ - p̄ is the mean error.
-    return _about_baseline(xp, tally, total, spread + error * (error / tally.weight), residual)
+    return sums_about_baseline(xp, tally, total, spread + error * (error / tally.weight), residual)
 
 
 @built_in
@@ -77,5 +77,5 @@ def sum_of_squares(*, baseline: ArrayLike | None = None) -> Definition:
         statistics = [TARGET_ABOUT_BASELINE, _PREDICTION_ABOUT_BASELINE, SQUARED_ERROR]
     else:
         statistics = [TARGET_ABOUT_ZERO, PREDICTION_ABOUT_ZERO, SQUARED_ERROR]
-    formula = _about_mean if baseline is None else _about_baseline
+    formula = sums_about_mean if baseline is None else sums_about_baseline
     return Definition(formula, statistics, variance_weighted=True, propagates_nan=True)

@@ -1,0 +1,57 @@
+"""Tell whether predictions are a least-squares fit, as an F test needs, and say why not."""
+
+from typing import NamedTuple
+
+from xpmetrics._engines import engine_for
+from xpmetrics._metrics.sum_of_squares import SumOfSquares
+from xpmetrics._typing import Array, ArrayLike, Namespace
+
+NO_SPREAD = "the target has no spread to explain"
+# Least squares leaves the errors uncorrelated with the fit. Iterative solvers may leave this much.
+_MOST_CORRELATION = 1e-5
+
+
+class Fit(NamedTuple):
+    sums: SumOfSquares
+    bias_norm: Array  # the part of the errors' norm that an intercept should have removed
+    prediction_norm: Array
+
+
+def is_stored_short(values: ArrayLike) -> bool:
+    """Tell float32 and half precision, in a frame too."""
+    engine = engine_for({"values": values})
+    return engine.is_short_float(engine.read({"values": values})["values"])
+
+
+def rounding_of(fit: Fit, is_short: bool) -> Array:
+    """Return the norm of the errors that rounding the predictions can cause."""
+    return 4 * _epsilon(is_short) * fit.prediction_norm
+
+
+def is_no_fit(xp: Namespace, fit: Fit, count: Array, is_short: bool) -> Array:
+    """Tell where the errors follow the fit or a constant by more than rounding can explain."""
+    sums, rounding = fit.sums, rounding_of(fit, is_short)
+    errors, explained = xp.sqrt(sums.residual), xp.sqrt(sums.regression)
+    # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
+    from_features = is_short * 0.02 / xp.sqrt(count)
+    correlation = xp.where(from_features > _MOST_CORRELATION, from_features, _MOST_CORRELATION)
+    allowed = correlation * errors + rounding
+    in_sums = 16 * _epsilon(is_short) * (sums.total + sums.residual)
+    in_cross = 2 * (allowed * explained + rounding * errors) + in_sums
+    return (xp.abs(sums.cross) > in_cross) | (allowed < fit.bias_norm)
+
+
+def no_fit_reason(subject: str, intercept: bool) -> str:
+    return (
+        f"{subject} not a least-squares fit to these samples, with these weights and "
+        f"{'an' if intercept else 'no'} intercept, or too much rounding has gone "
+        "into them: such a fit has a cross term of 0"
+    )
+
+
+def note(reasons: list[str]) -> str:
+    return f"There is no F test where {'; or '.join(reasons)}." if reasons else ""
+
+
+def _epsilon(is_short: bool) -> float:
+    return 2.0**-23 if is_short else 2.0**-52

@@ -1,0 +1,199 @@
+"""The F test of whether more predictors improve a least-squares fit."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xpmetrics._calls.one_shot import collect, score_together
+from xpmetrics._definitions.definition import Definition, Tally
+from xpmetrics._extras import require
+from xpmetrics._inference import fit_checks
+from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inference.fit_checks import Fit, is_no_fit, is_stored_short, rounding_of
+from xpmetrics._inputs.labels import column_names
+from xpmetrics._inputs.options import flag, whole_number
+from xpmetrics._metrics.sum_of_squares import sums_about_baseline, sums_about_mean
+from xpmetrics._statistics.moments import Spread
+from xpmetrics._statistics.summary import Statistic
+from xpmetrics._statistics.sums import SquaredSum, Sum
+from xpmetrics._statistics.terms import about, column
+from xpmetrics._typing import Array, ArrayLike, Axis, Namespace, NanPolicy, Score
+from xpmetrics.statistics import TARGET_ABOUT_ZERO, TARGET_SPREAD
+
+_SMALL, _LARGE = "fitted_small", "y_pred"
+
+
+class NestedComparison(NamedTuple):
+    """The result of `compare_nested`."""
+
+    f_statistic: Score
+    p_value: Score
+    r2_change: Score
+    partial_r2: Score
+    n_samples: Score
+    note: str  # why there is no F test, or empty
+    names: tuple[str, ...]  # of the outputs, if there are any
+
+
+class _Gain(NamedTuple):
+    """The fall in the residual sum of squares, relative to three sums."""
+
+    over_total: Array
+    over_small_residual: Array
+    over_large_residual: Array
+    count: Array
+    fault: Array  # the position of the reason against an F test in `_reasons`, or 0
+
+
+def compare_nested(
+    y_true: ArrayLike,
+    fitted_small: ArrayLike,
+    fitted_large: ArrayLike,
+    *,
+    n_predictors: tuple[int, int],
+    intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    axis: Axis = "auto",
+    nan_policy: NanPolicy = "propagate",
+) -> NestedComparison:
+    """Test whether further predictors improve a least-squares fit by more than chance would.
+
+    For each output, it gives the partial `f_statistic` and its `p_value`, the rise in R² as
+    `r2_change`, and `partial_r2`, the share of the small model's squared error that the large one
+    removes. If the values are not two nested least-squares fits to these samples, the F test is NaN
+    and `note` says why. It needs SciPy.
+
+    Parameters
+    ----------
+    y_true, mask, axis, nan_policy
+        As in `r2_score`. A sample counts for both models or for neither.
+    fitted_small, fitted_large : array
+        The fitted values. The large model has all the predictors of the small one, and more.
+    n_predictors : (int, int)
+        The numbers of independent columns in the two models, not counting the intercept.
+    intercept, sample_weight
+        As in `regression_summary`, for both fits.
+
+    Notes
+    -----
+    The test is `compare_f_test` in statsmodels. For held-out predictions, use `compare`.
+
+    Examples
+    --------
+    >>> mean, line = [2.5] * 4, [1.3, 2.1, 2.9, 3.7]
+    >>> found = xm.compare_nested([1, 3, 2, 4], mean, line, n_predictors=(0, 1))
+    >>> print(f"F = {found.f_statistic:.3f}, p = {found.p_value:.1f}, {found.r2_change:.2f}")
+    F = 3.556, p = 0.2, 0.64
+    """
+    tail_of_f = require("scipy.special", "stats").fdtrc
+    small, large = _checked_counts(n_predictors)
+    intercept = flag("intercept", intercept)
+    arguments = collect(y_true, fitted_large, sample_weight, mask) | {_SMALL: fitted_small}
+    try:
+        is_short = is_stored_short(fitted_small) or is_stored_short(fitted_large)
+        definition = _definition(intercept, is_short)
+        [found] = score_together(
+            (definition,), ("raw_values",), arguments, axis, nan_policy, definition.demands
+        )
+    except (TypeError, ValueError) as error:
+        error.add_note("In compare_nested, y_pred stands for fitted_large.")
+        raise
+
+    # As one array, since each NumPy call costs about as much as reading a small fit.
+    is_one_output = type(found.count) is float
+    table = np.array(found if is_one_output else [on_host(part) for part in found])
+    r2_change, partial_r2, over_residual, count, fault = table
+    freedom, reasons = count - (large + intercept), _reasons(intercept)
+    fault = np.where(freedom <= 0, len(reasons) - 1, fault)
+    f_statistic = over_residual * np.where(fault == 0, freedom / (large - small), np.nan)
+    p_value, faults = tail_of_f(large - small, freedom, f_statistic), set(fault.ravel().tolist())
+    return NestedComparison._make(
+        [
+            *map(Delivery(found.count), (f_statistic, p_value, r2_change, partial_r2, count)),
+            fit_checks.note([text for i, text in enumerate(reasons) if text and i in faults]),
+            column_names(y_true if axis in ("auto", 0) else None, count.shape),
+        ]
+    )
+
+
+def _checked_counts(n_predictors: object) -> tuple[int, int]:
+    if not isinstance(n_predictors, tuple | list) or len(n_predictors) != 2:
+        raise TypeError(
+            f"n_predictors must be a pair, but is {n_predictors!r}. Pass the number of predictors "
+            "of the small model, then that of the large one."
+        )
+    small = whole_number("n_predictors[0]", n_predictors[0], 0, "the small model's number")
+    meaning = "the large model's number, which includes the small one's"
+    return small, whole_number("n_predictors[1]", n_predictors[1], small + 1, meaning)
+
+
+@cache
+def _reasons(intercept: bool) -> tuple[str, ...]:
+    return (
+        "",
+        "the models are not nested, or are in the wrong order: the large one's errors correlate "
+        "with fitted_small",
+        "the small model leaves no error beyond rounding",
+        fit_checks.no_fit_reason("the values in fitted_large are", intercept),
+        fit_checks.no_fit_reason("the values in fitted_small are", intercept),
+        fit_checks.NO_SPREAD,
+        "there is no degree of freedom left",
+    )
+
+
+@cache
+def _definition(intercept: bool, is_short: bool) -> Definition:
+    """Leave the numbers of predictors out, so that one kernel serves every pair of models."""
+    statistics = [
+        TARGET_SPREAD if intercept else TARGET_ABOUT_ZERO,
+        SquaredSum(about(_LARGE, _SMALL)).named("change_of_fit"),
+        *_statistics_of_fit(_SMALL),
+        *_statistics_of_fit(_LARGE),
+    ]
+    definition = Definition(_gain, statistics, (intercept, is_short), propagates_nan=True)
+    definition.name, definition.is_built_in = "compare_nested", True
+    return definition
+
+
+def _statistics_of_fit(name: str) -> list[Statistic]:
+    error = about("y_true", name)
+    return [
+        Spread(name).named(f"{name}_spread"),
+        SquaredSum(column(name)).named(f"{name}_about_zero"),
+        SquaredSum(error).named(f"{name}_squared_error"),
+        Sum(error).named(f"{name}_error"),
+    ]
+
+
+def _fit(xp: Namespace, tally: Tally, intercept: bool, total: Array, *values: Array) -> Fit:
+    spread, squares, residual, error = values
+    if not intercept:
+        return Fit(sums_about_baseline(xp, tally, total, squares, residual), 0.0, xp.sqrt(squares))
+    sums = sums_about_mean(xp, tally, total, spread, residual, error)
+    return Fit(sums, xp.abs(error) / xp.sqrt(tally.weight), xp.sqrt(squares))
+
+
+def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array) -> _Gain:
+    *values, intercept, is_short = rest
+    is_short = is_short or float(xp.finfo(total.dtype).eps) > 1e-10
+    small, large = (_fit(xp, tally, intercept, total, *own) for own in (values[:4], values[4:]))
+    fall = small.sums.residual - large.sums.residual
+    # If the models are nested, the large one's errors do not correlate with the change of fit.
+    norms = small.prediction_norm + large.prediction_norm
+    both = Fit(large.sums._replace(cross=fall - change), 0.0, norms)
+    faults = [  # in the order of `_reasons`, where a later one is the more basic
+        is_no_fit(xp, both, tally.count, is_short),
+        xp.sqrt(small.sums.residual) <= rounding_of(small, is_short),
+        is_no_fit(xp, large, tally.count, is_short),
+        is_no_fit(xp, small, tally.count, is_short),
+        total == 0,
+    ]
+    fault = xp.zeros_like(total)
+    for position, holds in enumerate(faults, 1):
+        fault = xp.where(holds, float(position), fault)
+    # For nested fits the two are equal, but the fall is a difference of nearly equal sums.
+    gain = xp.where((fault == 0) & xp.isfinite(fall), tally.resolved(change), fall)
+    sums = (xp.where(total == 0, xp.nan, total), small.sums.residual, large.sums.residual)
+    return _Gain._make([*[gain / tally.resolved(each) for each in sums], tally.count, fault])
