@@ -8,12 +8,12 @@ import numpy as np
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._extras import require
-from xpmetrics._inference import fit_checks
+from xpmetrics._inference import f_tests
 from xpmetrics._inference.delivery import Delivery, on_host
-from xpmetrics._inference.fit_checks import Fit, is_no_fit, is_stored_short, rounding_of
+from xpmetrics._inference.f_tests import Fit, is_no_fit, is_stored_short, rounding_of
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag, whole_number
-from xpmetrics._metrics.sum_of_squares import sums_about_baseline, sums_about_mean
+from xpmetrics._metrics.sum_of_squares import SumOfSquares, sums_about_baseline, sums_about_mean
 from xpmetrics._statistics.moments import Spread
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._statistics.sums import SquaredSum, Sum
@@ -92,7 +92,7 @@ def compare_nested(
     intercept = flag("intercept", intercept)
     arguments = collect(y_true, fitted_large, sample_weight, mask) | {_SMALL: fitted_small}
     try:
-        is_short = is_stored_short(fitted_small) or is_stored_short(fitted_large)
+        is_short = is_stored_short(_SMALL, fitted_small) or is_stored_short(_LARGE, fitted_large)
         definition = _definition(intercept, is_short)
         [found] = score_together(
             (definition,), ("raw_values",), arguments, axis, nan_policy, definition.demands
@@ -112,7 +112,7 @@ def compare_nested(
     return NestedComparison._make(
         [
             *map(Delivery(found.count), (f_statistic, p_value, r2_change, partial_r2, count)),
-            fit_checks.note([text for i, text in enumerate(reasons) if text and i in faults]),
+            f_tests.note([text for i, text in enumerate(reasons) if text and i in faults]),
             column_names(y_true if axis in ("auto", 0) else None, count.shape),
         ]
     )
@@ -136,9 +136,9 @@ def _reasons(intercept: bool) -> tuple[str, ...]:
         "the models are not nested, or are in the wrong order: the large one's errors correlate "
         "with fitted_small",
         "the small model leaves no error beyond rounding",
-        fit_checks.no_fit_reason("the values in fitted_large are", intercept),
-        fit_checks.no_fit_reason("the values in fitted_small are", intercept),
-        fit_checks.NO_SPREAD,
+        f_tests.no_fit_reason("the values in fitted_large are", intercept),
+        f_tests.no_fit_reason("the values in fitted_small are", intercept),
+        f_tests.NO_SPREAD,
         "there is no degree of freedom left",
     )
 
@@ -181,8 +181,10 @@ def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array
     small, large = (_fit(xp, tally, intercept, total, *own) for own in (values[:4], values[4:]))
     fall = small.sums.residual - large.sums.residual
     # If the models are nested, the large one's errors do not correlate with the change of fit.
-    norms = small.prediction_norm + large.prediction_norm
-    both = Fit(large.sums._replace(cross=fall - change), 0.0, norms)
+    # A change that is next to nothing gets the allowance of a few samples' errors for rounding.
+    padded_change = change + 25 * large.sums.residual / tally.count
+    step = SumOfSquares(small.sums.residual, padded_change, large.sums.residual, fall - change)
+    both = Fit(step, 0.0, small.prediction_norm + large.prediction_norm)
     faults = [  # in the order of `_reasons`, where a later one is the more basic
         is_no_fit(xp, both, tally.count, is_short),
         xp.sqrt(small.sums.residual) <= rounding_of(small, is_short),

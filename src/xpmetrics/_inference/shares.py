@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpmetrics._inference import fit_checks, report
+from xpmetrics._inference import f_tests, report
 from xpmetrics._inference.delivery import Delivery
 from xpmetrics._inference.design import (
     Design,
@@ -27,7 +27,7 @@ from xpmetrics._typing import Array, ArrayLike, NanPolicy, Score
 _MOST_EXACT_PREDICTORS = 20
 _USUAL_ORDERS = 2000
 # Rows are factorised in blocks, and orders in batches, of about so many values.
-_VALUES_IN_BLOCK, _VALUES_IN_BATCH = 2**13, 2**20
+_VALUES_IN_BLOCK, _VALUES_IN_BATCH = 2**13, 2**17
 
 
 class R2Shares(NamedTuple):
@@ -121,7 +121,7 @@ def r2_shares(
 
 @np.errstate(all="ignore")
 def _scaled_factor(design: Design, intercept: bool) -> Array:
-    """Return the R of the predictors and the target, scaled as `Fits.start` takes it."""
+    """Return the R of the predictors and the target, scaled as the module `subsets` takes it."""
     rows, width = high(design.X).shape
     if design.weight is None:
         share = np.full((rows, 1), 1 / rows)
@@ -140,7 +140,7 @@ def _scaled_factor(design: Design, intercept: bool) -> Array:
     factor = _triangular_factor(table)
     size = column_norms(np, factor)
     if size[-1] == 0:
-        raise ValueError(f"There is no R² to share, because {fit_checks.NO_SPREAD}.")
+        raise ValueError(f"There is no R² to share, because {f_tests.NO_SPREAD}.")
     size = np.where(size > 0, size, 1.0)
     means = share[:, 0] @ high(X) if intercept else np.zeros(width)
     noise = column_noise(design.rounding, np.hypot(1, means / size[:-1]), rows)
@@ -164,7 +164,7 @@ def _over_all_orders(factor: Array, may_be_dependent: bool, progress: bool) -> A
     """Weigh a predictor's gain over each subset by the share of orders that put that first."""
     width, pieces = len(factor) - 1, []
     with progress_bar(progress, "subsets", 2**width) as advance:
-        for piece in r2_of_subsets(Fits.start(factor[..., None], may_be_dependent)):
+        for piece in r2_of_subsets(Fits.start(factor, may_be_dependent)):
             pieces.append(piece)
             advance(len(piece))
     r2 = np.concatenate(pieces)

@@ -1,8 +1,9 @@
 """Least-squares fits to many subsets of the predictors, from one triangular factor.
 
-A factor is the R of a QR factorisation whose last column is the target. Entering its first
-predictor explains the square of the first row's last entry, and leaves the factor without its first
-row and column. Skipping the predictor takes plane rotations, which lose no digits.
+A factor is the R of a QR factorisation. Its last column is the target, of norm 1, and the others
+are the predictors, each in units of its rounding noise. Entering the first predictor explains the
+square of the first row's last entry, and leaves the factor without its first row and column.
+Skipping the predictor takes plane rotations, which lose no digits.
 """
 
 from collections.abc import Iterator
@@ -26,10 +27,8 @@ class Fits(NamedTuple):
 
     @classmethod
     def start(cls, factor: Array, may_be_dependent: bool) -> "Fits":
-        """Take predictors in units of their rounding noise, and a target of norm 1."""
-        size, _, count = factor.shape
-        slopes = np.zeros((0, size - 1, count)) if may_be_dependent else None
-        return cls(factor, np.zeros(count), slopes)
+        slopes = np.zeros((0, len(factor) - 1, 1)) if may_be_dependent else None
+        return cls(factor[..., None], np.zeros(1), slopes)
 
     def select(self, chosen: Array | slice) -> "Fits":
         slopes = None if self.slopes is None else self.slopes[..., chosen]
@@ -51,8 +50,7 @@ class Fits(NamedTuple):
         first_row, rest = self.factor[0], self.factor[1:, 1:]
         if self.slopes is None:
             return Fits(rest, self.r2 + first_row[-1] ** 2, None)
-        # What is left of a predictor carries its own noise and that of the others, by its slopes.
-        is_dependent = first_row[0] ** 2 <= 1 + np.sum(self.slopes[:, 0] ** 2, axis=0)
+        is_dependent = _is_dependent(first_row[0], self.slopes[:, 0])
         if is_dependent.any():
             rest = rest.copy()
             rest[..., is_dependent] = self.select(is_dependent).skipping().factor
@@ -87,11 +85,30 @@ def _interleaved(even: Array | None, odd: Array) -> Array | None:
 
 def gains_in_orders(factor: Array, orders: Array, may_be_dependent: bool) -> Array:
     """Return each predictor's gain in R², for each row of predictors in their order of entry."""
+    if may_be_dependent:
+        gains = _gains_one_by_one(factor, orders)
+    else:
+        columns = np.column_stack([orders, np.full(len(orders), orders.shape[1])])
+        gains = np.linalg.qr(factor.T[columns].mT, mode="r")[:, :-1, -1] ** 2
+    return np.take_along_axis(gains, orders.argsort(axis=1), axis=1)
+
+
+def _gains_one_by_one(factor: Array, orders: Array) -> Array:
+    """Orthogonalise by Gram and Schmidt, which unlike LAPACK's QR can pass over a predictor."""
     count, width = orders.shape
-    columns = np.column_stack([orders, np.full(count, width)])
-    factors = np.linalg.qr(factor.T[columns].mT, mode="r")
-    fits, gains = Fits.start(np.moveaxis(factors, 0, -1), may_be_dependent), np.empty(orders.shape)
-    for predictors in orders.T:
-        before, fits = fits.r2, fits.entering()
-        gains[np.arange(count), predictors] = fits.r2 - before
-    return gains
+    # Each row of `basis` is the sum of the predictors, in their order, times that row of `mixes`.
+    basis, mixes = np.zeros((2, count, width, width))
+    for i, predictors in enumerate(orders.T):
+        left, along = factor.T[predictors, :-1], np.zeros((count, i))
+        for _ in range(2):  # the second time takes out the rounding of the first
+            overlap = np.matvec(basis[:, :i], left)
+            left, along = left - np.vecmat(overlap, basis[:, :i]), along + overlap
+        slopes, length = np.vecmat(along, mixes[:, :i, :i]), np.linalg.vector_norm(left, axis=1)
+        scale = 1 / np.where(_is_dependent(length, slopes.T), np.inf, length)[:, None]
+        basis[:, i], mixes[:, i, :i], mixes[:, i, i : i + 1] = left * scale, -slopes * scale, scale
+    return (basis @ factor[:-1, -1]) ** 2
+
+
+def _is_dependent(length: Array, slopes: Array) -> Array:
+    """Tell if what others leave of a predictor is only its noise, and theirs times its slopes."""
+    return length**2 <= 1 + np.sum(slopes**2, axis=0)

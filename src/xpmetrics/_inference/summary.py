@@ -10,7 +10,7 @@ from xpmetrics._calls.evaluate import evaluate
 from xpmetrics._calls.metric import metric
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._extras import require
-from xpmetrics._inference import fit_checks, report
+from xpmetrics._inference import f_tests, report
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag
@@ -152,14 +152,14 @@ def regression_summary(
                 ("total", count - intercept, sums.total),
             )
         ]
-        is_short = fit_checks.is_stored_short(y_pred) or fit_checks.is_stored_short(found["r2"])
+        is_short = any([f_tests.is_stored_short("y_pred", each) for each in (y_pred, like)])
         bias_norm = np.abs(bias) * np.sqrt(count * sizes.mean_weight) if intercept else 0.0
-        fit = fit_checks.Fit(sums, bias_norm, sizes.prediction_norm)
-        is_no_fit = fit_checks.is_no_fit(np, fit, count, is_short)
+        fit = f_tests.Fit(sums, bias_norm, sizes.prediction_norm)
+        is_no_fit = f_tests.is_no_fit(np, fit, count, is_short)
         reasons = {
-            fit_checks.NO_SPREAD: sums.total == 0,
+            f_tests.NO_SPREAD: sums.total == 0,
             "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),
-            fit_checks.no_fit_reason("the predictions are", intercept): is_no_fit,
+            f_tests.no_fit_reason("the predictions are", intercept): is_no_fit,
         }
         applies = ~np.logical_or.reduce(list(reasons.values()))
         f_statistic = np.where(applies, rows[0].mean_square / rows[1].mean_square, np.nan)
@@ -178,7 +178,7 @@ def regression_summary(
             *map(deliver, statistics),
             Anova(*[AnovaRow(row.source, *map(deliver, row[1:])) for row in rows]),
             *(deliver(sums.cross), deliver(count)),
-            fit_checks.note([text for text, holds in reasons.items() if np.any(holds)]),
+            f_tests.note([text for text, holds in reasons.items() if np.any(holds)]),
             column_names(y_true if axis in ("auto", 0) else None, count.shape),
         ]
     )

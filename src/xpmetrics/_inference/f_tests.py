@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from xpmetrics._engines import engine_for
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._metrics.sum_of_squares import SumOfSquares
 from xpmetrics._typing import Array, ArrayLike, Namespace
 
@@ -17,10 +20,12 @@ class Fit(NamedTuple):
     prediction_norm: Array
 
 
-def is_stored_short(values: ArrayLike) -> bool:
+def is_stored_short(name: str, values: ArrayLike) -> bool:
     """Tell float32 and half precision, in a frame too."""
-    engine = engine_for({"values": values})
-    return engine.is_short_float(engine.read({"values": values})["values"])
+    if type(values) is np.ndarray:
+        return HOST.is_short_float(values)
+    engine = engine_for({name: values})
+    return engine.is_short_float(engine.read({name: values})[name])
 
 
 def rounding_of(fit: Fit, is_short: bool) -> Array:
