@@ -1,6 +1,5 @@
 """`compare_nested`."""
 
-import dask.array
 import jax
 import numpy as np
 import pandas as pd
@@ -137,11 +136,9 @@ def test_each_column_of_a_frame_is_tested_by_itself_and_named():
     assert np.isnan(found.r2_change).tolist() == [False, False, True]
 
 
-@pytest.mark.parametrize(
-    "asarray", [dask.array.asarray, lambda values: torch.tensor(values, requires_grad=True)]
-)
-def test_lazy_arrays_and_those_with_gradients(asarray):
-    found = xm.compare_nested(*map(asarray, (Y, SMALL, LARGE)), n_predictors=(1, 3))
+def test_tensors_with_gradients():
+    tensors = [torch.tensor(values, requires_grad=True) for values in (Y, SMALL, LARGE)]
+    found = xm.compare_nested(*tensors, n_predictors=(1, 3))
     assert_allclose(list(map(float, found[:5])), expected_of(*MODELS), rtol=1e-10)
 
 

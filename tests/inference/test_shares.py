@@ -120,7 +120,7 @@ def test_a_column_adds_nothing_to_those_that_it_depends_on(case, dtype):
     y_true = Y[: len(features)]
     expected = by_refitting(features, y_true)
     # Rounding the columns tilts them, and a difference of two by 64 times as much.
-    limit = 64 * np.finfo(dtype).eps
+    limit = 64 * float(np.finfo(dtype).eps)
     assert_allclose(xm.r2_shares(features.astype(dtype), y_true).shares, expected, 0, limit)
     found = xm.r2_shares(features.astype(dtype), y_true, n_orders=400, rng=0)
     assert (abs(found.shares - expected) <= 4 * found.standard_error + limit).all()

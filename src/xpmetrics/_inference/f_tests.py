@@ -1,11 +1,13 @@
-"""Tell whether predictions are a least-squares fit, as an F test needs, and say why not."""
+"""What the F tests share: whether predictions are a least-squares fit, and the note if not."""
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._extras import require
 from xpmetrics._metrics.sum_of_squares import SumOfSquares
 from xpmetrics._typing import Array, ArrayLike, Namespace
 
@@ -18,6 +20,12 @@ class Fit(NamedTuple):
     sums: SumOfSquares
     bias_norm: Array  # the part of the errors' norm that an intercept should have removed
     prediction_norm: Array
+
+
+@cache
+def tail_of_f() -> Any:
+    """Return the function that gives a p-value for two degrees of freedom and F."""
+    return require("scipy.special", "stats").fdtrc
 
 
 def is_stored_short(name: str, values: ArrayLike) -> bool:

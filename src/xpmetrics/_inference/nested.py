@@ -7,7 +7,6 @@ import numpy as np
 
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._extras import require
 from xpmetrics._inference import f_tests
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inference.f_tests import Fit, is_no_fit, is_stored_short, rounding_of
@@ -87,7 +86,7 @@ def compare_nested(
     >>> print(f"F = {found.f_statistic:.3f}, p = {found.p_value:.1f}, {found.r2_change:.2f}")
     F = 3.556, p = 0.2, 0.64
     """
-    tail_of_f = require("scipy.special", "stats").fdtrc
+    tail_of_f = f_tests.tail_of_f()
     small, large = _checked_counts(n_predictors)
     intercept = flag("intercept", intercept)
     arguments = collect(y_true, fitted_large, sample_weight, mask) | {_SMALL: fitted_small}
@@ -101,19 +100,21 @@ def compare_nested(
         error.add_note("In compare_nested, y_pred stands for fitted_large.")
         raise
 
-    # As one array, since each NumPy call costs about as much as reading a small fit.
-    is_one_output = type(found.count) is float
-    table = np.array(found if is_one_output else [on_host(part) for part in found])
-    r2_change, partial_r2, over_residual, count, fault = table
+    # One output stays in floats, since a NumPy call costs about as much as reading a small fit.
+    on_the_host = found if type(found.count) is float else map(on_host, found)
+    r2_change, partial_r2, over_residual, count, fault = on_the_host
     freedom, reasons = count - (large + intercept), _reasons(intercept)
     fault = np.where(freedom <= 0, len(reasons) - 1, fault)
-    f_statistic = over_residual * np.where(fault == 0, freedom / (large - small), np.nan)
-    p_value, faults = tail_of_f(large - small, freedom, f_statistic), set(fault.ravel().tolist())
+    faults = sorted({int(each) for each in fault.ravel().tolist() if each > 0})
+    if faults:
+        freedom = np.where(fault == 0, freedom, np.nan)
+    f_statistic = over_residual * (freedom / (large - small))
+    p_value = tail_of_f(float(large - small), freedom, f_statistic)
     return NestedComparison._make(
         [
             *map(Delivery(found.count), (f_statistic, p_value, r2_change, partial_r2, count)),
-            f_tests.note([text for i, text in enumerate(reasons) if text and i in faults]),
-            column_names(y_true if axis in ("auto", 0) else None, count.shape),
+            f_tests.note([reasons[each] for each in faults]),
+            column_names(y_true if axis in ("auto", 0) else None, fault.shape),
         ]
     )
 

@@ -9,7 +9,6 @@ import numpy as np
 from xpmetrics._calls.evaluate import evaluate
 from xpmetrics._calls.metric import metric
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._extras import require
 from xpmetrics._inference import f_tests, report
 from xpmetrics._inference.delivery import Delivery, on_host
 from xpmetrics._inputs.labels import column_names
@@ -117,7 +116,7 @@ def regression_summary(
     >>> print(f"F = {found.f_statistic:.3f}, p = {found.p_value:.1f}")
     F = 3.556, p = 0.2
     """
-    tail_of_f = require("scipy.special", "stats").fdtrc
+    tail_of_f = f_tests.tail_of_f()
     baseline = None if flag("intercept", intercept) else 0
     metrics = {
         "sums": partial(sum_of_squares, baseline=baseline),

@@ -135,9 +135,9 @@ def _check_other_coordinates(pair: str, a: ArrayLike, b: ArrayLike) -> None:
 
 def column_names(source: ArrayLike, outputs: Shape, word: str = "output") -> tuple[str, ...]:
     """Return a name for each output: a table's column labels, or else their positions."""
+    if not outputs:
+        return ()
     axes = labels_of(source)[1:]
     if len(axes) == 1 and axes[0].values is not None and (axes[0].length,) == outputs:
         return tuple(map(str, axes[0].values))
-    return (
-        tuple(f"{word} {', '.join(map(str, at))}" for at in np.ndindex(outputs)) if outputs else ()
-    )
+    return tuple(f"{word} {', '.join(map(str, at))}" for at in np.ndindex(outputs))

@@ -1,4 +1,4 @@
-"""Draw any number of points, and trends through them."""
+"""Draw any number of points, and label the axes."""
 
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ Span: TypeAlias = tuple[float, float]
 POINTS, LINE, GUIDE = "#1f6fb2", "#d95f02", "0.35"
 BOX = {"facecolor": "white", "edgecolor": "0.8", "alpha": 0.85, "boxstyle": "round"}
 # More points than this are shown as a density.
-_MOST_DOTS = 5000
+MOST_DOTS = 5000
 _BINS = 150
 _SAMPLES_AT_ONCE = 2**16
 # Spans and trends are judged from about this many points.
@@ -32,6 +32,11 @@ def label(ax: Axes, x: str, y: str) -> None:
     ax.set_ylabel(y, parse_math=False)
 
 
+def legend(ax: Axes, place: str) -> None:
+    for text in ax.legend(loc=place, fontsize="small", framealpha=BOX["alpha"]).get_texts():
+        text.set_parse_math(False)
+
+
 def as_dates(ax: Axes) -> None:
     dates = require("matplotlib.dates", "plot")
     ax.xaxis_date()
@@ -43,11 +48,11 @@ def span_of(axis: Any, *columns: Array) -> Span:
     if axis.get_scale() == "log":
         columns = tuple(column[column > 0] for column in columns if (column > 0).any()) or columns
     ends = np.array([min(c.min() for c in columns), max(c.max() for c in columns)])
-    if max(map(len, columns)) <= _MOST_DOTS:
+    if max(map(len, columns)) <= MOST_DOTS:
         return float(ends[0]), float(ends[1])
-    low, high = _scaled(axis, ends)
-    some = _scaled(axis, np.concatenate([_some(column) for column in columns]))
-    inner_low, inner_high = np.quantile(some, [0.001, 0.999])
+    low, high = scaled(axis, ends)
+    sample = scaled(axis, np.concatenate([some(column) for column in columns]))
+    inner_low, inner_high = np.quantile(sample, [0.001, 0.999])
     if reach := inner_high - inner_low:
         low = inner_low - reach / 2 if low < inner_low - reach else low
         high = inner_high + reach / 2 if high > inner_high + reach else high
@@ -58,12 +63,12 @@ def span_of(axis: Any, *columns: Array) -> Span:
 
 def cloud(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span, not_finite: int) -> None:
     """Draw the points on the scales that the axes have, and say how many are missing."""
-    if len(x) <= _MOST_DOTS:
+    if len(x) <= MOST_DOTS:
         few = len(x) <= 500
         ax.scatter(x, y, s=18 if few else 7, color=POINTS, alpha=0.6 if few else 0.35, linewidths=0)
         ax.update_datalim(list(zip(x_span, y_span, strict=True)))
         ax.autoscale_view()
-        shown = int(np.count_nonzero(_is_on(ax.xaxis, x) & _is_on(ax.yaxis, y)))
+        shown = int(np.count_nonzero(is_on_scale(ax.xaxis, x) & is_on_scale(ax.yaxis, y)))
     else:
         shown = _density(ax, x, y, x_span, y_span)
     counts = {"off the axes": len(x) - shown, "not finite": not_finite}
@@ -72,58 +77,36 @@ def cloud(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span, not_finite: 
         ax.text(0.97, 0.03, f"Not shown: {missing}", transform=ax.transAxes, bbox=BOX, **corner)
 
 
-def trend(
-    axis: Any, x: Array, y: Array, weight: Array | None, span: Span, bins: int
-) -> tuple[Array, Array]:
-    """Return the mean x and y of each bin of x. Bins hold about equally many points."""
-    edges = np.unique(np.quantile(_some(x), np.linspace(0, 1, bins + 1)[1:-1]))
-    # Finding each point's bin by arithmetic is far quicker than by searching.
-    fine = 4096 if len(x) > _MOST_DOTS else 0
-    of_fine = edges.searchsorted(_steps(axis, span, fine))
-    sums = np.zeros((3, len(edges) + 1))
-    for rows in _pieces(len(x)):
-        own = np.ones(len(x[rows])) if weight is None else weight[rows]
-        if fine:
-            places = _places(axis, x[rows], span, fine)
-            own = own * ((places > 0) & (places <= fine))
-            cells = of_fine.take(places - 1, mode="clip")
-        else:
-            cells = edges.searchsorted(x[rows])
-        sums += [np.bincount(cells, t, sums.shape[1]) for t in (own, own * x[rows], own * y[rows])]
-    total, of_x, of_y = sums[:, sums[0] > 0]
-    return of_x / total, of_y / total
-
-
 def _density(ax: Axes, x: Array, y: Array, x_span: Span, y_span: Span) -> int:
     side = _BINS + 2
     counts = np.zeros(side * side, int)
-    for rows in _pieces(len(x)):
-        across = _places(ax.xaxis, x[rows], x_span, _BINS)
-        cells = _places(ax.yaxis, y[rows], y_span, _BINS) * side + across
+    for rows in pieces(len(x)):
+        across = bin_numbers(ax.xaxis, x[rows], x_span, _BINS)
+        cells = bin_numbers(ax.yaxis, y[rows], y_span, _BINS) * side + across
         counts += np.bincount(cells, minlength=len(counts))
     inside = np.ma.masked_equal(counts.reshape(side, side)[1:-1, 1:-1], 0)
     colors = require("matplotlib.colors", "plot")
     shades = colors.LinearSegmentedColormap.from_list("", ["#b9d5ec", POINTS, "#08213f"])
-    edges = _steps(ax.xaxis, x_span, _BINS + 1), _steps(ax.yaxis, y_span, _BINS + 1)
+    edges = steps(ax.xaxis, x_span, _BINS + 1), steps(ax.yaxis, y_span, _BINS + 1)
     mesh = ax.pcolormesh(*edges, inside, cmap=shades, norm="log", vmin=1, rasterized=True)
     ax.figure.colorbar(mesh, ax=ax, label="Samples")
     ax.set(xlim=x_span, ylim=y_span)
     return int(inside.filled(0).sum())
 
 
-def _places(axis: Any, values: Array, span: Span, bins: int) -> Array:
+def bin_numbers(axis: Any, values: Array, span: Span, bins: int) -> Array:
     """Number the bins from 1, with one more at each end for what lies outside."""
-    low, high = _scaled(axis, np.array(span))
-    places = (_scaled(axis, values) - low) * (bins / (high - low)) + 1
+    low, high = scaled(axis, np.array(span))
+    places = (scaled(axis, values) - low) * (bins / (high - low)) + 1
     return places.clip(0, bins + 1).astype(np.intp)
 
 
-def _steps(axis: Any, span: Span, count: int) -> Array:
-    low, high = _scaled(axis, np.array(span))
+def steps(axis: Any, span: Span, count: int) -> Array:
+    low, high = scaled(axis, np.array(span))
     return _unscaled(axis, np.linspace(low, high, count))
 
 
-def _scaled(axis: Any, values: Array) -> Array:
+def scaled(axis: Any, values: Array) -> Array:
     return axis.get_transform().transform(values)
 
 
@@ -131,14 +114,14 @@ def _unscaled(axis: Any, values: Array) -> Array:
     return axis.get_transform().inverted().transform(values)
 
 
-def _is_on(axis: Any, values: Array) -> Array:
+def is_on_scale(axis: Any, values: Array) -> Array:
     return (values > 0) | (axis.get_scale() != "log")
 
 
-def _pieces(length: int) -> list[slice]:
+def pieces(length: int) -> list[slice]:
     return [slice(i, i + _SAMPLES_AT_ONCE) for i in range(0, length, _SAMPLES_AT_ONCE)]
 
 
-def _some(values: Array) -> Array:
+def some(values: Array) -> Array:
     # An odd step keeps clear of the most common periods.
     return values[:: (len(values) // _ENOUGH) | 1]

@@ -5,16 +5,20 @@ way to a density. Samples that are masked or have weight 0 are absent; those tha
 and a few far off in a density, are counted in a corner.
 """
 
+import numpy as np
+
 from xpmetrics._calls.evaluate import evaluate
 from xpmetrics._calls.metric_lists import Metrics
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._statistics.pairs import difference
-from xpmetrics._typing import ArrayLike
+from xpmetrics._typing import Array, ArrayLike
 from xpmetrics.plot import _drawing as draw
 from xpmetrics.plot._drawing import Axes
+from xpmetrics.plot._lines import curve, is_curve, trend
 from xpmetrics.plot._points import Points, label_of, read_points
 
 _USUAL_METRICS = {"R²": "r2_score", "RMSE": "root_mean_squared_error", "MAE": "mean_absolute_error"}
+_PREDICTIONS_OVER_DENSITY = 2000
 
 
 def predicted_vs_actual(
@@ -51,20 +55,22 @@ def fit(
     mask: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the truth over one feature, with a line through the predictions and scores in a corner.
+    """Draw the truth and the predictions over one feature, with scores in a corner.
 
-    The line joins the mean predictions of up to 60 bins of x, so the model may have other features.
+    A line joins the predictions if they follow x alone, or form a series along it. Those of a model
+    with other features are dots. They are never averaged.
     """
     points = read_points({"x": x, "y_true": y_true, "y_pred": y_pred}, sample_weight, mask)
     scores, ax = _scores(metrics, points), draw.axes_or_new(ax)
-    along, span = points.values("x"), draw.span_of(ax.xaxis, points.values("x"))
-    line = draw.trend(ax.xaxis, along, points.values("y_pred"), points.weight, span, bins=60)
-    lows, highs = zip(
-        *[draw.span_of(ax.yaxis, y) for y in (points.values("y_true"), line[1])], strict=True
-    )
-    y_span = min(lows), max(highs)
-    draw.cloud(ax, along, points.values("y_true"), span, y_span, points.not_finite)
-    ax.plot(*line, color=draw.LINE, linewidth=2, label="Predicted")
+    along, actual, predicted = map(points.values, ("x", "y_true", "y_pred"))
+    span = draw.span_of(ax.xaxis, along)
+    lows, highs = zip(*[draw.span_of(ax.yaxis, y) for y in (actual, predicted)], strict=True)
+    draw.cloud(ax, along, actual, span, (min(lows), max(highs)), points.not_finite)
+    if is_curve(along, predicted, points.has_dates):
+        _join_predictions(ax, *curve(ax.xaxis, along, predicted, span))
+    else:
+        _scatter_predictions(ax, along, predicted)
+    draw.legend(ax, "upper right")
     if points.has_dates:
         draw.as_dates(ax)
     draw.label(ax, label_of(x, "Feature"), label_of(y_true, "Target"))
@@ -92,17 +98,30 @@ def residuals(
     span, reach = draw.span_of(ax.xaxis, along), max(map(abs, draw.span_of(ax.yaxis, errors)))
     draw.cloud(ax, along, errors, span, (-reach, reach), points.not_finite)
     ax.axhline(0, color=draw.GUIDE, linewidth=1)
-    bins = min(max(round(len(along) ** 0.5 / 2), 1), 60)
-    ax.plot(
-        *draw.trend(ax.xaxis, along, errors, points.weight, span, bins),
-        color=draw.LINE,
-        linewidth=2,
-    )
+    ax.plot(*trend(ax.xaxis, along, errors, points.weight, span), color=draw.LINE, linewidth=2)
     if points.has_dates:
         draw.as_dates(ax)
     name = _titled("Predicted", y_true) if x is None else label_of(x, "Feature")
     draw.label(ax, name, "Residual (actual - predicted)")
     return ax
+
+
+def _join_predictions(ax: Axes, x: Array, y_pred: Array) -> None:
+    # A line that crosses the axes many times would hide the truth, unless it is thin.
+    crossings = np.abs(np.diff(y_pred)).sum() / (np.ptp(y_pred) or 1)
+    width = float(np.clip(40 / max(crossings, 1), 0.3, 2))
+    marker = "o" if x[0] == x[-1] else ""
+    ax.plot(x, y_pred, color=draw.LINE, linewidth=width, marker=marker, label="Predicted")
+
+
+def _scatter_predictions(ax: Axes, x: Array, y_pred: Array) -> None:
+    name = "Predicted"
+    if len(x) > draw.MOST_DOTS:
+        # Evenly spaced rows might all fall on one phase of a cycle.
+        rows = np.random.default_rng(0).choice(len(x), _PREDICTIONS_OVER_DENSITY, replace=False)
+        x, y_pred, name = x[rows], y_pred[rows], f"Predicted ({len(rows):,} at random)"
+    size = 3 if len(x) <= 500 else 1.5
+    ax.plot(x, y_pred, "o", color=draw.LINE, markersize=size, markeredgewidth=0, label=name)
 
 
 def _titled(word: str, source: ArrayLike) -> str:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmetrics._inference.bootstrap import Interval
 from xpmetrics._inference.compare import Comparison
 from xpmetrics._inference.delivery import on_host
+from xpmetrics._inference.shares import R2Shares
 from xpmetrics._typing import Array, Score
 from xpmetrics.plot import _drawing as draw
 from xpmetrics.plot._drawing import Axes
@@ -17,22 +18,39 @@ from xpmetrics.plot._drawing import Axes
 _MOST_LABELS, _MOST_IN_GIVEN_AXES = 200, 40
 
 
+class _Row(NamedTuple):
+    name: str
+    estimate: float
+    low: float
+    high: float
+
+
 def scores(
-    results: Mapping[Any, Interval | Comparison | Score],
+    results: Mapping[Any, Interval | Comparison | Score] | R2Shares,
     *,
-    label: str = "Score",
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a row for each group or model, from the top down.
+    """Draw a row for each group, model or predictor, from the top down.
 
-    `results` maps a name to a result of `bootstrap` or `compare`, or to a plain score. `label`
-    names the axis. Comparisons get a line at 0.
+    `results` maps a name to a result of `bootstrap` or `compare`, or to a plain score. It may also
+    be the result of `r2_shares`, which is drawn from the largest share down. `label` names the
+    axis. Comparisons and shares get a line at 0.
     """
-    results = dict(results.items()) if hasattr(results, "items") else {}  # also from a Series
-    if not results:
-        raise TypeError("results must be a dict from names to scores or results of `bootstrap`.")
-    estimates, lows, highs = np.array([_ends(*item) for item in results.items()]).T
-    rows = np.arange(len(results))
+    if isinstance(results, R2Shares):
+        table, usual_label, marks_zero = _rows_of_shares(results), "Share of R²", True
+    else:
+        results = dict(results.items()) if hasattr(results, "items") else {}  # also from a Series
+        table = [_Row(_name(*item), *_ends(*item)) for item in results.items()]
+        usual_label = "Score"
+        marks_zero = any(isinstance(result, Comparison) for result in results.values())
+    if not table:
+        raise TypeError(
+            "results must be a dict from names to scores or results of `bootstrap`, or the result "
+            "of `r2_shares`."
+        )
+    names, estimates, lows, highs = zip(*table, strict=True)
+    rows = np.arange(len(table))
     is_new, ax = ax is None, draw.axes_or_new(ax)
     if is_new:
         ax.figure.set_figheight(1.2 + 0.25 * min(len(rows) + 1, _MOST_LABELS))
@@ -40,16 +58,22 @@ def scores(
     is_crowded = len(rows) > most
     ax.hlines(rows, lows, highs, color=draw.POINTS, linewidth=0.7 if is_crowded else 2)
     ax.plot(estimates, rows, "o", color=draw.POINTS, markersize=2 if is_crowded else 6)
-    if any(isinstance(result, Comparison) for result in results.values()):
+    if marks_zero:
         ax.axvline(0, color=draw.GUIDE, linewidth=1)
-    names = [_name(*item) for item in results.items()]
     step = -(-len(rows) // most)
     ax.set_yticks(rows[::step], names[::step], parse_math=False)
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.grid(axis="x", color="0.9")
     ax.set_axisbelow(True)
-    draw.label(ax, label, "")
+    draw.label(ax, usual_label if label is None else label, "")
     return ax
+
+
+def _rows_of_shares(found: R2Shares) -> list[_Row]:
+    shares, margins = on_host(found.shares), 2 * on_host(found.standard_error)
+    names = map(_name, found.names, shares)
+    rows = map(_Row, names, shares, shares - margins, shares + margins)
+    return sorted(rows, key=lambda row: -row.estimate)
 
 
 def _name(name: Any, result: Any) -> str:
