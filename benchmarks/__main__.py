@@ -6,13 +6,13 @@ import platform
 from importlib.metadata import version
 
 from benchmarks.adapters import adapters
-from benchmarks.catalogue import catalogue, catalogue_cuda, growth
+from benchmarks.catalogue import catalogue, catalogue_cuda, forecasts, growth
 from benchmarks.chart import chart
 from benchmarks.cluster import cluster
 from benchmarks.coverage import coverage, differences, false_positives, power, unlike_errors
 from benchmarks.cuda import cuda
 from benchmarks.footprint import footprint
-from benchmarks.inference import comparing, fits, groups, plots, resampling
+from benchmarks.inference import comparing, fits, groups, plots, predictors, resampling
 from benchmarks.launches import launches
 from benchmarks.one_shot import ranks, shapes, targets
 from benchmarks.streams import long_stream, streams
@@ -23,7 +23,7 @@ TABLES = {
     table.__name__: table
     for table in (
         *(targets, training, chart, shapes, ranks, catalogue, sweep, growth, streams, adapters),
-        *(groups, resampling, comparing, fits, plots),
+        *(groups, resampling, comparing, fits, predictors, plots, forecasts),
         *(coverage, false_positives, unlike_errors, power, differences),
         *(cuda, launches, catalogue_cuda, footprint, long_stream, cluster),
     )
@@ -40,6 +40,10 @@ PACKAGES = [
     "torcheval",
     "torchmetrics",
     "google-metrax",
+    "statsmodels",
+    "pingouin",
+    "scoringrules",
+    "utilsforecast",
 ]
 
 # Dask's workers import this module too.

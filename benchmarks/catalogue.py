@@ -1,11 +1,13 @@
 """Every metric, beside its fastest peer and at ten times the size."""
 
 import tracemalloc
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
 from benchmarks.contenders import LIBRARIES, OURS
+from benchmarks.formulas import OF_QUANTILES
 from benchmarks.one_shot import Case, data_for, measure
 from benchmarks.timing import duration, print_row, time_in_turn
 
@@ -13,10 +15,12 @@ SMALL, LARGE = 300, 10**6
 _MARKS = {"formula": "*", "SciPy on the host": "†"}
 
 
-def catalogue(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) -> None:
+def catalogue(
+    libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager"), metrics: Iterable[str] = OURS
+) -> None:
     """Ratios at 300 / 1,000,000 float32 samples. * is against the bare formula, † against SciPy."""
     print_row("Metric", *libraries, "Our worst error", "Peers' worst error", header=True)
-    for metric in OURS:
+    for metric in metrics:
         cells = [
             [measure(Case(library, (n,), mean=10, metric=metric), rounds=7) for n in (SMALL, LARGE)]
             for library in libraries
@@ -28,6 +32,12 @@ def catalogue(libraries: tuple[str, ...] = ("NumPy", "torch CPU", "JAX eager")) 
             f"{max(timing.our_error for timing in found):.0e}",
             f"{max(timing.their_error for timing in found):.0e}",
         )
+
+
+def forecasts() -> None:
+    """The rows of `catalogue` for quantiles, the calibration of ensembles, bias and anomalies."""
+    others = ["spread_skill_ratio", "rank_histogram", "relative_bias", "anomaly_correlation"]
+    catalogue(metrics=[*OF_QUANTILES, *others])
 
 
 def catalogue_cuda() -> None:

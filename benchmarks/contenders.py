@@ -7,20 +7,36 @@ from typing import Any, NamedTuple
 import jax
 import metrax
 import numpy as np
+import polars as pl
 import scipy.spatial.distance
 import scipy.stats
 import scores.continuous
 import scores.probability
+import scoringrules
 import sklearn.metrics as sk
 import torch
 import torcheval.metrics
 import torcheval.metrics.functional as te
 import torchmetrics.functional as tm
 import torchmetrics.functional.regression
+import utilsforecast.losses
 import xarray as xr
 
 import xpmetrics as xm
-from benchmarks.formulas import ALPHA, ORDER, POWER, PREDICTORS, STD, TEXTBOOK, adjust
+from benchmarks.formulas import (
+    ALPHA,
+    CLIMATOLOGY,
+    LEVELS,
+    MEMBERS,
+    OF_QUANTILES,
+    ORDER,
+    POWER,
+    PREDICTORS,
+    SCALED,
+    STD,
+    TEXTBOOK,
+    adjust,
+)
 
 Metric = Callable[[Any, Any], Any]
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -32,13 +48,17 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     **{name: {"power": POWER} for name in ("mean_tweedie_deviance", "d2_tweedie_score")},
     **{name: {"std": STD} for name in ("crps_gaussian", "gaussian_negative_log_likelihood")},
+    **{name: {"levels": LEVELS} for name in OF_QUANTILES},
+    "anomaly_correlation": {"climatology": CLIMATOLOGY},
+    "rank_histogram": {"n_members": MEMBERS},
 }
 
 
 def _bound(function: Callable[..., Any], name: str) -> Metric:
-    if name.endswith("scaled_error"):
-        return lambda y, p, **keywords: function(y, p, y_train=y, **keywords)
-    return partial(function, **OPTIONS[name]) if name in OPTIONS else function
+    bound = partial(function, **OPTIONS[name]) if name in OPTIONS else function
+    if name in SCALED:
+        return lambda y, p, **keywords: bound(y, p, y_train=y, **keywords)
+    return bound
 
 
 OURS = {name: _bound(getattr(xm, name), name) for name in TEXTBOOK}
@@ -50,6 +70,33 @@ def _scores(function: Callable[..., Any], **keywords: Any) -> dict[str, Metric]:
 
 def _interval_score(ends: Any, y: Any) -> Any:
     return scores.continuous.interval_score(ends[:, 0], ends[:, 1], y, 1 - ALPHA).total
+
+
+def _scoringrules_loss(y: Any, p: Any) -> Any:
+    return scoringrules.quantile_score(y[:, None], p, LEVELS).mean()
+
+
+def _scoringrules_intervals(y: Any, p: Any) -> Any:
+    middle = len(LEVELS) // 2
+    lower, upper = p[:, :middle], p[:, list(range(-1, -middle - 1, -1))]
+    alphas = [2 * level for level in LEVELS[:middle]]
+    # Without Numba, version 0.12 adds the median itself where its absolute error belongs.
+    median = abs(y - p[:, middle])
+    return scoringrules.weighted_interval_score(y, median, lower, upper, alphas).mean()
+
+
+def _utilsforecast(loss: Callable[..., Any]) -> dict[str, Metric]:
+    """It scores frames. Those of Polars are its quickest, and are built once for each array."""
+    columns, built = [f"q{level}" for level in LEVELS], {}
+
+    def score(y: Any, p: Any) -> Any:
+        if built.get("y") is not y or built.get("p") is not p:
+            frame = pl.DataFrame(p, columns).with_columns(y=y, unique_id=0, ds=np.arange(len(y)))
+            built.update(y=y, p=p, frame=frame)
+        history = (1, built["frame"]) if loss is utilsforecast.losses.scaled_mqloss else ()
+        return loss(built["frame"], {"model": columns}, np.array(LEVELS), *history)["model"].item()
+
+    return {"utilsforecast": score}
 
 
 def _scipy(function: Callable[..., Any]) -> dict[str, Metric]:
@@ -68,6 +115,10 @@ def _torchmetrics(function: Callable[..., Any], *options: Any) -> dict[str, Metr
     return {"torchmetrics": _swapped(function, *options)}
 
 
+_ANY_ARRAY_PEERS = {
+    "mean_quantile_loss": {"scoringrules": _scoringrules_loss},
+    "weighted_interval_score": {"scoringrules": _scoringrules_intervals},
+}
 _NUMPY_PEERS = {
     name: {"scikit-learn": _bound(getattr(sk, name), name)} for name in OURS if hasattr(sk, name)
 } | {
@@ -77,6 +128,12 @@ _NUMPY_PEERS = {
     "kling_gupta_efficiency": _scores(scores.continuous.kge),
     "crps_ensemble": _scores(scores.probability.crps_for_ensemble, ensemble_member_dim="dim_1"),
     "interval_score": _scores(_interval_score),
+    "relative_bias": _scores(lambda p, y: scores.continuous.pbias(p, y) / 100),
+    "rank_histogram": _scores(scores.probability.rank_histogram, ens_member_dim="dim_1"),
+    **_ANY_ARRAY_PEERS,
+    "mean_quantile_loss": _ANY_ARRAY_PEERS["mean_quantile_loss"]
+    | _utilsforecast(utilsforecast.losses.mqloss),
+    "scaled_quantile_loss": _utilsforecast(utilsforecast.losses.scaled_mqloss),
     "minkowski_distance": {"SciPy": partial(scipy.spatial.distance.minkowski, p=ORDER)},
     "cosine_similarity": {"SciPy": lambda y, p: 1 - scipy.spatial.distance.cosine(y, p)},
     "huber_loss": {"SciPy": lambda y, p: scipy.special.huber(1, y - p).mean()},
@@ -88,6 +145,7 @@ _NUMPY_PEERS = {
     "kendall_tau": _scipy(scipy.stats.kendalltau),
 }
 _TORCH_PEERS = {
+    **_ANY_ARRAY_PEERS,
     "r2_score": {"torcheval": _swapped(te.r2_score), "torchmetrics": _swapped(tm.r2_score)},
     "adjusted_r2_score": {
         "torcheval": _swapped(te.r2_score, num_regressors=PREDICTORS),
@@ -132,6 +190,7 @@ _TORCH_PEERS = {
     },
 }
 _JAX_PEERS = {
+    **_ANY_ARRAY_PEERS,
     "r2_score": {"metrax": _metrax(metrax.RSQUARED)},
     "adjusted_r2_score": {"metrax": lambda y, p: adjust(_metrax(metrax.RSQUARED)(y, p), len(y))},
     "mean_squared_error": {"metrax": _metrax(metrax.MSE)},

@@ -11,6 +11,8 @@ import scipy.stats
 import torch
 
 PREDICTORS, ALPHA, POWER, ORDER, STD = 8, 0.9, 1.5, 3, 0.4
+CLIMATOLOGY, MEMBERS = 9.5, 10
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 def adjust(r2: Any, n: int) -> Any:
@@ -107,6 +109,29 @@ def _interval_score(y: Any, p: Any) -> Any:
     return (upper - lower + 2 / ALPHA * ((lower - y).clip(0) + (y - upper).clip(0))).mean()
 
 
+def _like(array: Any, values: Any) -> Any:
+    return _xp(array).asarray(values, dtype=array.dtype, device=getattr(array, "device", None))
+
+
+def _quantile_loss(y: Any, p: Any) -> Any:
+    return _pinball(y[:, None], p, _like(p, LEVELS))
+
+
+def _spread_skill_ratio(y: Any, p: Any) -> Any:
+    members, mean = p.shape[-1], p.mean(-1)
+    variance = ((p - mean[:, None]) ** 2).mean() * (members + 1) / (members - 1)
+    return (variance / _mse(y, mean)) ** 0.5
+
+
+def _rank_histogram(y: Any, p: Any) -> Any:
+    """Ignore ties, which a library has to share among their ranks."""
+    return _xp(p).bincount((p < y[:, None]).sum(-1), minlength=p.shape[-1] + 1) / len(y)
+
+
+def _cosine(y: Any, p: Any) -> Any:
+    return (y * p).sum() / ((y * y).sum() * (p * p).sum()) ** 0.5
+
+
 def _in_scipy(function: Callable[..., Any]) -> Callable[..., Any]:
     def on_host(array: Any) -> Any:
         array = np.asarray(array.cpu() if isinstance(array, torch.Tensor) else array)
@@ -146,12 +171,14 @@ TEXTBOOK: dict[str, Callable[[Any, Any], Any]] = {
     "d2_tweedie_score": lambda y, p: 1 - _tweedie(y, p) / _tweedie(y, y.mean()),
     "weighted_absolute_percentage_error": lambda y, p: _mae(y, p) / abs(y).mean(),
     "normalized_root_mean_squared_error": lambda y, p: _mse(y, p) ** 0.5 / y.mean(),
+    "relative_bias": lambda y, p: (p - y).sum() / y.sum(),
     "relative_squared_error": lambda y, p: _mse(y, p) / _var(y),
     "relative_absolute_error": lambda y, p: _mae(y, p) / _mae(y, y.mean()),
     "mean_absolute_scaled_error": lambda y, p: _mae(y, p) / _mae(y[1:], y[:-1]),
     "root_mean_squared_scaled_error": lambda y, p: (_mse(y, p) / _mse(y[1:], y[:-1])) ** 0.5,
     "pearson_correlation": _pearson,
-    "cosine_similarity": lambda y, p: (y * p).sum() / ((y * y).sum() * (p * p).sum()) ** 0.5,
+    "cosine_similarity": _cosine,
+    "anomaly_correlation": lambda y, p: _cosine(y - CLIMATOLOGY, p - CLIMATOLOGY),
     "concordance_correlation": lambda y, p: (
         2 * _covariance(y, p) / (_var(y) + _var(p) + (y - p).mean() ** 2)
     ),
@@ -165,7 +192,17 @@ TEXTBOOK: dict[str, Callable[[Any, Any], Any]] = {
     ),
     "interval_coverage": lambda y, p: ((p[:, 0] <= y) & (y <= p[:, 1])).sum() / len(y),
     "interval_score": _interval_score,
+    "mean_quantile_loss": _quantile_loss,
+    "weighted_quantile_loss": lambda y, p: 2 * _quantile_loss(y, p) / abs(y).mean(),
+    "scaled_quantile_loss": lambda y, p: _quantile_loss(y, p) / _mae(y[1:], y[:-1]),
+    "weighted_interval_score": lambda y, p: 2 * _quantile_loss(y, p),
+    "quantile_coverage": lambda y, p: (y[:, None] <= p).sum(0) / len(y),
+    "spread_skill_ratio": _spread_skill_ratio,
+    "rank_histogram": _rank_histogram,
 }
+OF_QUANTILES = [name for name in TEXTBOOK if "quantile" in name or "weighted_interval" in name]
+OF_ENSEMBLES = ["crps_ensemble", "spread_skill_ratio", "rank_histogram"]
+SCALED = [name for name in TEXTBOOK if "scaled" in name]
 
 
 def reference(name: str, y: np.ndarray, p: np.ndarray) -> np.ndarray:

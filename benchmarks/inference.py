@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pingouin
 import polars as pl
 import scipy.stats
 import statsmodels.api as sm
@@ -162,6 +163,42 @@ def _summary(fit: Any) -> float:
 def _predicted(features: np.ndarray, y: np.ndarray) -> float:
     fit = sm.OLS(y, sm.add_constant(features)).fit()
     return 1 - fit.get_influence().ess_press / fit.centered_tss
+
+
+def predictors() -> None:
+    """What predictors add, in float64. statsmodels starts from its two finished fits."""
+    print_row(*_HEADER, header=True)
+    for length in (300, 300_000):
+        features, y = _correlated(length, 20)
+        small, large = (sm.OLS(y, sm.add_constant(features[:, :k])).fit() for k in (10, 20))
+        fitted = small.fittedvalues, large.fittedvalues
+        ours = partial(xm.compare_nested, y, *fitted, n_predictors=(10, 20))
+        work, theirs = f"`compare_nested`, {length:,} rows", partial(_f_test, small, large)
+        _row(work, "NumPy", lambda ours=ours: ours().p_value, "statsmodels", theirs, 2)
+    for length, width in [(300, 3), (300, 10), (100_000, 3), (100_000, 15), (10**6, 5)]:
+        data = _correlated(length, width)
+        work, theirs = f"`r2_shares`, {length:,} rows of {width}", partial(_relimp, *data)
+        _row(work, "NumPy", lambda data=data: xm.r2_shares(*data).shares, "pingouin", theirs, 2)
+    for width in (20, 100):
+        [seconds] = time_in_turn([partial(xm.r2_shares, *_correlated(100_000, width))], rounds=3)
+        print_row(f"`r2_shares`, 100,000 rows of {width}", "NumPy", duration(seconds), "", "", "")
+
+
+def _correlated(length: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return predictors, and a target that follows the first half of them."""
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(length, width)) + rng.normal(size=(length, 1))
+    return features, features[:, : width // 2].sum(axis=1) + rng.normal(size=length)
+
+
+def _f_test(small: Any, large: Any) -> float:
+    for fit in (small, large):  # or only the first call would read the data
+        fit._results._cache.clear()
+    return large.compare_f_test(small)[1]
+
+
+def _relimp(features: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return pingouin.linear_regression(features, y, relimp=True, as_dataframe=False)["relimp"][1:]
 
 
 def plots() -> None:

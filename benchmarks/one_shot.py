@@ -5,10 +5,11 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.stats
 import torch
 
 from benchmarks.contenders import LIBRARIES, OURS
-from benchmarks.formulas import reference
+from benchmarks.formulas import LEVELS, MEMBERS, OF_ENSEMBLES, OF_QUANTILES, reference
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
 
@@ -34,7 +35,6 @@ class Timing(NamedTuple):
         return self.theirs / self.ours
 
 
-MEMBERS = 10
 TARGETS = [
     Case("NumPy", (256,), 30),
     Case("NumPy", (10**6,), 8),
@@ -108,9 +108,11 @@ def print_table(cases: list[Case], rounds: int = 41) -> None:
 def data_for(case: Case) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     y = rng.normal(case.mean, 1, case.shape)
-    p = rng.normal(y + 0.1 * (case.metric == "mean_error"), 0.3)
-    if case.metric == "crps_ensemble":
+    p = rng.normal(y + 0.1 * (case.metric in ("mean_error", "relative_bias")), 0.3)
+    if case.metric in OF_ENSEMBLES:
         p = rng.normal(p[..., None], 0.3, (*case.shape, MEMBERS))
+    elif case.metric in OF_QUANTILES:
+        p = p[..., None] + scipy.stats.norm.ppf(LEVELS, scale=0.3)
     elif case.metric.startswith("interval"):
         p = np.stack([p - 0.4, p + 0.4], axis=-1)
     return y.astype(case.dtype), p.astype(case.dtype)
@@ -160,5 +162,6 @@ def _cells(case: Case, timing: Timing) -> list[str]:
 
 
 def _error(found: Any, expected: np.ndarray) -> float:
-    values = [float(value) for value in (found if isinstance(found, tuple) else [found])]
+    is_several = isinstance(found, tuple) or getattr(found, "ndim", 0)
+    values = [float(value) for value in (found if is_several else [found])]
     return float(np.max(np.abs(values - expected)) / np.max(np.abs(expected)))

@@ -12,11 +12,13 @@ import torch
 
 import xpmetrics as xm
 from benchmarks.contenders import LIBRARIES, OPTIONS, OURS, STREAMING_PEERS
+from benchmarks.formulas import SCALED
 from benchmarks.one_shot import Case, data_for
 
 INTERFACES = ("one-shot", "evaluate", "Accumulator", "MetricSet", "groups", "bootstrap", "backward")
 BATCHES, GROUPS, RESAMPLES = 16, 30, 200
 _NEED_ALL_SAMPLES = ("median", "d2_pinball", "d2_absolute", "relative_absolute", "spear", "kendall")
+_HAVE_NO_GRADIENT = ("spear", "kendall", "interval_cov", "quantile_cov", "rank_histogram")
 Call = Callable[[], Any]
 
 
@@ -57,7 +59,7 @@ def draw_cells(libraries: list[str], seed: int) -> Iterator[Cell]:
 
 def _exists(library: str, interface: str, metric: str) -> bool:
     if interface == "backward":
-        return library != "NumPy" and not metric.startswith(("spear", "kendall", "interval_cov"))
+        return library != "NumPy" and not metric.startswith(_HAVE_NO_GRADIENT)
     if interface == "MetricSet":
         return not metric.startswith(_NEED_ALL_SAMPLES)
     return (interface, metric) != ("bootstrap", "max_error")
@@ -100,7 +102,7 @@ class Contest:
     def ours(self) -> Call:
         name, interface = self.cell.metric, self.cell.interface
         own = dict(OPTIONS.get(name, {}))
-        if name.endswith("scaled_error"):
+        if name in SCALED:
             own["y_train"] = self._flat(self.y)[:100]
             own |= {"train_groups": "shared"} if interface == "groups" else {}
         metric = partial(getattr(xm, name), **own)

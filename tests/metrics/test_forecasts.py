@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scores.probability
+import scoringrules
 import torch
 import utilsforecast.losses
 import xarray as xr
@@ -66,6 +67,18 @@ def test_the_weighted_interval_score_adds_up_the_scores_of_its_intervals(backend
         total += level * scores.continuous.interval_score(*ends, 1 - 2 * level).total.item()
     found = backend(partial(xm.weighted_interval_score, levels=LEVELS), Y[:, 0], np.sort(P[:, 0]))
     assert_allclose(found, total / 2.5, rtol=1e-6)
+
+
+def test_the_weighted_interval_score_agrees_with_scoringrules():
+    y, p = np.float64(Y[:, 0]), np.float64(np.sort(P[:, 0]))
+    found = xm.weighted_interval_score(y, p, levels=LEVELS)
+    assert_allclose(found, scoringrules.crps_quantile(y, p, np.array(LEVELS)).mean(), rtol=1e-12)
+    # Without Numba, version 0.12 adds the median itself where its absolute error belongs. The two
+    # are equal once the truth is moved to 0 and each median is mirrored above it.
+    moved = np.sort((p - y[:, None]) * np.where(p[:, 2] < y, -1, 1)[:, None])
+    intervals = moved[:, :2], moved[:, :2:-1], 2 * np.array(LEVELS[:2])
+    expected = scoringrules.weighted_interval_score(np.zeros(40), moved[:, 2], *intervals)
+    assert_allclose(found, expected.mean(), rtol=1e-12)
 
 
 def test_scores_with_a_last_axis_per_output_averaged_and_weighted(backend):
