@@ -7,6 +7,7 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 import torch
+from numpy.testing import assert_allclose
 from sklearn import datasets, linear_model, metrics
 
 from tests.streaming.test_ranks import LOOPBACK
@@ -86,3 +87,20 @@ def test_each_image_is_scored_on_its_land():
         if land.any()
     ]
     assert example["scores"]["r2"].item() == pytest.approx(np.mean(each), abs=1e-5)
+
+
+def test_the_streamed_scores_of_each_horizon_equal_those_of_one_call():
+    example = runpy.run_path(str(EXAMPLES / "quantile_forecast.py"))
+    rows, levels, scores = example["test"], example["LEVELS"], example["scores"]
+    y, quantiles = example["y_true"][rows], example["forecast"](rows).detach()
+    for name, metric in example["metrics"].items():
+        assert_allclose(scores[name], metric(y, quantiles, multioutput="raw_values"), rtol=1e-6)
+    losses = [
+        metrics.mean_pinball_loss(y, quantiles[..., i], alpha=level, multioutput="raw_values")
+        for i, level in enumerate(levels)
+    ]
+    assert_allclose(scores["loss"], np.mean(losses, axis=0), rtol=1e-6)
+    # The untrained model gives the usual temperature for every level.
+    untrained = (y - example["usual_ahead"][rows]).abs().mean(0) / 2
+    assert (scores["loss"] < untrained).all()
+    assert (scores["loss"].diff() > 0).all()

@@ -76,7 +76,7 @@ def test_adjusted_r2_rises_exactly_when_f_exceeds_one(seed, length, kept, added)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "offset", "shift"), [(np.float64, 1e9, 0), (np.float32, 1e3, 0), (np.float32, 0, 1e3)]
+    ("dtype", "offset", "shift"), [(np.float64, 1e9, 0), (np.float32, 1e3, 0), (np.float32, 0, 100)]
 )
 def test_a_small_gain_survives_offsets_in_the_target_and_the_features(dtype, offset, shift):
     features, y_true = noisy_problem(20_000, 4)

@@ -6,8 +6,8 @@ Each takes arrays of any library, with a last axis on y_pred, and pools all the 
 import numpy as np
 
 from xpmetrics._calls.metric import as_option
+from xpmetrics._engines import as_host_data
 from xpmetrics._extras import require
-from xpmetrics._inference.delivery import on_host
 from xpmetrics._metrics import ensembles
 from xpmetrics._metrics.quantiles import Levels, quantile_coverage
 from xpmetrics._typing import Array, ArrayLike, NanPolicy, Score
@@ -84,14 +84,14 @@ def rank_histogram(
     ax.xaxis.set_major_locator(
         require("matplotlib.ticker", "plot").MaxNLocator("auto", integer=True)
     )
-    ax.set(xlim=(0.5 - count / 100, count + 0.5 + count / 100), ylim=(0, 1.2 * shares.max()))
+    ax.set(xlim=(0.3, count + 0.7), ylim=(0, 1.2 * shares.max()))
     draw.label(ax, "Rank of the truth among the members", "Share of samples")
     draw.legend(ax, "upper center")
     return ax
 
 
 def _finite(score: Score) -> Array:
-    shares = on_host(score)
+    shares = np.asarray(as_host_data("score", score), np.float64)
     if not np.isfinite(shares).all():
         raise ValueError(
             "There is nothing to draw: the data holds NaN, or no sample counts. To leave NaN out, "

@@ -40,6 +40,7 @@ def legend(ax: Axes, place: str) -> None:
 def as_dates(ax: Axes) -> None:
     dates = require("matplotlib.dates", "plot")
     ax.xaxis_date()
+    ax.xaxis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 

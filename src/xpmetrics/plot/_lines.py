@@ -39,7 +39,7 @@ def _local_regression(axis: Any, x: Array, y: Array, weight: Array) -> tuple[Arr
     knots = np.unique(np.sort(x)[ranks])
     offsets = scaled(axis, x) - scaled(axis, knots)[:, None]
     # At most half of the points, or a bend across all of them would be averaged away.
-    neighbours = min(max(len(x) // 2, 4), round(4 * len(x) ** 0.5), len(x) - 1)
+    neighbours = min(max(len(x) // 2, 4), round(7 * len(x) ** 0.5), len(x) - 1)
     reach = np.partition(np.abs(offsets), neighbours, axis=1)[:, [neighbours]]
     offsets = np.divide(offsets, reach, out=np.sign(offsets), where=reach > 0)
     share = weight * (1 - np.abs(offsets).clip(max=1) ** 3) ** 3

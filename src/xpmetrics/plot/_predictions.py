@@ -70,7 +70,6 @@ def fit(
         _join_predictions(ax, *curve(ax.xaxis, along, predicted, span))
     else:
         _scatter_predictions(ax, along, predicted)
-    draw.legend(ax, "upper right")
     if points.has_dates:
         draw.as_dates(ax)
     draw.label(ax, label_of(x, "Feature"), label_of(y_true, "Target"))
@@ -107,9 +106,9 @@ def residuals(
 
 
 def _join_predictions(ax: Axes, x: Array, y_pred: Array) -> None:
-    # A line that crosses the axes many times would hide the truth, unless it is thin.
-    crossings = np.abs(np.diff(y_pred)).sum() / (np.ptp(y_pred) or 1)
-    width = float(np.clip(40 / max(crossings, 1), 0.3, 2))
+    # A line with many turns would hide the truth, unless it is thin.
+    turns = np.count_nonzero(np.diff(np.diff(y_pred) < 0))
+    width = float(np.clip(8 / max(turns, 1) ** 0.5, 0.5, 2))
     marker = "o" if x[0] == x[-1] else ""
     ax.plot(x, y_pred, color=draw.LINE, linewidth=width, marker=marker, label="Predicted")
 
@@ -122,6 +121,7 @@ def _scatter_predictions(ax: Axes, x: Array, y_pred: Array) -> None:
         x, y_pred, name = x[rows], y_pred[rows], f"Predicted ({len(rows):,} at random)"
     size = 3 if len(x) <= 500 else 1.5
     ax.plot(x, y_pred, "o", color=draw.LINE, markersize=size, markeredgewidth=0, label=name)
+    draw.legend(ax, "upper right")
 
 
 def _titled(word: str, source: ArrayLike) -> str:
