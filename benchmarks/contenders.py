@@ -36,6 +36,7 @@ from benchmarks.formulas import (
     STD,
     TEXTBOOK,
     adjust,
+    rank_histogram_without_ties,
 )
 
 Metric = Callable[[Any, Any], Any]
@@ -118,6 +119,7 @@ def _torchmetrics(function: Callable[..., Any], *options: Any) -> dict[str, Metr
 _ANY_ARRAY_PEERS = {
     "mean_quantile_loss": {"scoringrules": _scoringrules_loss},
     "weighted_interval_score": {"scoringrules": _scoringrules_intervals},
+    "rank_histogram": {"formula": rank_histogram_without_ties},
 }
 _NUMPY_PEERS = {
     name: {"scikit-learn": _bound(getattr(sk, name), name)} for name in OURS if hasattr(sk, name)
@@ -129,8 +131,8 @@ _NUMPY_PEERS = {
     "crps_ensemble": _scores(scores.probability.crps_for_ensemble, ensemble_member_dim="dim_1"),
     "interval_score": _scores(_interval_score),
     "relative_bias": _scores(lambda p, y: scores.continuous.pbias(p, y) / 100),
-    "rank_histogram": _scores(scores.probability.rank_histogram, ens_member_dim="dim_1"),
     **_ANY_ARRAY_PEERS,
+    "rank_histogram": _scores(scores.probability.rank_histogram, ens_member_dim="dim_1"),
     "mean_quantile_loss": _ANY_ARRAY_PEERS["mean_quantile_loss"]
     | _utilsforecast(utilsforecast.losses.mqloss),
     "scaled_quantile_loss": _utilsforecast(utilsforecast.losses.scaled_mqloss),

@@ -124,7 +124,12 @@ def _spread_skill_ratio(y: Any, p: Any) -> Any:
 
 
 def _rank_histogram(y: Any, p: Any) -> Any:
-    """Ignore ties, which a library has to share among their ranks."""
+    lowest, highest = (p < y[:, None]).sum(-1)[:, None], (p <= y[:, None]).sum(-1)[:, None]
+    ranks = np.arange(p.shape[-1] + 1)
+    return (((lowest <= ranks) & (ranks <= highest)) / (highest - lowest + 1)).mean(0)
+
+
+def rank_histogram_without_ties(y: Any, p: Any) -> Any:
     return _xp(p).bincount((p < y[:, None]).sum(-1), minlength=p.shape[-1] + 1) / len(y)
 
 

@@ -26,11 +26,9 @@ def windows(values: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return values.unfold(0, HISTORY + HORIZONS, 1).split([HISTORY, HORIZONS], dim=1)
 
 
-past_anomaly, y_true, usual_ahead = (
-    windows(series - usual)[0],
-    windows(series)[1],
-    windows(usual)[1],
-)
+past_anomaly, _ = windows(series - usual)
+_, y_true = windows(series)
+_, usual_ahead = windows(usual)
 # No month is a target in both.
 training = torch.arange(TRAINING_MONTHS - HISTORY - HORIZONS + 1)
 test = torch.arange(TRAINING_MONTHS - HISTORY, len(y_true))

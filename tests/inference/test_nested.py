@@ -64,15 +64,11 @@ def test_it_equals_statsmodels(backend, weighted, intercept):
 def test_adjusted_r2_rises_exactly_when_f_exceeds_one(seed, length, kept, added):
     counts = kept, kept + added
     features, y_true = noisy_problem(length, counts[1], seed)
-    fitted = [fit.fittedvalues for fit in fits(features, y_true, counts)]
-    f_statistic = xm.compare_nested(y_true, *fitted, n_predictors=counts).f_statistic
-    assume(f_statistic != pytest.approx(1))
-    before, after = (
-        xm.adjusted_r2_score(y_true, values, n_predictors=k)
-        for values, k in zip(fitted, counts, strict=True)
-    )
-    assert f_statistic >= 0
-    assert (after > before) == (f_statistic > 1)
+    small, large = fits(features, y_true, counts)
+    found = xm.compare_nested(y_true, small.fittedvalues, large.fittedvalues, n_predictors=counts)
+    assume(found.f_statistic != pytest.approx(1))
+    assert found.f_statistic >= 0
+    assert (large.rsquared_adj > small.rsquared_adj) == (found.f_statistic > 1)
 
 
 @pytest.mark.parametrize(
