@@ -107,7 +107,7 @@ def residuals(
 
 def _join_predictions(ax: Axes, x: Array, y_pred: Array) -> None:
     # A line with many turns would hide the truth, unless it is thin.
-    turns = np.count_nonzero(np.diff(np.diff(y_pred) < 0))
+    turns = int(np.count_nonzero(np.diff(np.diff(y_pred) < 0)))
     width = float(np.clip(8 / max(turns, 1) ** 0.5, 0.5, 2))
     marker = "o" if x[0] == x[-1] else ""
     ax.plot(x, y_pred, color=draw.LINE, linewidth=width, marker=marker, label="Predicted")
