@@ -118,6 +118,15 @@ def test_it_says_why_there_is_no_test(arrays, large, reason):
     assert reason in found.note
 
 
+@pytest.mark.parametrize(
+    "arrays", [(Y, np.append(np.inf, SMALL[1:]), LARGE), np.multiply((Y, SMALL, LARGE), 1e-170)]
+)
+def test_infinity_and_underflow_give_nan_without_blaming_the_fits(arrays):
+    found = xm.compare_nested(*arrays, n_predictors=(1, 3))
+    assert np.isnan(found[:4]).all()
+    assert found.note == ""
+
+
 def test_a_perfect_fit_and_no_change():
     assert xm.compare_nested(Y, SMALL, Y, n_predictors=(1, 3))[:2] == (np.inf, 0)
     assert xm.compare_nested(Y, SMALL, SMALL, n_predictors=(1, 3))[:4] == (0, 1, 0, 0)

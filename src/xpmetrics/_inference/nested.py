@@ -197,6 +197,11 @@ def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array
     for position, holds in enumerate(faults, 1):
         fault = xp.where(holds, float(position), fault)
     # For nested fits the two are equal, but the fall is a difference of nearly equal sums.
-    gain = xp.where((fault == 0) & xp.isfinite(fall), tally.resolved(change), fall)
-    sums = (xp.where(total == 0, xp.nan, total), small.sums.residual, large.sums.residual)
-    return _Gain._make([*[gain / tally.resolved(each) for each in sums], tally.count, fault])
+    gain = xp.where(fault == 0, change, fall)
+    sums = [tally.resolved(each) for each in (total, small.sums.residual, large.sums.residual)]
+    # NaN, infinity and underflow spoil everything, and are no fault of the fits.
+    is_finite = xp.isfinite(sums[0] + sums[1] + sums[2])
+    gain = xp.where(is_finite & (total > 0), gain, xp.nan)
+    return _Gain._make(
+        [*[gain / each for each in sums], tally.count, xp.where(is_finite, fault, 0.0)]
+    )
