@@ -41,9 +41,10 @@ def compile_for(card):
             assert len(launch.arguments) == len(launch.signature)
             assert all(type(n) is int and -(2**63) <= n < 2**63 for n in launch.arguments)
             assert all(type(n) is int and 0 < n < 2**31 for n in launch.grid)
-        for kernel in card._compiled.values():
+        kernels = [compiled.kernel for compiled in card._compiled.values()]
+        for kernel in kernels:
             check(kernel, capability)
-        return list(card._compiled.values())
+        return kernels
 
     return run
 

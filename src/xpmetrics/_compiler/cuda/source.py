@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
+from importlib import import_module
 from itertools import count
 from typing import Any, Protocol
 
@@ -107,3 +108,21 @@ def load(text: str) -> Any:
     namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile(text, path, "exec"), namespace)
     return namespace[next(reversed(namespace))]
+
+
+class Compiled:
+    """A kernel that has run on the current device.
+
+    Triton's own way to its launcher takes longer than a small kernel does.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        driver = import_module("triton.runtime").driver.active
+        self.kernel, self.current_device = kernel, driver.get_current_device
+        self.device = self.current_device()
+        self._current_stream, self._run = driver.get_current_stream, kernel.run
+        # The last three are for the hooks of Triton's profiler.
+        self._handles = kernel.function, kernel.packed_metadata, None, None, None
+
+    def start(self, programs: int, arguments: tuple[int, ...]) -> None:
+        self._run(programs, 1, 1, self._current_stream(self.device), *self._handles, *arguments)

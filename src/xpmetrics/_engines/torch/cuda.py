@@ -55,20 +55,24 @@ class CudaKernels(TensorKernels):
         if device.type == "cuda":
             self.processors = torch.cuda.get_device_properties(device).multi_processor_count
         self._index = -1 if device.index is None else device.index
-        self._compiled: dict[str, Any] = {}
+        self._compiled: dict[str, source.Compiled] = {}
         self._launches = lru_cache(maxsize=1024)(self._launch)
         self._deliveries = lru_cache(maxsize=1024)(self._new_delivery)
 
     def launch(self, text: str, programs: int, *arguments: int) -> bool:
         if not self.is_usable:
             return False
-        grid = (programs, 1, 1)
         try:
+            compiled = self._compiled.get(text)
+            if compiled and compiled.current_device() == compiled.device:
+                compiled.start(programs, arguments)
+                return True
             with torch.cuda.device(self._index):
-                if compiled := self._compiled.get(text):  # which spares Triton's own lookup
-                    compiled[grid](*arguments)
-                else:
-                    self._compiled[text] = source.load(text)[grid](*arguments, **source.OPTIONS)
+                if compiled:
+                    compiled.start(programs, arguments)
+                # Triton's interpreter returns no kernel.
+                elif kernel := source.load(text)[(programs,)](*arguments, **source.OPTIONS):
+                    self._compiled[text] = source.Compiled(kernel)
         except Exception as error:  # as without a C compiler, or on a card that is too old
             self.is_usable = False
             warnings.warn(
