@@ -9,21 +9,14 @@ from triton.runtime import driver
 
 import xpmetrics as xm
 from tests.support.backends import afresh
-from tests.support.catalogue import ALL_METRICS, noisy
-from tests.support.families import FAMILIES, ORDERS
+from tests.support.catalogue import noisy
+from tests.support.families import FIXED_SIZE, ORDERS
 from tests_triton.cards import AbsentCard
 from xpmetrics._calls.metric import METRICS
 from xpmetrics._compiler.graph import TRIGONOMETRIC
 
 FIVE = ["r2_score", "explained_variance_score", "mean_squared_error", "root_mean_squared_error"]
 FIVE += ["mean_absolute_error"]
-# The last row of each metric, and a function that makes its data.
-CASES = {name: (function, FAMILIES[0].prepare) for name, function in ALL_METRICS.items()} | {
-    row.function.__name__: (row.bound(), family.prepare)
-    for family in FAMILIES
-    for row in family.rows
-    if family is not ORDERS
-}
 
 
 @pytest.fixture
@@ -71,13 +64,13 @@ def with_gradient(function, y_true, y_pred, **keywords):
 
 
 def test_every_metric_of_fixed_size_has_a_case():
-    assert set(CASES) == set(METRICS) - {row.function.__name__ for row in ORDERS.rows}
+    assert set(FIXED_SIZE) == set(METRICS) - {row.function.__name__ for row in ORDERS.rows}
 
 
 @pytest.mark.parametrize("capability", [80, 90, 120])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", FIXED_SIZE)
 def test_each_metric_compiles_and_fits_the_registers(compile_for, name, capability):
-    function, prepare = CASES[name]
+    function, prepare = FIXED_SIZE[name]
     y_true, y_pred = map(torch.tensor, prepare(*noisy(50)))
 
     def work():

@@ -1,5 +1,7 @@
 """What only a card can show. Every law runs on it too, through the CUDA back ends."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.testing import assert_close
 
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, check_everything, noisy
+from tests.support.families import FIXED_SIZE
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 Y, P = noisy((5, 300), offset=1e4)
@@ -35,6 +38,39 @@ def test_kernels_agree_with_the_cpu_and_give_the_same_bits_again(shape, dtype):
     first, *others = [run(*[each.cuda() for each in data]) for _ in range(5)]
     assert_close(others, [first] * 4, rtol=0, atol=0)
     assert_close(first, run(*data), check_device=False)
+
+
+@pytest.mark.parametrize("name", FIXED_SIZE)
+def test_each_metric_and_its_gradient_agree_with_the_cpu_over_many_pieces(name):
+    function, prepare = FIXED_SIZE[name]
+
+    def run(device):
+        y_true, y_pred = (torch.tensor(a, device=device) for a in prepare(*noisy(70_001, "f8", 3)))
+        score = function(y_true, y_pred.requires_grad_())
+        score = torch.stack(score) if isinstance(score, tuple) else score
+        if score.requires_grad:
+            (score.sum() * len(y_true)).backward()
+        return score, y_pred.grad
+
+    assert_close(run("cuda"), run("cpu"), rtol=1e-10, atol=1e-10, check_device=False)
+
+
+def test_offsets_beyond_32_bits():
+    y_true = torch.zeros(2**31 + 5, dtype=torch.int8, device="cuda")
+    y_true[-1] = 7
+    assert xm.max_error(y_true, y_true[:1].expand_as(y_true)).item() == 7
+
+
+def test_threads_on_streams_of_their_own_share_a_kernel():
+    def run(error):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            y_true = torch.zeros(10**6, device="cuda")
+            y_pred = y_true + error
+            found = [xm.mean_absolute_error(y_true, y_pred) for _ in range(200)]
+            return set(torch.stack(found).tolist())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, range(8))) == [{error} for error in range(8)]
 
 
 def test_kernels_follow_the_current_stream_and_the_device_of_the_tensors():

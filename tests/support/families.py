@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 import xpmetrics as xm
-from tests.support.catalogue import tolerance
+from tests.support.catalogue import ALL_METRICS, tolerance
 from tests.support.exact import Exact
 
 SERIES = np.float32([3, 1, 4, 1, 5, 9, 2.5])
@@ -196,3 +196,25 @@ MEMBERS = Family(
 # These need more members or give several numbers, and have their laws in test_forecasts.py.
 WITHOUT_ROWS = {"quantile_coverage", "rank_histogram", "weighted_interval_score"}
 FAMILIES = [ERRORS, RATIOS, ORDERS, POSITIVE, MEMBERS]
+
+
+def _three_members(y_true, y_pred):
+    return y_true, np.stack([np.roll(y_pred, shift, axis=0) for shift in range(3)], axis=-1)
+
+
+_THREE_LEVELS = {"levels": (0.125, 0.5, 0.875)}
+# Each metric that a kernel computes, with the options of its last row, and what makes its data.
+FIXED_SIZE = {
+    **{name: (function, ERRORS.prepare) for name, function in ALL_METRICS.items()},
+    **{
+        row.function.__name__: (row.bound(), family.prepare)
+        for family in FAMILIES
+        for row in family.rows
+        if family is not ORDERS
+    },
+    **{
+        name: (partial(getattr(xm, name), **_THREE_LEVELS), _three_members)
+        for name in ("quantile_coverage", "weighted_interval_score")
+    },
+    "rank_histogram": (xm.rank_histogram, _three_members),
+}
