@@ -56,7 +56,7 @@ def compute(
 
     def emit(node: Node, *operands: str) -> str:
         if node.operation == "constant":
-            return source.let(_constant(float.fromhex(str(node.detail)), node.is_flag))
+            return source.constant(_constant(float.fromhex(str(node.detail)), node.is_flag))
         if node.operation in _EXPRESSIONS:
             return source.let(_EXPRESSIONS[node.operation].format(*operands))
         return source.let(f"libdevice.{node.operation}({', '.join(operands)})")

@@ -52,6 +52,7 @@ class Source:
     def __init__(self, name: str) -> None:
         self._name = name
         self._parameters: list[str] = []
+        self._constants: dict[str, str] = {}
         self._lines: list[str] = []
         self._depth = 1
         self._numbers = count()
@@ -70,6 +71,10 @@ class Source:
         name = f"{stem}_{next(self._numbers)}"
         self.line(f"{name} = {expression}")
         return name
+
+    def constant(self, expression: str) -> str:
+        """Write it once, at the top. Triton takes its time over each line."""
+        return self._constants.setdefault(expression, f"constant_{len(self._constants)}")
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -91,11 +96,12 @@ class Source:
     def text(self) -> str:
         # Triton's interpreter ignores the annotations.
         widened = [f"    {name} = {name}.to(tl.int64)" for name in self._parameters]
+        constants = [f"    {name} = {expression}" for expression, name in self._constants.items()]
         return _MODULE.format(
             name=self._name,
             numbers=self._parameters,
             parameters=", ".join([f"{name}: tl.int64" for name in self._parameters]),
-            body="\n".join([*widened, *self._lines]),
+            body="\n".join([*widened, *constants, *self._lines]),
         )
 
 
