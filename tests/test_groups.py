@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import xpmetrics as xm
 from tests.support.backends import backends_named, fixture_over
 from tests.support.catalogue import ALL_METRICS, check_everything, everything, noisy
-from tests.support.families import ERRORS, ORDERS
+from tests.support.families import ERRORS, MEMBERS, ORDERS
 
 backend = fixture_over(
     backends_named(
@@ -70,7 +70,7 @@ def test_every_metric_in_each_group(backend, family, weighted):
     y_true, y_pred = family.prepare(Y, P) if weighted else family.prepare(Y[:, 0], P[:, 0])
     weight = WEIGHT if weighted else None
     keywords = {"groups": CODES, "num_groups": 4, "sample_weight": weight, **RAW}
-    shared = {"train_groups": "shared"} if family is ERRORS else {}
+    shared = {"train_groups": "shared"} if family in (ERRORS, MEMBERS) else {}
     found = backend(family.evaluate, y_true, y_pred, **keywords, **shared)
     check_groups(family.check, found, y_true, y_pred, weight)
 
