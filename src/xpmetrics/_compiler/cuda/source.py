@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
+from importlib import import_module
 from itertools import count
 from typing import Any, Protocol
 
@@ -51,6 +52,7 @@ class Source:
     def __init__(self, name: str) -> None:
         self._name = name
         self._parameters: list[str] = []
+        self._constants: dict[str, str] = {}
         self._lines: list[str] = []
         self._depth = 1
         self._numbers = count()
@@ -69,6 +71,10 @@ class Source:
         name = f"{stem}_{next(self._numbers)}"
         self.line(f"{name} = {expression}")
         return name
+
+    def constant(self, expression: str) -> str:
+        """Write it once, at the top. Triton takes its time over each line."""
+        return self._constants.setdefault(expression, f"constant_{len(self._constants)}")
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -90,11 +96,12 @@ class Source:
     def text(self) -> str:
         # Triton's interpreter ignores the annotations.
         widened = [f"    {name} = {name}.to(tl.int64)" for name in self._parameters]
+        constants = [f"    {name} = {expression}" for expression, name in self._constants.items()]
         return _MODULE.format(
             name=self._name,
             numbers=self._parameters,
             parameters=", ".join([f"{name}: tl.int64" for name in self._parameters]),
-            body="\n".join([*widened, *self._lines]),
+            body="\n".join([*widened, *constants, *self._lines]),
         )
 
 
@@ -107,3 +114,21 @@ def load(text: str) -> Any:
     namespace: dict[str, Any] = {"__name__": __name__}
     exec(compile(text, path, "exec"), namespace)
     return namespace[next(reversed(namespace))]
+
+
+class Compiled:
+    """A kernel that has run on the current device.
+
+    Triton's own way to its launcher takes longer than a small kernel does.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        driver = import_module("triton.runtime").driver.active
+        self.kernel, self.current_device = kernel, driver.get_current_device
+        self.device = self.current_device()
+        self._current_stream, self._run = driver.get_current_stream, kernel.run
+        # The last three are for the hooks of Triton's profiler.
+        self._handles = kernel.function, kernel.packed_metadata, None, None, None
+
+    def start(self, programs: int, arguments: tuple[int, ...]) -> None:
+        self._run(programs, 1, 1, self._current_stream(self.device), *self._handles, *arguments)
