@@ -14,6 +14,13 @@ nox.options.default_venv_backend = "uv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PYTEST = ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+# For models this small, threads only wait for one another.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+RUN_EXAMPLE = """
+import doctest, sys
+assert not doctest.testfile("example.txt", module_relative=False).failed
+assert "xpmetrics._compiler.cpu.machine_code" in sys.modules, "No kernel was compiled."
+"""
 
 
 def install(session: nox.Session, group: str, *pins: str) -> None:
@@ -59,28 +66,33 @@ def triton(session: nox.Session) -> None:
         on_cpu = {"PYTHONPATH": str(folder), "XPMETRICS_KERNELS": "triton"}
         pytest = ["python", "-m", *PYTEST, *session.posargs]
         session.run(
-            *(*pytest, "-p", "tests_triton.interpreter", "-m", "interpreted and not long"),
-            *("tests", "tests_triton/test_interpreted.py"),
+            *(*pytest, "-p", "tests.engines.triton.interpreter", "-m", "interpreted and not long"),
+            *("tests", "tests/engines/triton/test_interpreted.py"),
             env=on_cpu | {"TRITON_INTERPRET": "1"},
         )
-        session.run(*pytest, "tests_triton/test_compiled.py", env=on_cpu)
+        session.run(*pytest, "tests/engines/triton/test_compiled.py", env=on_cpu)
 
 
 @nox.session
 def others(session: nox.Session) -> None:
     """Test MLX, TensorFlow, Keras on TensorFlow, and the recipes for XGBoost and LightGBM."""
     install(session, "others")
-    laws = ["tests", "tests_others", "-k", "mlx or tensorflow or tests_others", "-m", ""]
+    laws = ["tests", "tests/engines/others", "-k", "mlx or tensorflow or others", "-m", ""]
     session.run(*PYTEST, *laws, *session.posargs, env={"XPMETRICS_TEST_OTHERS": "1"})
-    session.run("pytest", "tests_integrations/test_keras.py", env={"KERAS_BACKEND": "tensorflow"})
+    session.run(
+        "pytest",
+        "tests/integrations/test_keras.py",
+        env=ONE_THREAD | {"KERAS_BACKEND": "tensorflow"},
+    )
 
 
 @nox.session
 def integrations(session: nox.Session) -> None:
     """Train a small model with each framework's adapter."""
     install(session, "integrations")
-    session.run("pytest", "tests_integrations")
-    session.run("pytest", "tests_integrations/test_keras.py", env={"KERAS_BACKEND": "torch"})
+    session.run(*PYTEST, "tests/integrations", *session.posargs, env=ONE_THREAD)
+    keras = "tests/integrations/test_keras.py"
+    session.run(*PYTEST, keras, env=ONE_THREAD | {"KERAS_BACKEND": "torch"})
 
 
 @nox.session
@@ -95,7 +107,7 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def package(session: nox.Session) -> None:
     """Install the wheel, the sdist and the last commit, and run the README's first example."""
-    session.install("build")
+    session.install("build", "pip")
     blocks = Path("README.md").read_text("utf-8").split("```")
     assert doctest.DocTestParser().get_examples(blocks[1])
     repository = f"git+{Path.cwd().as_uri()}"
@@ -113,16 +125,17 @@ def package(session: nox.Session) -> None:
                 names = {line.partition("==")[0].replace("_", "-") for line in listed.split()}
                 if names != {"array-api-compat", "llvmlite", "narwhals", "numpy", "xpmetrics"}:
                     session.error(f"{source} installs {sorted(names)}")
-                session.run(python, "-I", "-m", "doctest", "example.txt", external=True)
+                session.run(python, "-I", "-c", RUN_EXAMPLE, external=True)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything and mypy on the source."""
+    """Run ruff on everything, and mypy and import-linter on the source."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports")
 
 
 @nox.session

@@ -93,7 +93,7 @@ def _works(length: int) -> dict[str, Work]:
 
 
 if __name__ == "__main__":
-    from tests_triton.interpreter import pytest_configure as mend_interpreter
+    from tests.engines.triton.interpreter import pytest_configure as mend_interpreter
 
     mend_interpreter()
     length = 200_000

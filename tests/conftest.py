@@ -7,7 +7,6 @@ from tests.support.backends import BACKENDS, TorchTriton, fixture_over
 from tests.support.catalogue import CATALOGUE
 from tests.support.families import FAMILIES
 
-collect_ignore = ["support"]
 backend = fixture_over(BACKENDS)
 
 # Slow cases whose code a like case runs too. `-m thorough` runs them.

@@ -22,7 +22,16 @@ from xpmetrics._typing import ArrayLike, Axis, Shape
 # An argument's labels, by the axis of the data that they lie on.
 Placed: TypeAlias = dict[int, AxisLabels]
 
-_IN_UNITS_OF_THE_TARGET = ("y_true", "y_pred", REFERENCE, BASELINE, "std", "climatology", TRAINING, "fitted_small")
+_IN_UNITS_OF_THE_TARGET = (
+    "y_true",
+    "y_pred",
+    REFERENCE,
+    BASELINE,
+    "std",
+    "climatology",
+    TRAINING,
+    "fitted_small",
+)
 _ADVICE = (
     "Values are paired by position. To pair them by label, align them first (`align`, "
     "`reindex_like`, `select` or `transpose`). If the positions are right, pass `.to_numpy()`."

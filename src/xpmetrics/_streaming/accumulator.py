@@ -10,11 +10,10 @@ from xpmetrics._calls.fuse import fuse_each
 from xpmetrics._calls.members import check_take_members, with_members_last
 from xpmetrics._calls.metric_lists import Metrics, given
 from xpmetrics._calls.one_shot import collect
-from xpmetrics._engines import are_float32_or_less, engine_for, unconverted
+from xpmetrics._engines import are_float32_or_less, engine_for, torch_ranks, unconverted
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.engine import cannot_capture
 from xpmetrics._engines.kernels.signatures import SignatureTable
-from xpmetrics._engines.torch import ranks as torch_ranks
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.names import SELECTORS, is_own

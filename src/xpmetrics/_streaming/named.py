@@ -21,7 +21,7 @@ from xpmetrics._calls.named.coordinates import KnownCoordinates
 from xpmetrics._calls.named.datasets import check_same_variables, joined, of_variable, variables_of
 from xpmetrics._calls.named.dimensions import Dimensions
 from xpmetrics._calls.named.results import Outputs, is_for_each_output, labelled
-from xpmetrics._engines.torch import ranks as torch_ranks
+from xpmetrics._engines import torch_ranks
 from xpmetrics._inputs.labels import check_units
 from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.units import unit_of

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xpmetrics._engines.torch import ranks as torch_ranks
+from xpmetrics._engines import torch_ranks
 from xpmetrics._streaming import checkpoint
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.merging import merged, moved

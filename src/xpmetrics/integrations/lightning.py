@@ -14,7 +14,7 @@ from xpmetrics._calls.metric_lists import Metric, Metrics, per_batch_keywords
 from xpmetrics._definitions.plan import convert_scores
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.torch.namespace import widest_float_on
-from xpmetrics._engines.torch.ranks import gather
+from xpmetrics._engines.torch_ranks import gather
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._inputs.options import flag

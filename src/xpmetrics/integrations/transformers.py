@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpmetrics._calls.metric_lists import Metrics, bind, unbound
-from xpmetrics._engines.torch.ranks import count_ranks
+from xpmetrics._engines.torch_ranks import count_ranks
 from xpmetrics._streaming.accumulator import Accumulator
 from xpmetrics._typing import Array, Axis, Multioutput, NanPolicy
 from xpmetrics.integrations._callers import find_caller, identity_of

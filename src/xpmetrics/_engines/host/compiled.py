@@ -85,7 +85,7 @@ class KernelReader:
         return self._add_in_pieces(arrays, cells, sample_axes(arrays["y_true"], layout.axes))
 
     def _add_in_pieces(self, arrays: Arrays, cells: Array, axes: tuple[int, ...]) -> int:
-        """Cut the arrays until little has to be copied. `cells` has an axis for each output axis."""
+        """Cut the arrays until little has to be copied. `cells` is (groups, *outputs, fields)."""
         shape = arrays["y_true"].shape
         joins = {
             key: join_for(array.shape, array.strides, shape, axes, key in self._shared)

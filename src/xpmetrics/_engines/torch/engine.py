@@ -17,7 +17,7 @@ from xpmetrics._engines.torch import cuda_steps, namespace
 from xpmetrics._engines.torch.batch import TorchBatch, TorchSegments
 from xpmetrics._engines.torch.constants import constant_on, is_capturing, upload
 from xpmetrics._engines.torch.cpu import TENSOR_HOST, host_views, is_for_host
-from xpmetrics._engines.torch.ranks import mesh_of
+from xpmetrics._engines.torch_ranks import mesh_of
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.summary import Statistic, Summary, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType

@@ -12,7 +12,7 @@ import pytest
 
 import xpmetrics as xm
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 OFFSET = 10_000.0
 SAVED = Path(__file__).parent / "saved"  # written by version 0.1.0; never write them again
 

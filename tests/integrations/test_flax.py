@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import xpmetrics as xm
-from tests_integrations.support import (
+from tests.integrations.support import (
     OFFSET,
     make_data,
     mean_powered_error,

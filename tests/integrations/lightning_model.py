@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import xpmetrics as xm
-from tests_integrations.support import OFFSET, make_data
+from tests.integrations.support import OFFSET, make_data
 from xpmetrics.integrations.lightning import LightningMetric
 
 

@@ -12,7 +12,7 @@ from sklearn import datasets, linear_model, metrics
 
 from tests.streaming.test_ranks import LOOPBACK
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_demo_agrees_with_scikit_learn_on_each_library(capsys):

@@ -4,7 +4,7 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 import xpmetrics as xm
-from tests_integrations.support import OFFSET
+from tests.integrations.support import OFFSET
 
 
 def make_trainer(model, rows, compute_metrics, folder, collate=None, **options):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import xpmetrics as xm
-from tests_integrations.keras_model import make_model
-from tests_integrations.support import (
+from tests.integrations.keras_model import make_model
+from tests.integrations.support import (
     OFFSET,
     SAVED,
     make_data,

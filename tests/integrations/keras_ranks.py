@@ -5,8 +5,8 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import xpmetrics as xm
-from tests_integrations.keras_model import make_model
-from tests_integrations.support import join_ranks, leave_ranks, make_data, one_shot
+from tests.integrations.keras_model import make_model
+from tests.integrations.support import join_ranks, leave_ranks, make_data, one_shot
 from xpmetrics.integrations.keras import KerasMetric
 
 

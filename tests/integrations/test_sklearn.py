@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, cross_validate
 
 import xpmetrics as xm
-from tests_integrations.support import make_data, mean_powered_error, one_shot, run_example
+from tests.integrations.support import make_data, mean_powered_error, one_shot, run_example
 from xpmetrics.integrations.sklearn import scorer
 
 X, Y, WEIGHTS = (array.astype(float) for array in make_data())

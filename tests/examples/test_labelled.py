@@ -6,7 +6,7 @@ import xskillscore
 from numpy.testing import assert_allclose
 from utilsforecast.losses import mase
 
-from tests.test_examples import EXAMPLES
+from tests.examples.test_examples import EXAMPLES
 
 
 def test_the_forecast_is_verified_as_by_xskillscore():

@@ -5,7 +5,7 @@ from textwrap import indent
 
 import pytest
 
-from tests_integrations.support import ROOT
+from tests.integrations.support import ROOT
 
 FRAMEWORKS = {
     "torch",

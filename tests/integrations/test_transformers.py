@@ -12,7 +12,7 @@ from transformers import (
 )
 
 import xpmetrics as xm
-from tests_integrations.support import (
+from tests.integrations.support import (
     OFFSET,
     make_data,
     mean_powered_error,
@@ -20,7 +20,7 @@ from tests_integrations.support import (
     run_example,
     run_ranks,
 )
-from tests_integrations.transformers_model import Stepwise, make_trainer
+from tests.integrations.transformers_model import Stepwise, make_trainer
 from xpmetrics.integrations.transformers import ComputeMetrics
 
 each_way_to_evaluate = pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 from sklearn.metrics import r2_score
 
-from tests_integrations.support import run_example
+from tests.integrations.support import run_example
 
 
 def test_both_stop_early_at_their_best_r2():

@@ -2,7 +2,7 @@
 
 import keras
 
-from tests_integrations.support import OFFSET
+from tests.integrations.support import OFFSET
 
 
 def make_model(outputs=1, offset=OFFSET, **metrics):

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import xpmetrics as xm
-from tests_integrations import lightning_repeats
-from tests_integrations.lightning_model import Regressor, loader, make_trainer, tensors
-from tests_integrations.support import join_ranks, leave_ranks, one_shot
+from tests.integrations import lightning_repeats
+from tests.integrations.lightning_model import Regressor, loader, make_trainer, tensors
+from tests.integrations.support import join_ranks, leave_ranks, one_shot
 from xpmetrics.integrations.lightning import LightningMetric
 
 

@@ -8,10 +8,10 @@ import torch
 from triton.runtime import driver
 
 import xpmetrics as xm
+from tests.engines.triton.cards import AbsentCard
 from tests.support.backends import afresh
 from tests.support.catalogue import noisy
 from tests.support.families import FIXED_SIZE, ORDERS
-from tests_triton.cards import AbsentCard
 from xpmetrics._calls.recipe import METRICS
 from xpmetrics._compiler.graph import TRIGONOMETRIC
 

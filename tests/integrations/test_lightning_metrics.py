@@ -12,9 +12,9 @@ import torch
 import torchmetrics
 
 import xpmetrics as xm
-from tests_integrations.lightning_model import Scripted, loader, make_trainer, tensors
-from tests_integrations.support import one_shot
-from tests_integrations.test_lightning import pytestmark  # noqa: F401
+from tests.integrations.lightning_model import Scripted, loader, make_trainer, tensors
+from tests.integrations.support import one_shot
+from tests.integrations.test_lightning import pytestmark  # noqa: F401
 from xpmetrics.integrations.lightning import LightningMetric, LightningMetrics
 
 _, Y, _ = tensors(outputs=(2,))

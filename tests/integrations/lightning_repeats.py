@@ -15,14 +15,14 @@ from torch import distributed
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset
 
 import xpmetrics as xm
-from tests_integrations.lightning_model import (
+from tests.integrations.lightning_model import (
     Scripted,
     loader,
     log_batch,
     make_trainer,
     r2_for_each_stage,
 )
-from tests_integrations.support import join_ranks, leave_ranks, one_shot
+from tests.integrations.support import join_ranks, leave_ranks, one_shot
 from xpmetrics.integrations.lightning import LightningMetric
 
 ROWS = 101

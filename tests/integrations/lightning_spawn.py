@@ -7,9 +7,9 @@ import sys
 from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
-from tests_integrations.lightning_model import Scripted, loader, make_trainer, r2_for_each_stage
-from tests_integrations.lightning_repeats import R2, y, y_pred
-from tests_integrations.support import join_ranks
+from tests.integrations.lightning_model import Scripted, loader, make_trainer, r2_for_each_stage
+from tests.integrations.lightning_repeats import R2, y, y_pred
+from tests.integrations.support import join_ranks
 
 
 class SpawnThroughAFile(DDPStrategy):

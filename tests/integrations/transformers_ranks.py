@@ -5,8 +5,8 @@ from functools import partial
 import torch
 
 import xpmetrics as xm
-from tests_integrations.support import join_ranks, leave_ranks, make_data, one_shot
-from tests_integrations.transformers_model import Stepwise, make_trainer
+from tests.integrations.support import join_ranks, leave_ranks, make_data, one_shot
+from tests.integrations.transformers_model import Stepwise, make_trainer
 from xpmetrics.integrations.transformers import ComputeMetrics
 
 

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import HalfPrecision
 
 import xpmetrics as xm
-from tests_integrations.lightning_model import (
+from tests.integrations.lightning_model import (
     Regressor,
     Scripted,
     loader,
@@ -19,7 +19,7 @@ from tests_integrations.lightning_model import (
     r2_for_each_stage,
     tensors,
 )
-from tests_integrations.support import (
+from tests.integrations.support import (
     OFFSET,
     SAVED,
     mean_powered_error,
