@@ -5,7 +5,7 @@ Each takes arrays of any library, with a last axis on y_pred, and pools all the 
 
 import numpy as np
 
-from xpmetrics._calls.metric import as_option
+from xpmetrics._calls.recipe import as_option
 from xpmetrics._engines import as_host_data
 from xpmetrics._extras import require
 from xpmetrics._metrics import ensembles
