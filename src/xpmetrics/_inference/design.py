@@ -37,7 +37,6 @@ class Design(NamedTuple):
     delivery: Delivery | None  # the way back, if another library's arrays went to the host
 
 
-@np.errstate(all="ignore")
 def read_design(
     X: ArrayLike,
     y_true: ArrayLike,
@@ -64,16 +63,17 @@ def read_design(
         arrays = {key: as_host_data(key, array) for key, array in arrays.items()}
 
     xp, dtype = engine.xp, engine.widest_float(like)
-    samples = engine.load(engine.adopt(arrays, like, dtype), dtype)
-    # To the screening, the rows are samples and the columns are members of each.
-    samples = samples._replace(rank=1)
-    if nan_policy == "raise":
-        owner.check_readable(owned, cannot_read)
-    if nan_policy == "raise" or owner is HOST:
-        raise_first_fault(xp, nan_policy, samples)
-    elif owner.is_on_cpu(like) and (fault := first_fault(xp, nan_policy, samples)):
-        warn_of_nan(fault.describe())
-    columns, weight = screen(xp, samples, nan_policy)
+    with np.errstate(all="ignore"):
+        samples = engine.load(engine.adopt(arrays, like, dtype), dtype)
+        # To the screening, the rows are samples and the columns are members of each.
+        samples = samples._replace(rank=1)
+        if nan_policy == "raise":
+            owner.check_readable(owned, cannot_read)
+        if nan_policy == "raise" or owner is HOST:
+            raise_first_fault(xp, nan_policy, samples)
+        elif owner.is_on_cpu(like) and (fault := first_fault(xp, nan_policy, samples)):
+            warn_of_nan(fault.describe())
+        columns, weight = screen(xp, samples, nan_policy)
     return Design(
         *(xp, columns["X"], columns["y_true"], None if weight is None else weight[:, None]),
         *(engine.from_host(_roundings(X, arrays["X"]), like), is_float32_or_less, delivery),
