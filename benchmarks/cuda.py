@@ -14,11 +14,14 @@ from benchmarks.training import with_backward
 
 
 def cuda() -> None:
-    """R² on CUDA: one call, its share of the copy bandwidth, its backward pass, and a stream."""
+    """On CUDA: one call, R²'s share of the copy bandwidth, its backward pass, and a stream."""
     if "torch CUDA" not in LIBRARIES:
         return
     shapes = {(256,): 2, (10**6,): 2, (10**6, 4): None, (6144, 128): None, (10**8,): 4}
-    print_table([Case("torch CUDA", *each, mean=1000) for each in shapes.items()], rounds=11)
+    cases = [Case("torch CUDA", *each, mean=1000) for each in shapes.items()]
+    # The peers need only a few launches for this one.
+    cases += [case._replace(metric="mean_squared_error") for case in cases[:2]]
+    print_table(cases, rounds=11)
     _bandwidth()
     _backward()
     print()
