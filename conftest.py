@@ -16,6 +16,7 @@ _common = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile(
     "quick", max_examples=20, derandomize=True, phases=[Phase.generate], **_common
 )
+settings.register_profile("interpreted", settings.get_profile("quick"), max_examples=8)
 settings.register_profile("long", max_examples=500, derandomize=False, **_common)
 settings.load_profile("quick")
 

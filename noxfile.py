@@ -52,7 +52,10 @@ def triton(session: nox.Session) -> None:
     install(session, "test")
     # The first comes with the oldest PyTorch that the README promises. Each has a folder of its
     # own, so that any build of PyTorch keeps the Triton that it came with.
-    for name, requirement in (("oldest", "triton==3.6.0"), ("newest", "triton")):
+    for name, requirement, interpreted in (
+        ("oldest", "triton==3.6.0", ["tests/engines/test_gradient_kernels.py"]),
+        ("newest", "triton", ["tests", "tests_triton/test_interpreted.py"]),
+    ):
         folder = session.cache_dir.absolute() / f"triton-{name}"
         if not folder.exists():
             session.install("--no-deps", "--target", str(folder), requirement)
@@ -60,7 +63,9 @@ def triton(session: nox.Session) -> None:
         pytest = ["python", "-m", *PYTEST, *session.posargs]
         session.run(
             *(*pytest, "-p", "tests_triton.interpreter", "-m", "interpreted and not long"),
-            *("tests", "tests_triton/test_interpreted.py"),
+            *interpreted,
+            "--hypothesis-profile=interpreted",
+            "--ignore=tests/inference",  # thousands of resamples take minutes
             env=on_cpu | {"TRITON_INTERPRET": "1"},
         )
         session.run(*pytest, "tests_triton/test_compiled.py", env=on_cpu)

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+import triton
 from triton.runtime import driver
 
 import xpmetrics as xm
@@ -17,6 +18,21 @@ from xpmetrics._compiler.graph import TRIGONOMETRIC
 
 FIVE = ["r2_score", "explained_variance_score", "mean_squared_error", "root_mean_squared_error"]
 FIVE += ["mean_absolute_error"]
+CAPABILITIES = [80, 90, 120]
+
+
+def on_each_card(cases):
+    """A kernel takes seconds to compile, so by default each version of Triton takes one card."""
+    first = triton.__version__.startswith("3.6.")
+    return [
+        pytest.param(
+            *(case, capability),
+            marks=[pytest.mark.thorough] * ((first + i) % len(CAPABILITIES) != j),
+            id=f"{case}-{capability}",
+        )
+        for i, case in enumerate(cases)
+        for j, capability in enumerate(CAPABILITIES)
+    ]
 
 
 @pytest.fixture
@@ -67,8 +83,7 @@ def test_every_metric_of_fixed_size_has_a_case():
     assert set(FIXED_SIZE) == set(METRICS) - {row.function.__name__ for row in ORDERS.rows}
 
 
-@pytest.mark.parametrize("capability", [80, 90, 120])
-@pytest.mark.parametrize("name", FIXED_SIZE)
+@pytest.mark.parametrize(("name", "capability"), on_each_card(FIXED_SIZE))
 def test_each_metric_compiles_and_fits_the_registers(compile_for, name, capability):
     function, prepare = FIXED_SIZE[name]
     y_true, y_pred = map(torch.tensor, prepare(*noisy(50)))
@@ -84,19 +99,18 @@ def test_each_metric_compiles_and_fits_the_registers(compile_for, name, capabili
     assert max(kernel.n_spills for kernel in kernels) <= 8
 
 
-@pytest.mark.parametrize("capability", [80, 90, 120])
-@pytest.mark.parametrize(
-    ("shape", "axis", "dtype"),
-    [
-        ((30_000,), 0, torch.float64),
-        ((300, 7), 0, torch.bfloat16),
-        ((2, 70_000), 0, torch.float16),
-        ((3000, 9), 1, torch.float32),
-        ((4, 3, 5, 6), (0, 2, 3), torch.float32),
-    ],
-    ids=str,
-)
-def test_weights_masks_dtypes_and_outputs(compile_for, capability, shape, axis, dtype):
+LAYOUTS = [
+    ((30_000,), 0, torch.float64),
+    ((300, 7), 0, torch.bfloat16),
+    ((2, 70_000), 0, torch.float16),
+    ((3000, 9), 1, torch.float32),
+    ((4, 3, 5, 6), (0, 2, 3), torch.float32),
+]
+
+
+@pytest.mark.parametrize(("layout", "capability"), on_each_card(LAYOUTS))
+def test_weights_masks_dtypes_and_outputs(compile_for, layout, capability):
+    shape, axis, dtype = layout
     y_true, y_pred = (torch.tensor(a).to(dtype) for a in noisy(shape))
     keywords = {"axis": axis, "mask": y_true > 0, "sample_weight": y_true.abs()}
     kernels = compile_for(
@@ -105,7 +119,7 @@ def test_weights_masks_dtypes_and_outputs(compile_for, capability, shape, axis, 
     assert [kernel.name for kernel in kernels] == ["xpmetrics_summarize", "xpmetrics_gradients"]
 
 
-@pytest.mark.parametrize("capability", [80, 90, 120])
+@pytest.mark.parametrize("capability", CAPABILITIES)
 def test_a_stream(compile_for, capability):
     def work():
         accumulator = xm.Accumulator(FIVE)

@@ -168,6 +168,16 @@ def test_gradients_of_all_inputs_are_the_plain_ones(name):
     assert_close(gradients(), expected, rtol=1e-10, atol=1e-10)
 
 
+def test_resamples_reach_a_kernel_and_give_the_plain_interval(card):
+    run = partial(xm.bootstrap, xm.r2_score, *tensors(12, np.float64), n_resamples=40, rng=0)
+    with without_kernels():
+        expected = run()
+    with mock.patch.object(card, "launch", wraps=card.launch) as launch:
+        found = run()
+    assert launch.called
+    assert_close((found.low, found.high), (expected.low, expected.high), rtol=1e-12, atol=0)
+
+
 def test_offsets_beyond_32_bits():
     # Pages that are never touched take no memory.
     apart = torch.from_numpy(np.zeros(3 * 2**31 + 1, np.int8))[:: 2**31]
