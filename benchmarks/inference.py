@@ -179,7 +179,7 @@ def predictors() -> None:
         data = _correlated(length, width)
         work, theirs = f"`r2_shares`, {length:,} rows of {width}", partial(_relimp, *data)
         _row(work, "NumPy", lambda data=data: xm.r2_shares(*data).shares, "pingouin", theirs, 2)
-    for width in (20, 100):
+    for width in (20, 30):
         [seconds] = time_in_turn([partial(xm.r2_shares, *_correlated(100_000, width))], rounds=3)
         print_row(f"`r2_shares`, 100,000 rows of {width}", "NumPy", duration(seconds), "", "", "")
 
