@@ -1,5 +1,8 @@
 """Bad input gets an error that names the argument, what was found and what to do."""
 
+import re
+from ast import literal_eval
+
 import array_api_strict
 import jax.numpy as jnp
 import numpy as np
@@ -112,3 +115,47 @@ def test_an_array_that_may_carry_a_gradient_is_not_read_as_host_data():
 
     with pytest.raises(TypeError, match="may carry a gradient"):
         xm.r2_score([0, 1, 2], Tensor())
+
+
+def advised_shapes(data, **keywords):
+    with pytest.raises(ValueError, match="Reshape it to") as caught:
+        xm.mean_squared_error(data, data, **keywords)
+    advice = str(caught.value).partition("Reshape it to")[2]
+    return [literal_eval(shape) for shape in re.findall(r"\(.*?\)", advice)]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (3, 3, 4, 5), (4, 3, 4, 4), (2, 1, 4, 5)])
+def test_a_mask_of_pixels_is_told_a_shape_that_works(shape):
+    rng = np.random.default_rng(0)
+    errors, mask = rng.random(shape), rng.random((shape[0], *shape[2:])) < 0.5
+    scores = [
+        xm.mean_squared_error(errors, np.zeros(shape), mask=mask.reshape(advised))
+        for advised in advised_shapes(errors, mask=mask)
+    ]
+    assert len(scores) == (2 if shape[0] == shape[1] else 1)
+    assert scores[0] == pytest.approx(np.mean(np.moveaxis(errors, 1, -1)[mask] ** 2))
+
+
+def test_a_mask_on_the_outputs_axis_is_told_the_shapes_that_work():
+    assert advised_shapes(np.ones((4, 4)), mask=np.ones(4), axis=1) == [(4, 1), (1, 4)]
+
+
+def test_a_weight_for_each_output_is_sent_to_multioutput():
+    y_true, y_pred, weights = np.zeros((3, 2)), [[1, 2]] * 3, [3, 1]
+    with pytest.raises(ValueError, match="pass it as `multioutput`"):
+        xm.mean_absolute_error(y_true, y_pred, sample_weight=weights)
+    assert xm.mean_absolute_error(y_true, y_pred, multioutput=weights) == pytest.approx(1.25)
+
+
+@pytest.mark.parametrize("container", [list, tuple, np.array])
+def test_several_alphas_get_advice_that_works(container):
+    y_true, quantiles, alphas = [1, 5], np.array([[0, 2], [3, 9]]), container([0.25, 0.75])
+    advice = r"one number, but is the list \[0.25, 0.75\]. Make a separate call.*`levels=`"
+    with pytest.raises(TypeError, match=advice):
+        xm.mean_pinball_loss(y_true, quantiles, alpha=alphas)
+    separate = [
+        xm.mean_pinball_loss(y_true, quantile, alpha=alpha)
+        for quantile, alpha in zip(quantiles.T, alphas, strict=True)
+    ]
+    together = xm.mean_quantile_loss(y_true, quantiles, levels=alphas)
+    assert together == pytest.approx(np.mean(separate))

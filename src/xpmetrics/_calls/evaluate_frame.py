@@ -59,7 +59,7 @@ def evaluate_frame(
     if not isinstance(y_pred, Mapping):
         names = _as_list(y_pred)
         if len(y_pred := dict(zip(names, names, strict=True))) < len(names):
-            raise ValueError(f"y_pred names a column twice: {names}.")
+            raise ValueError(f"y_pred names a column twice: {names}. Name each one once.")
     if not y_pred:
         raise ValueError("y_pred is empty. Name the column of at least one model.")
     shared = {"y_true": y_true, "sample_weight": sample_weight, "mask": mask, **per_sample}

@@ -77,7 +77,10 @@ def _groups(scores: Mapping[str, Score], given: Iterable[Any] | None) -> Sequenc
     names = names_of("group", given)
     if "group" not in scores:
         if names is not None:
-            raise ValueError("group_names is given, but the scores have no key 'group'.")
+            raise ValueError(
+                "group_names is given, but the scores have no key 'group'. Leave it out, or "
+                "compute the scores with `groups`."
+            )
         return None
     labels = scores["group"]
     engine = engine_for({"group": labels})
@@ -86,7 +89,10 @@ def _groups(scores: Mapping[str, Score], given: Iterable[Any] | None) -> Sequenc
         return list(map(str, engine.to_host(labels)))
     if not engine.is_on_cpu(labels):  # they are then taken to be all the codes
         if len(names) != labels.shape[0]:
-            raise ValueError(f"group_names has {len(names)} names for {labels.shape[0]} groups.")
+            raise ValueError(
+                f"group_names has {len(names)} names for {labels.shape[0]} groups. "
+                "Give one name for each."
+            )
         return names
     codes = engine.to_host(labels)
     if codes.dtype.kind not in "iu" or codes.min() < 0 or codes.max() >= len(names):
@@ -116,7 +122,8 @@ def _labels(key: str, shape: tuple[int, ...], names: Sequence[str] | None) -> li
         return [names, *_labels(key, shape[-1:], None)]
     if len(names) != prod(shape):
         raise ValueError(
-            f"output_names has {len(names)} names, but {key} has {prod(shape)} outputs."
+            f"output_names has {len(names)} names, but {key} has {prod(shape)} outputs. "
+            "Give one name for each."
         )
     return [names]
 

@@ -20,7 +20,10 @@ def with_members_last(name: str, y_pred: ArrayLike, member_axis: Dimension) -> A
             "position of the axis, or pass xarray's DataArrays and name `axis` too."
         )
     if not -rank <= member_axis < rank:
-        raise ValueError(f"member_axis is {member_axis}, but {name} has {rank} dimension(s).")
+        raise ValueError(
+            f"member_axis is {member_axis}, but {name} has {rank} dimension(s). "
+            f"Name an axis between {-rank} and {rank - 1}."
+        )
     if member_axis % rank == rank - 1:
         return y_pred
     if is_xarray(y_pred):

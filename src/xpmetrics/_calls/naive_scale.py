@@ -125,7 +125,12 @@ def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: b
     if not -len(shape) <= time < len(shape) or shape[time] <= lag or (pooled and len(shape) > 1):
         raise ValueError(
             f"y_train has shape {shape}, but needs more than season_length={lag} steps on axis "
-            f"{time}, and other axes only for the outputs."
+            f"{time}, and other axes only for the outputs. "
+            + (
+                "With axis=None there is one output, so pass a one-dimensional series."
+                if pooled and len(shape) > 1
+                else "Pass a longer series, or a smaller season_length."
+            )
         )
     time %= len(shape)
     if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_short_float(values):
@@ -244,7 +249,8 @@ def _scales_by_group(
         others = f" (nor do {len(short) - 1} more)" if len(short) > 1 else ""
         raise ValueError(
             f"The series {name_of(int(short[0]))} has no history to be scaled by{others}: it has "
-            f"{lengths[short[0]]} training rows, and needs more than season_length={lag}."
+            f"{lengths[short[0]]} training rows, and needs more than season_length={lag}. "
+            "Give it more history, or remove its samples."
         )
     if not lies_in_runs(codes):
         order, parts = np.argsort(codes, kind="stable"), {}  # each keeps its order of time
@@ -278,7 +284,8 @@ def _naive_error(
         if nan_policy != "raise" or " holds " not in str(fault):
             raise
         raise ValueError(
-            "y_train holds NaN or inf, which nan_policy='raise' does not allow."
+            "y_train holds NaN or inf, which nan_policy='raise' does not allow. Remove those "
+            "values, or drop NaN with nan_policy='omit'."
         ) from None
     shape = (groups, *history.outputs) if groups else history.outputs
     return engine_for({TRAINING: scale}).xp.reshape(scale, shape)

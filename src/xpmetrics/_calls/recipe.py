@@ -101,8 +101,9 @@ def as_option(name: str, value: Any) -> Any:
 
     def refusal(situation: str = "") -> TypeError:
         return TypeError(
-            f"{name} must be a plain number, a string or a list of them, but is {value!r:.60}. "
-            f"{STATIC_ADVICE} A value for each sample needs a keyword declared `per_sample`."
+            f"{name} is {value!r:.60}, which cannot be an option of a metric. Pass a Python number "
+            f"or string, or a list if the option takes several values. {STATIC_ADVICE} In a metric "
+            "of your own, declare a keyword `per_sample` if it takes a value for each sample."
         )
 
     found = tuple(value) if isinstance(value, list | range) else value

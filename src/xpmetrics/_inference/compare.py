@@ -97,7 +97,7 @@ def _infer(procedure: Procedure) -> list[Array]:
         raise ValueError(
             f"{scheme.units} independent rows, clusters or blocks cannot tell two models apart at "
             "this confidence_level: one wins them all by chance with probability "
-            f"{scheme.chance_of_one_side:g}."
+            f"{scheme.chance_of_one_side:g}. Use more data, or lower the level."
         )
     resamples, test = procedure.resample(), swap_test(procedure)
     p_value = test.p_value

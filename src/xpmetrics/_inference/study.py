@@ -108,20 +108,27 @@ class Study:
             raise ValueError("clusters and block_size are both given. Choose one.")
         codes = None if self._clusters is None else self._clusters.codes.ravel()
         if len(self._counted) < 2:
-            raise ValueError("The data has one row on its first sample axis, so none to resample.")
+            raise ValueError(
+                "The data has one row on its first sample axis, so none to resample. Pass more "
+                "rows, or choose another axis to draw along with `batch_axis`."
+            )
         length = len(self._rows)
         if length < 2:
             return Rows(length)
         if codes is not None:
             if np.ptp(codes[self._rows]) == 0:
-                raise ValueError("clusters holds one label. Resampling needs two, and better 20.")
+                raise ValueError(
+                    "clusters holds one label, but resampling needs at least two clusters, and "
+                    "about 20 for a reliable interval. Label the independent parts of the data."
+                )
             return Clusters(codes[self._rows])
         if block_size is None:
             return Rows(length)
         size = whole_number("block_size", block_size, 1, "the number of rows in a block")
         if size > length // 2:
             raise ValueError(
-                f"block_size is {size}, but {length} rows allow {length // 2} at most."
+                f"block_size is {size}, but {length} rows allow {length // 2} at most. "
+                "Choose smaller blocks."
             )
         return Blocks(length, size)
 

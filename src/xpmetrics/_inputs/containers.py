@@ -99,7 +99,9 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
     if isinstance(source, list | tuple) and unit_of(first) is not None:
         raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
     if is_dataset(source):
-        raise TypeError(f"{name} is a Dataset. Choose one of its variables, or name the axes.")
+        raise TypeError(
+            f"{name} is a Dataset, but one array is needed here. Choose one of its variables."
+        )
     try:
         values = np.asanyarray(source)  # which keeps the mask of a netCDF variable
     except (ValueError, TypeError, RuntimeError) as error:

@@ -1,10 +1,12 @@
 """Decide which axes hold samples, and how each argument lines up with them."""
 
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING
+from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING, WEIGHT
+from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._typing import Axis, Shape
 
 # Stands for a length that only running a graph would tell, so that two such lengths compare equal.
@@ -69,7 +71,7 @@ def check_axis(axis: object) -> Axis:
         return None if axis is None else "auto"
     given: Any = axis if isinstance(axis, tuple | list) else (axis,)
     if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
-        advice = "Under `jax.jit`, make it a static argument."
+        advice = STATIC_ADVICE
         if has_names(axis):
             advice = (
                 "Names are for xarray's DataArrays and Datasets, in a metric, `evaluate`, "
@@ -221,26 +223,36 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
     if not _broadcasts(aligned, shape):
         raise ValueError(
             f"{name} has shape {found}, which does not fit data of shape {shape}. It must match "
-            "the leading sample axes, or have the data's rank and broadcast, as "
-            f"{_with_rank(found, shape, axes)} does."
+            "the leading sample axes, or have the data's rank and broadcast. "
+            f"{_reshaping_advice(name, found, shape, axes)}"
         )
     if len(found) < rank and axes[: len(found)] != tuple(range(len(found))):
         raise ValueError(
             f"{name} has shape {found}, so it lines up with the leading axes of {shape}, but the "
-            f"sample axes are {axes}. Give it the data's rank, with length 1 where it broadcasts."
+            f"sample axes are {axes}. {_reshaping_advice(name, found, shape, axes)}"
         )
     return aligned
 
 
-def _with_rank(found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
-    """Suggest a shape that broadcasts: `found` with axes of length 1 added, if that can fit."""
-    left = list(found)
-    suggestion: list[int] = []
-    for size in reversed(shape):
-        suggestion.insert(0, left.pop() if left and left[-1] in (1, size) else 1)
-    if left:
-        return tuple([size if i in axes else 1 for i, size in enumerate(shape)])
-    return tuple(suggestion)
+def _reshaping_advice(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> str:
+    """Name every shape that fits the data and that adding axes of length 1 to `found` gives.
+
+    There may be several, as for a (B, H, W) mask on (B, C, H, W) data in which B equals C.
+    """
+    rank, fitting = len(shape), []
+    for places in combinations(range(rank), len(found)):
+        candidate = tuple([found[places.index(i)] if i in places else 1 for i in range(rank)])
+        # A weight that is the same for all the samples of an output would be refused next.
+        has_effect = name != WEIGHT or any([candidate[i] != 1 for i in axes])
+        if _broadcasts(candidate, shape) and has_effect and candidate not in fitting:
+            fitting.append(candidate)
+    if fitting:
+        choice = ", whichever puts its axes where they belong" if len(fitting) > 1 else ""
+        return f"Reshape it to {' or '.join(map(str, fitting))}{choice}."
+    if name == WEIGHT and found == _without(shape, axes):
+        return "To weigh the outputs' scores, pass it as `multioutput`."
+    per_sample = tuple([size if i in axes else 1 for i, size in enumerate(shape)])
+    return f"Give it a value for each sample, in the shape {per_sample}."
 
 
 def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:

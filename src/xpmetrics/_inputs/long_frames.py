@@ -38,7 +38,7 @@ def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
         # Polars would take a name such as "^a$" for a pattern.
         table = table.select(nw.nth([names.index(column) for column in wanted])).collect()
     if not len(table):
-        raise ValueError(f"{name} has no rows.")
+        raise ValueError(f"{name} has no rows. Pass at least one sample.")
     return table
 
 

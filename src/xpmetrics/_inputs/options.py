@@ -23,9 +23,18 @@ def whole_number(name: str, value: object, least: int, meaning: str) -> int:
 
 
 def number(
-    name: str, value: object, low: float = -inf, high: float = inf, ends: str = "()"
+    name: str,
+    value: object,
+    low: float = -inf,
+    high: float = inf,
+    ends: str = "()",
+    advice_for_list: str = "Make a separate call for each value.",
 ) -> float:
-    """Check a number against an interval, whose `ends` are brackets where it is closed."""
+    """Check a number against an interval. In `ends`, a square bracket includes that end."""
+    if isinstance(value, tuple | list):
+        raise TypeError(
+            f"{name} must be one number, but is the list {list(value)!r:.60}. {advice_for_list}"
+        )
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, but is {value!r}.")
     found = float(value)
@@ -33,13 +42,16 @@ def number(
         low < found < high or (found, ends[0]) == (low, "[") or (found, ends[1]) == (high, "]")
     ):
         raise ValueError(f"{name} is {value}, but must be in {ends[0]}{low}, {high}{ends[1]}.")
-    return found + 0.0  # -0.0 must not name another statistic
+    return found + 0.0  # turns -0.0 into 0.0, so that both give a statistic the same name
 
 
 def numbers(name: str, value: object, low: float, high: float, ends: str) -> tuple[float, ...]:
     if not isinstance(value, tuple) or not value:
         raise TypeError(f"{name} must be a list of one or more numbers, but is {value!r}.")
-    return tuple([number(f"{name}[{i}]", each, low, high, ends) for i, each in enumerate(value)])
+    advice = "Pass a flat list of numbers."
+    return tuple(
+        [number(f"{name}[{i}]", each, low, high, ends, advice) for i, each in enumerate(value)]
+    )
 
 
 def choice(name: str, value: object, known: tuple[str, ...]) -> str:

@@ -15,7 +15,8 @@ def _checked(power: float) -> float:
     power = number("power", power)
     if 0 < power < 1:
         raise ValueError(
-            f"power is {power}, but no Tweedie distribution has a power between 0 and 1."
+            f"power is {power}, but no Tweedie distribution has a power between 0 and 1. "
+            "Use 0 or less, or 1 or more."
         )
     return power
 

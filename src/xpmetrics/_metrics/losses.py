@@ -40,6 +40,14 @@ def mean_pinball_of_members(
     return sum(losses[1:], losses[0]) / len(levels)
 
 
+def _checked_alpha(alpha: float) -> float:
+    advice = (
+        "Make a separate call for each value. For the mean pinball loss over several quantiles, "
+        "stack them on a last axis of y_pred and call `mean_quantile_loss` with `levels=`."
+    )
+    return number("alpha", alpha, 0, 1, "[]", advice)
+
+
 def _pinball_sum(alpha: float) -> Statistic:
     return sum_of(_pinball_of_error, alpha).named("pinball", alpha)
 
@@ -111,7 +119,7 @@ def mean_pinball_loss(*, alpha: float = 0.5) -> Definition:
     >>> xm.mean_pinball_loss([1, 2], [0, 6], alpha=0.75)
     0.875
     """
-    return Definition(mean, [_pinball_sum(number("alpha", alpha, 0, 1, "[]"))], propagates_nan=True)
+    return Definition(mean, [_pinball_sum(_checked_alpha(alpha))], propagates_nan=True)
 
 
 @built_in
@@ -135,7 +143,7 @@ def d2_pinball_score(*, alpha: float = 0.5) -> Definition:
     >>> xm.d2_pinball_score([1, 2, 3], [1, 3, 3], alpha=0.75)
     0.666...
     """
-    return _pinball_share(number("alpha", alpha, 0, 1, "[]"))
+    return _pinball_share(_checked_alpha(alpha))
 
 
 @built_in

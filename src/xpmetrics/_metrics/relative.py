@@ -71,7 +71,9 @@ def against_naive(
         _scaled, statistics, [error.formula], members=error.demands.members, propagates_nan=True
     )
     definition.naive_error = naive_error
-    definition.season_length = whole_number("season_length", season_length, 1, "a season's steps")
+    definition.season_length = whole_number(
+        "season_length", season_length, 1, "the number of steps in a season"
+    )
     return definition
 
 

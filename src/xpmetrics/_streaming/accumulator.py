@@ -226,7 +226,8 @@ class Accumulator:
             return self
         if other._named:
             raise ValueError(
-                "other has its axes by name, but this accumulator has them by position."
+                "other has its axes by name, but this accumulator has them by position. "
+                "Build both with the same axes."
             )
         check_same_metrics("other", other._streams.identity, self._streams.identity)
         checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)

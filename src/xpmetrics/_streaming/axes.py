@@ -67,7 +67,10 @@ class StreamAxes(NamedTuple):
         if self.batch_axis is None and 0 not in samples:
             raise _needs_batch_axis(samples)
         if not 0 <= self.position(len(shape)) < len(shape):
-            raise ValueError(f"batch_axis={self.batch_axis} does not fit a batch of shape {shape}.")
+            raise ValueError(
+                f"batch_axis={self.batch_axis} does not fit a batch of shape {shape}. "
+                f"Name an axis between {-len(shape)} and {len(shape) - 1}."
+            )
 
     def check_same(self, what: str, found: Resolved | None) -> None:
         if found is not None and found != (expected := self.resolved(found.rank)):

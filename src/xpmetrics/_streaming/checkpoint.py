@@ -139,11 +139,13 @@ def intact_content(
     if (content["format"] == NAMED_FORMAT) != has_names:
         theirs, ours = ("position", "name") if has_names else ("name", "position")
         raise ValueError(
-            f"state_dict has its axes by {theirs}, but this accumulator has them by {ours}."
+            f"state_dict has its axes by {theirs}, but this accumulator has them by {ours}. "
+            "Build both with the same axes."
         )
     if content.get("window") != window:
         raise ValueError(
-            f"state_dict has window={content.get('window')}, but this accumulator has {window}."
+            f"state_dict has window={content.get('window')}, but this accumulator has {window}. "
+            "Build both with the same window."
         )
     return content
 
@@ -151,7 +153,8 @@ def intact_content(
 def check_same_groups(what: str, found: int, streams: Streams) -> None:
     if found != (expected := streams.plainest.groups):
         raise ValueError(
-            f"{what} has num_groups={found or None}, but this accumulator has {expected or None}."
+            f"{what} has num_groups={found or None}, but this accumulator has {expected or None}. "
+            "Build both with the same num_groups."
         )
 
 

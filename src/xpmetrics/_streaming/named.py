@@ -96,7 +96,7 @@ class NamedStream:
         if earlier and set(own) != set(earlier.outputs.names):
             raise ValueError(
                 f"This batch has outputs along {own}, but earlier ones have them along "
-                f"{earlier.outputs.names}."
+                f"{earlier.outputs.names}. Give every batch the same dimensions."
             )
         check_same_units(call.bindings, call.data)
         unit = unit_of(call.data["y_true"]) or unit_of(call.data["y_pred"])

@@ -96,7 +96,10 @@ def joined(chunks: Chunks, like: Array, outputs: Shape, own: list[str], members:
         return {name: engine.zeros(shape, like.dtype, like) for name, shape in shapes.items()}
     whole, *others = compacted(tuple(_with_outputs(chunk, outputs) for chunk in chunks))
     if others:
-        raise ValueError("A quantile of ensembles needs the same number of members in each batch.")
+        raise ValueError(
+            "A quantile of ensembles needs the same number of members in each batch, but these "
+            "batches differ. Use a separate accumulator for each size of ensemble."
+        )
     return whole
 
 

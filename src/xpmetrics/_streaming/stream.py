@@ -104,7 +104,8 @@ class Stream:
         if TRAINING in self.per_batch:
             raise TypeError(
                 "y_train is missing. If all batches continue the same series, bind it to its "
-                "metric with `functools.partial`. If each brings new series, pass `batch_axis`."
+                "metric with `functools.partial`. If each brings new series, set `batch_axis` to "
+                "the axis of the series and `axis` to that of time, as in batch_axis=0, axis=1."
             )
 
     def growing(self) -> list[str]:

@@ -22,7 +22,10 @@ class Names(NamedTuple):
     ) -> "Names":
         named = names_of("group", groups)
         if named is not None and num_groups not in (None, len(named)):
-            raise ValueError(f"group_names has {len(named)} names, but num_groups is {num_groups}.")
+            raise ValueError(
+                f"group_names has {len(named)} names, but num_groups is {num_groups}. "
+                "Leave num_groups out, since the names give it."
+            )
         return cls(names_of("output", outputs), named, prefix)
 
     @property

@@ -47,7 +47,10 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
         ):
             return None
         elif not value.data_ptr() and value.numel():
-            raise ValueError(f"{name} has no memory behind it, as when its storage has been freed.")
+            raise ValueError(
+                f"{name} has no memory behind it, as when its storage has been freed. "
+                "Pass a tensor that still holds its values."
+            )
         elif value.dtype is not bfloat16:
             views[name] = np.from_dlpack(_Exported(value))
         elif name.startswith(MULTIOUTPUT):
