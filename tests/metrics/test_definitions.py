@@ -212,7 +212,7 @@ def test_mistakes_are_named(options, build, error, message, asarray):
 
 
 def test_an_array_for_a_plain_option_is_refused():
-    with pytest.raises(TypeError, match="declared `per_sample`"):
+    with pytest.raises(TypeError, match="declare a keyword `per_sample`"):
         powered(Y, P, power=np.ones(2))
 
 
