@@ -1,1 +1,1 @@
-"""From what users hold to arrays whose samples line up."""
+"""Read and check the caller's arguments, and turn them into arrays whose samples line up."""

@@ -37,7 +37,10 @@ def _labels(values: Any) -> AxisLabels:
 
 
 def disagreement(a: AxisLabels, b: AxisLabels) -> str | None:
-    """Say how two axes differ, with `{}` for the axis, if pairing them by position may be wrong."""
+    """Describe a difference that makes pairing two axes by position unsafe, or return None.
+
+    The caller puts the name of the axis in place of the `{}` in the text.
+    """
     if a.length != b.length or not a.length:  # they broadcast, or their shapes are refused
         return None
     if a.levels != b.levels and sorted(a.levels) == sorted(b.levels):
@@ -51,14 +54,14 @@ def disagreement(a: AxisLabels, b: AxisLabels) -> str | None:
     if at is None or _is_exempt(a, b):
         return None
     ours, theirs = ([str(label) for label in each.values[at : at + 3]] for each in (a, b))
-    # Sets of many labels would make the error slow.
+    # Only short axes are checked for a reordering, because building large sets is slow.
     is_reordered = len(a.values) <= 10_000 and set(a.values) == set(b.values)
     what = "the same labels on {} in different orders" if is_reordered else "different labels on {}"
     return f"{what} (from position {at}: {ours} and {theirs})"
 
 
 def _of_one_type(a: AxisLabels, b: AxisLabels) -> tuple[AxisLabels, AxisLabels]:
-    """Spell two pandas indexes as text, if a label of one could equal none of the other's."""
+    """Convert two pandas indexes to text if their types differ too much for labels to be equal."""
     pair = (a.values, b.values)
     if not all([getattr(index, "nlevels", 0) == 1 for index in pair]) or pair[0] is pair[1]:
         return a, b
@@ -101,7 +104,10 @@ def _differ(a: Any, b: Any) -> bool:
 
 @np.errstate(invalid="ignore", over="ignore")
 def _are_apart(x: Array, y: Array) -> Array:
-    """Allow float32's rounding, but never so much that a shift by one step would pass."""
+    """Tell which labels differ by more than float32 rounding.
+
+    The tolerance is at most a quarter of the gap to a neighbour, so a shift by one step is found.
+    """
     rounding = np.finfo(np.float32).eps * np.abs(x[np.isfinite(x)]).max(initial=0)
     steps = np.abs(np.diff(x))
     steps = np.concatenate([[np.inf], np.where(steps > 0, steps, np.inf), [np.inf]])
@@ -110,7 +116,11 @@ def _are_apart(x: Array, y: Array) -> Array:
 
 
 def _is_exempt(a: AxisLabels, b: AxisLabels) -> bool:
-    """Tell frames whose labels cannot be meant to pair their values."""
+    """Tell whether two differing sets of labels say nothing about how the values pair up.
+
+    That is so if one is a default index 0, 1, 2, ... and the other is no shuffle of it, or if two
+    frames share no label. Coordinates of xarray always have to agree.
+    """
     x, y = _as_array(a.values), _as_array(b.values)
     for labels, own, other in ((a, x, y), (b, y, x)):
         if not labels.is_coordinate and own.dtype.kind in "iu" and _counts_from_zero(own):

@@ -14,7 +14,7 @@ from xpmetrics._inputs.units import is_dataset, unit_of, without_unit
 from xpmetrics._typing import Array, ArrayLike, Arrays, Shape
 
 LARGEST_EXACT_INTEGER = 2**53
-# NumPy has no bfloat16, so a view of such a tensor has this dtype until a block is widened.
+# NumPy has no bfloat16, so a NumPy view of such a tensor has this dtype until it is converted.
 BFLOAT16_BITS = np.dtype([("bfloat16 bits", np.uint16)])
 NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
@@ -32,7 +32,7 @@ def shape_of(source: ArrayLike) -> Shape:
 
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
-    """Return `source` as an array of real numbers, with any companions it needs."""
+    """Return `source` as an array of real numbers, with a MISSING or LOW array if it needs one."""
     source = without_unit(source)
     few = frames.few_values(source)
     if few is not None and few.dtype.kind in "fiub" and not _may_hold_rounded_integers(few):

@@ -11,11 +11,11 @@ Table: TypeAlias = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
 # Up to this many values, wrapping a frame costs more than scoring it.
-_FEW = 2**16
+# Up to this many values, wrapping a frame in Narwhals would take longer than scoring it.
 
 
 def is_from_frame_library(source: ArrayLike) -> bool:
-    for base in type(source).__mro__:  # noqa: SIM110 (every batch pays for this)
+    for base in type(source).__mro__:  # noqa: SIM110 (faster than `any`, and runs on every batch)
         if base.__module__.startswith(_LIBRARIES):
             return True
     return False
@@ -32,14 +32,17 @@ def is_dask_frame(source: ArrayLike) -> bool:
 
 
 def few_values(source: ArrayLike) -> Array | None:
-    """Return the values of a small container whose own conversion never takes dates for numbers."""
+    """Convert a small container without Narwhals, or return None.
+
+    Only containers whose own `to_numpy` never turns dates into numbers take this shortcut.
+    """
     polars = sys.modules.get("polars")
     is_safe = _is_pandas(source) or (polars is not None and isinstance(source, polars.Series))
     return source.to_numpy() if is_safe and prod(source.shape) <= _FEW else None
 
 
 def in_memory(source: ArrayLike) -> ArrayLike:
-    """Compute a lazy frame or series, and give Arrow's pieces the form that Narwhals reads."""
+    """Compute a lazy frame or series, and convert Arrow's batches and arrays for Narwhals."""
     if not is_from_frame_library(source) or _is_pandas(source):
         return source
     import narwhals as nw

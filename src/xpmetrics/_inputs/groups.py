@@ -12,7 +12,8 @@ from xpmetrics._typing import Array, ArrayLike
 def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
     """Return the labels and the codes, in which -1 stands for a null."""
     source = frames.in_memory(source)
-    if frames.is_pandas_extension(source):  # pandas knows its categoricals, strings and nulls best
+    # pandas itself is best at encoding its categoricals, strings and nulls.
+    if frames.is_pandas_extension(source):
         codes, labels = source.factorize()
         if getattr(source.dtype, "ordered", False):
             order = labels.argsort()

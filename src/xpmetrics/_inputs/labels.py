@@ -39,7 +39,7 @@ _ADVICE = (
 
 
 def is_labelled(source: ArrayLike) -> bool:
-    """Tell the containers that may have labels or a unit."""
+    """Tell whether this kind of container may have labels or a unit."""
     if type(source) is np.ndarray:
         return False
     return is_from_frame_library(source) or is_xarray(source) or unit_of(source) is not None
@@ -60,7 +60,7 @@ def check_labels(arguments: dict[str, ArrayLike], axis: Axis) -> None:
 
 
 def check_along(name: str, source: ArrayLike, others: dict[str, Placed], place: int) -> None:
-    """Raise if a vector's labels disagree with those that other arguments have on one axis."""
+    """Raise if a vector's labels disagree with those of the other arguments on axis `place`."""
     own = dict(enumerate(labels_of(source)[:1]))
     for other, placed in others.items():
         if own and place in placed:
@@ -96,7 +96,7 @@ def units_of(arguments: dict[str, ArrayLike]) -> dict[str, str]:
 
 
 def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Placed]:
-    """Line the labels of each argument up with the data, as its values will be."""
+    """Assign each argument's labels to the axes of the data that its values will lie on."""
     placed = {}
     for name, source in arguments.items():
         axes = labels_of(source)

@@ -9,16 +9,18 @@ from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING, WEIG
 from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._typing import Axis, Shape
 
-# Stands for a length that only running a graph would tell, so that two such lengths compare equal.
+# Stands for a length that is not known until a lazy graph runs. Two such lengths compare equal.
 UNKNOWN = -1
 
 
 def with_unknown(shape: Any) -> Shape:
-    """The array API has None for such a length, and Dask has NaN."""
+    """Replace unknown lengths with UNKNOWN. The array API has None for them, and Dask has NaN."""
     return tuple([UNKNOWN if size is None or type(size) is float else size for size in shape])
 
 
 class Layout(NamedTuple):
+    """The shape of a call's data, and which of its axes hold samples and which hold outputs."""
+
     shape: Shape
     axes: tuple[int, ...]  # the sample axes, ascending
     outputs: Shape  # the shape of the other axes
@@ -27,9 +29,10 @@ class Layout(NamedTuple):
     # The length of the extra last axis that y_pred has for an ensemble or interval, or 0.
     members: int = 0
     groups: int = 0  # how many, or 0 if the samples are not grouped
-    # The weights, masks and groups whose shape shows that they lie on the leading axes.
+    # The weights, masks and groups whose shape fits only the leading axes.
     leading: tuple[str, ...] = ()
-    # Those that would fit the trailing axes too, and lie on the leading ones by `Demands`.
+    # Those that fit the trailing axes too. They lie on the leading ones because `Demands.leading`
+    # says so.
     ambiguous: tuple[str, ...] = ()
 
     @property
@@ -47,7 +50,7 @@ class Layout(NamedTuple):
 
 
 class Demands(NamedTuple):
-    """What the metrics of a call ask of its shapes."""
+    """The rules that a call's metrics set for the shapes of its arguments."""
 
     # The most dimensions for which `axis` may be guessed, if there is a limit.
     auto_rank: int | None = None

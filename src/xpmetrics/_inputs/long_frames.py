@@ -50,7 +50,7 @@ def numbers_of(table: Table, column: str) -> ArrayLike:
 
 
 class Runs(NamedTuple):
-    """Stretches of neighbouring rows with equal keys, which need to be looked up only once."""
+    """Stretches of neighbouring rows with equal keys, so that each key is looked up only once."""
 
     starts: Array | None  # None if each row is taken by itself
     length: int
@@ -58,7 +58,7 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, table: Table, keys: Sequence[str]) -> "Runs":
         length, first = len(table), min(len(table), 1000)
-        # Finding the runs pays only if there are few.
+        # Runs save time only if they are long, so test the first rows before searching them all.
         if first < 2 or _changes(table, keys, first).mean() > 0.5:
             return cls(None, length)
         return cls(np.flatnonzero(np.append(True, _changes(table, keys, length))), length)

@@ -27,7 +27,7 @@ def unit_of(source: ArrayLike) -> str | None:
         return str(source.dtype.units)
     for module, kind, attribute in _QUANTITY_TYPES:
         if module in sys.modules:
-            # Reading `data` loads a DataArray from its file, as scoring it is about to.
+            # Reading `data` loads a DataArray from its file, which scoring it would do anyway.
             values = source.data if is_xarray(source) else source
             if isinstance(values, getattr(sys.modules[module], kind)):
                 return str(getattr(values, attribute))
@@ -42,7 +42,7 @@ def unit_of(source: ArrayLike) -> str | None:
 
 
 def without_unit(source: ArrayLike) -> ArrayLike:
-    """Take the numbers out of a Pint quantity, which would warn if NumPy did."""
+    """Return the plain numbers of a Pint quantity. Pint would warn if NumPy stripped the unit."""
     if (pint := sys.modules.get("pint")) is None:
         return source
     if _is_pint_column(source):
