@@ -1,1 +1,1 @@
-"""Small summaries of samples that merge. Pure array API: no library is named here."""
+"""Small summaries of samples that can be merged, written with the array API standard alone."""

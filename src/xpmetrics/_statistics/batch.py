@@ -11,13 +11,15 @@ from xpmetrics._statistics.screening import any_member
 from xpmetrics._statistics.trees import tree_sum
 from xpmetrics._typing import Array, Namespace, Shape
 
-# One value per sample.
+# A function that gives one value for each sample of a batch.
 Term: TypeAlias = Callable[["Batch"], Array]
-# Gives the values of a term, kept or computed afresh as suits the engine.
+# Returns the values of a term. An engine decides whether they are stored or computed each time.
 Source: TypeAlias = Callable[[], Array]
 
 
 class Centred(NamedTuple):
+    """A column's mean and sum of squares, measured from an anchor: a value near the mean."""
+
     anchor: Number
     offset: Array  # mean - anchor
     squares: Array  # about the mean
@@ -30,14 +32,16 @@ class Centred(NamedTuple):
 class Batch:
     """Screened samples, reduced with the array API standard alone.
 
-    Engines subclass this to reduce faster. Every reduction is weighted and has the outputs' shape.
+    Screening has set the weight and the values of each absent sample to zero. Every reduction is
+    weighted and has the outputs' shape. Engines subclass this to reduce faster.
     """
 
     ordering_type = Ordering
-    # Whether float32 data is held in float64, where no square can leave the range.
+    # Whether float32 data is held in float64, where no square can overflow or underflow.
     is_upcast_to_float64 = False
-    has_rounded_weights = False  # whether they lost digits on their way to this library
-    # Keeping only the last difference lets neighbours share it without holding many arrays.
+    # Whether the weights were rounded when they were converted for this library.
+    has_rounded_weights = False
+    # Consecutive statistics often need the same difference. Caching only one limits the memory.
     _last_difference: tuple[str, Array] = ("", None)
 
     def __init__(
@@ -85,7 +89,7 @@ class Batch:
         return self.counted_or(values, 0.0)
 
     def counted_or(self, values: Array, fill: Array) -> Array:
-        """Keep whatever absent samples hold from a sum, and from its gradient."""
+        """Put `fill` at the absent samples, so that their values reach no sum and no gradient."""
         return values if self.weight is None else self.xp.where(self.weight != 0, values, fill)
 
     def mark(self, condition: Array) -> Array:
@@ -128,7 +132,10 @@ class Batch:
         return self.xp.reshape(values, self.layout.outputs)
 
     def pivot(self, name: str) -> Number:
-        """Return a sample of the greatest weight: at most √n deviations from the mean."""
+        """Return a first guess at a column's mean: the value of a sample of the greatest weight.
+
+        Such a sample is at most √n standard deviations from the mean.
+        """
         return map_parts(self._heaviest, self.columns[name])
 
     def anchor_at(self, value: Array) -> Array:
@@ -136,14 +143,15 @@ class Batch:
         return self.constant(value)
 
     def constant(self, value: Array) -> Array:
-        """Cut a value from its gradient."""
+        """Return the value as a constant, through which no gradient flows."""
         return value
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
-        """Return the sums of a column `about` an anchor that is near enough to its mean."""
+        """Choose an anchor near the mean of a column, and return `about(anchor)`."""
         pivot = self.pivot(name)
         if self.is_upcast_to_float64:
-            # The pivot can cost a factor n in precision, which float64 has to spare.
+            # Using the pivot as the anchor may lose a factor of n in precision. That is harmless
+            # for float32 data held in float64, and saves a pass.
             return about(pivot)
         return about(self.near_mean(name, pivot))
 
@@ -157,14 +165,14 @@ class Batch:
         return self.anchor_at(anchor + step)
 
     def values_of(self, term: Term) -> Array:
-        """Return a term that depends on nothing but the batch that it is given."""
+        """Evaluate a term. An engine may do so in blocks, so it must read only the batch it gets."""
         return term(self)
 
     def sum(self, term: Term) -> Array:
         return self._sum(term(self))
 
     def sum_of_small_terms(self, term: Term) -> Array:
-        """Return a sum that is not 0 merely because minute weights made every product underflow."""
+        """Return the sum of a term, guarded against tiny weights that underflow every product."""
         values = self._source(term)
         total = self._sum(values())
         if self.weight is None or self.is_upcast_to_float64:
@@ -213,10 +221,10 @@ class Batch:
         return total if self.is_upcast_to_float64 else total + self._range_mark(total, values)
 
     def _range_mark(self, total: Array, values: Source) -> Array:
-        """Return what to add to a sum so that it is 0 or infinite only if a term says so.
+        """Return what to add to a sum so that overflow and underflow cannot pass for a result.
 
-        An overflow becomes NaN. An underflow becomes the smallest float, which later samples
-        may outweigh and which `Tally.resolved` otherwise refuses.
+        A sum that overflowed becomes NaN. One that underflowed to 0 becomes the smallest normal
+        float. Later samples may outweigh that, and otherwise `Tally.resolved` turns it into NaN.
         """
         xp = self.xp
         magnitudes = xp.abs(values())
@@ -228,7 +236,7 @@ class Batch:
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
 
     def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
-        """Return the maximum, which matters only where the total is 0 or infinite."""
+        """Return the maximum. An engine may skip this unless the total is 0 or infinite."""
         return self._peak(magnitudes)
 
     def _any(self, condition: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The largest of the counted values, and what is measured by it."""
+"""Statistics built on a maximum: the maximum itself, the range and the scaled p-norm."""
 
 from typing import NamedTuple
 

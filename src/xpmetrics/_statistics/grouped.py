@@ -26,7 +26,7 @@ class GroupedBatch(Batch):
         segments_of: Callable[[Array, int], Segments],
         ordering: Ordering,
     ) -> Summary:
-        """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
+        """Summarise samples by group. An invalid code that counts makes every weight NaN."""
         xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
         columns, weight = screen(xp, samples, nan_policy, fewest_members(statistics))
         codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
@@ -52,7 +52,7 @@ class GroupedBatch(Batch):
     def _valid_codes(
         cls, xp: Namespace, codes: Array, groups: int, weight: Array | None
     ) -> tuple[Array, Array]:
-        """Return the codes with 0 for the invalid, and whether any of those counts."""
+        """Return the codes with 0 for each invalid one, and whether an invalid one counts."""
         invalid = invalid_codes(xp, codes, groups)
         counted = invalid if weight is None else invalid & (weight != 0)
         return xp.where(invalid, xp.zeros_like(codes), codes), xp.any(counted)
@@ -79,7 +79,8 @@ class GroupedBatch(Batch):
         return self.segments.spread(value)
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
-        # A group's values are added one by one, which leaves no digits to spare.
+        # A group's values are added one by one, which loses more digits than a tree does. So the
+        # anchor is always moved to the mean.
         return about(self.near_mean(name, self.pivot(name)))
 
     def constant(self, value: Array) -> Array:
@@ -125,7 +126,7 @@ class GroupedBatch(Batch):
 
 
 class _WithinCells(Ordering):
-    """One row that stands sorted by cell, and stays so. Each cell counts as a row of its own."""
+    """Sorts within each cell of one long row, in which the cells' samples lie end to end."""
 
     is_ragged = True
 

@@ -54,7 +54,7 @@ class Spread(Mergeable):
         mean, gap = merge_means(xp, a.mean, b.mean, weights)
         harmonic = weights.shares().harmonic
         between = (gap * harmonic) * gap
-        # As in a batch, zero must mean constant and infinity must not come from overflow.
+        # As in a batch, a sum of 0 must mean a constant column, and an overflow must give NaN.
         underflow = (between == 0) & (gap != 0) & (harmonic > 0)
         between = xp.where(underflow, float(xp.finfo(gap.dtype).smallest_normal), between)
         between = xp.where(xp.isfinite(between), between, xp.nan)
@@ -139,5 +139,5 @@ def centre_column(batch: Batch, name: str) -> Centred:
 def _measure(batch: Batch, anchor: Number, deviation: Term) -> Centred:
     total, squares = batch.sum_and_sum_of_squares(deviation)
     offset = total / batch.divisor
-    # Rounding can leave a spread of nothing just below zero.
+    # Rounding can make a sum of squares that should be 0 slightly negative.
     return Centred(anchor, offset, abs(squares - total * offset))

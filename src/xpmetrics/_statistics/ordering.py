@@ -9,7 +9,7 @@ from xpmetrics._typing import Array, DType, Namespace
 
 Carry = TypeVar("Carry")
 
-# Running totals over this many values are exact for equal weights, however the library adds.
+# A running total of up to this many equal weights is exact, in whatever order a library adds.
 _FLOAT32_RUN, _FLOAT64_RUN = 2**10, 2**24
 
 
@@ -22,11 +22,11 @@ def bits_for(length: int) -> int:
 
 
 class Ordering:
-    """Uses the array API standard alone, with static shapes. Engines subclass it to be faster."""
+    """Row operations in the array API standard, with static shapes. Engines subclass it."""
 
-    # Whether the rows differ in length, and so lie end to end in one.
+    # Whether the rows differ in length, and are therefore stored end to end in one long row.
     is_ragged = False
-    # Work of many passes is split until it is this short, where a cache rewards that.
+    # An algorithm of many passes splits its rows down to this length, so that they fit the cache.
     longest_pass = 2**62
 
     def __init__(self, xp: Namespace, dtype: DType, device: object) -> None:
@@ -38,11 +38,11 @@ class Ordering:
         return self.xp.arange(length, device=self.device)[None, :]
 
     def argsort(self, values: Array) -> Array:
-        """Return the order that sorts each row and keeps ties as they stand."""
+        """Return the order that sorts each row. Ties keep their order."""
         return self.xp.argsort(values, axis=-1, stable=True)
 
     def argsort_within(self, values: Array, cells: Array) -> Array:
-        """Return the order that sorts each cell's part of one row, which stands sorted by cell."""
+        """Return the order that sorts within each cell, for one row that is sorted by cell."""
         order = self.argsort(values)
         return self.take(order, self.argsort(self.take(cells, order)))
 
@@ -59,7 +59,10 @@ class Ordering:
         return self.xp.take_along_axis(values, order, axis=-1)
 
     def runs(self, starts: Array) -> tuple[Array, Array]:
-        """Return the start and stop of each sample's run. A last true flag ends the rows."""
+        """Return the start and stop of each sample's run.
+
+        `starts` is true where a run begins, and has one more true flag after the last sample.
+        """
         xp, edges = self.xp, self.true_first(starts)
         begun = xp.cumulative_sum(xp.astype(starts[:, :-1], edges.dtype), axis=-1)
         return self.take(edges, begun - 1), self.take(edges, begun)
@@ -80,7 +83,7 @@ class Ordering:
         return start, start + length
 
     def add_up(self, values: Array, places: Array | None = None) -> Array:
-        """Sum each row. `places` tells where the values stood, if they have been moved."""
+        """Sum each row. If the values were reordered, `places` gives their original positions."""
         return tree_sum(self.xp, values, 1)
 
     def maximum(self, values: Array) -> Array:
@@ -96,7 +99,7 @@ class Ordering:
         return Pair(high[:, 1:], low[:, 1:]), Pair(high[:, -1:], low[:, -1:])
 
     def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
-        """Apply a step that keeps the carry's shapes, telling it how many came before."""
+        """Apply `carry = step(i, carry)` for i in `range(times)`. Its shapes must not change."""
         for done in range(times):
             carry = step(done, carry)
         return carry
@@ -110,7 +113,7 @@ class Ordering:
         return xp.concat([ends[0], values, ends[1]], axis=-1)
 
     def running_total(self, weight: Array) -> Pair:
-        """Return the sum of the weights before each position, and last that of all."""
+        """Return the sum of the weights before each position, followed by the sum of them all."""
         xp = self.xp
         rows, length = weight.shape
         run = _FLOAT32_RUN if weight.dtype == xp.float32 else _FLOAT64_RUN
@@ -124,7 +127,8 @@ class Ordering:
         return Pair(*[xp.reshape(part, (rows, -1))[:, : length + 1] for part in totals])
 
     def _scan(self, values: Array) -> Pair:
-        # Rounded to a grid as coarse as their total's, values add up exactly (Rump).
+        # Split each value into a coarse part, rounded to the precision of the total, and a
+        # remainder. The coarse parts then add up exactly (Rump's extraction).
         xp = self.xp
         ceiling = 2 * xp.sum(xp.abs(values), axis=-1, keepdims=True)
         coarse = (ceiling + values) - ceiling
@@ -133,7 +137,7 @@ class Ordering:
 
 
 class Lineup:
-    """The weights of samples that stand in some order. None weighs each as 1."""
+    """The weights of ordered samples, for sums over ranges. With None, each sample weighs 1."""
 
     def __init__(self, ordering: Ordering, weight: Array | None) -> None:
         self.ordering = ordering

@@ -68,7 +68,7 @@ def add_each(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
 
 
 def add_stacked(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
-    """Take as few operations for all the sums as for one, which spares an accelerator's time."""
+    """Stack the sums and add them together, so that an accelerator launches fewer kernels."""
     zero = xp.zeros_like(high(sums[0].a))
 
     def stacked(numbers: list[Number]) -> Pair:
@@ -80,7 +80,7 @@ def add_stacked(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
 
 
 def with_more(number: Number, more: Array) -> Pair:
-    """Add a term at the cost of its own last digit, for a sum that `add` goes on to take."""
+    """Add a term to the low part without compensation. Pass the result on to `add`."""
     return Pair(high(number), number.low + more if isinstance(number, Pair) else more)
 
 

@@ -78,8 +78,10 @@ def _weighted_neighbours(batch: Batch, rows: Array, level: float) -> tuple[Array
     through, total = ordering.running_share(weight)
     excess = difference(through, map_parts(lambda part: part * level, total))
 
-    # Weights such as 0.1, 0.2 and 0.3 balance though their floats do not. Float32 weights that
-    # came as such, and a half of their total, are exact. No slack may hide a sample.
+    # Weights such as 0.1, 0.2 and 0.3 should balance although their floats do not, so allow some
+    # slack. Much less is needed for the median of weights given as float32, since they and half
+    # their total are exact. The slack stays below the smallest weight, so that no sample is
+    # skipped.
     rounding = float(xp.finfo(ordering.dtype).eps)
     if level == 0.5 and ordering.dtype == xp.float32 and not batch.has_rounded_weights:
         rounding = 4 * rounding**2

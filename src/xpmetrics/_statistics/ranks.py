@@ -1,4 +1,4 @@
-"""How alike y and p order the samples, with weights as repeats and in n log n time."""
+"""Statistics for rank correlations, in n log n time. Weights count as repeats."""
 
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class RankProducts(_RankStatistic):
 
 
 class PairCounts(_RankStatistic):
-    """Concordant less discordant pairs, then the pairs that differ in y and those that do in p."""
+    """Concordant minus discordant pairs, the pairs that differ in y, and those that differ in p."""
 
     def summarize(self, batch: Batch) -> Association:
         ordering, table = batch.ordering(), _table(batch)
@@ -63,7 +63,8 @@ class PairCounts(_RankStatistic):
         differ_in_p = lineup.add_up(lineup.between(start, tied_in_p))
         differ_only_in_y = lineup.add_up(lineup.between(tied_in_p, tied_in_both))
 
-        # The samples stand by p and then y, so sorting by y swaps just the discordant pairs.
+        # The samples are sorted by p and then y, so sorting by y swaps exactly the discordant
+        # pairs.
         order = _order(ordering, table.y)
         weight = None if table.weight is None else ordering.take(table.weight, order)
         balance = differ_in_y - differ_only_in_y - 2 * _inversions(ordering, order, weight)
@@ -113,7 +114,7 @@ def _ties(ordering: Ordering, *keys: Number) -> tuple[Array, Array]:
 
 
 def _centred_ranks(lineup: Lineup, key: Number) -> Array:
-    """Return the weight below each value less that above: twice its rank's distance to the mean."""
+    """Return the weight below each value minus that above it: twice its centred rank."""
     start, stop = _ties(lineup.ordering, key)
     first, last = lineup.ordering.bounds(stop.shape[1])
     return lineup.between(first, start) - lineup.between(stop, last)
@@ -143,7 +144,8 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
         values = ordering.take(values, moves)
         return values, weight, total + ordering.add_up(overtaken, values[:, :half])
 
-    if length > ordering.longest_pass:  # the top bit leaves two permutations, and needs no padding
+    # Splitting on the top bit gives two shorter permutations, and needs no padding.
+    if length > ordering.longest_pass:
         values, weight, total = split(0, (order, weight, 0.0))
         for part in (slice(None, half), slice(half, None)):
             own = None if weight is None else weight[:, part]

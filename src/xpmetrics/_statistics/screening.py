@@ -60,7 +60,8 @@ def find_present(
 ) -> Array | None:
     """Return where samples count, or None if nothing can rule one out.
 
-    With `fewest_members`, "omit" keeps a sample while so many of its members are not NaN.
+    With `fewest_members`, "omit" keeps a sample that has at least that many members that are not
+    NaN.
     """
     rank = len(samples.shape())
     tests = [xp.logical_not(any_member(xp, missing, rank)) for missing in samples.missing]
@@ -105,7 +106,7 @@ def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
     if codes.dtype == xp.bool:
         codes = xp.astype(codes, xp.uint8)
     if xp.isdtype(codes.dtype, "integral"):
-        # A number of groups beyond the dtype would wrap.
+        # Clamp the last code to the dtype's range, where a larger number would wrap around.
         last = min(groups - 1, xp.iinfo(codes.dtype).max)
         return (codes < 0) | (codes > last)
     codes = codes if codes.dtype == xp.float64 else xp.astype(codes, xp.float32)
@@ -115,7 +116,7 @@ def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
 def screen(
     xp: Namespace, samples: Samples, nan_policy: NanPolicy, fewest_members: int = 0
 ) -> tuple[dict[str, Number], Array | None]:
-    """Return the columns and one weight, both zero where absent. An invalid weight is NaN."""
+    """Return the columns and a combined weight, both 0 at absent samples. Invalid weights are NaN."""
     present = find_present(xp, samples, nan_policy, fewest_members)
     if present is None:
         return samples.columns, None

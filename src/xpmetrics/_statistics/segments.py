@@ -1,4 +1,4 @@
-"""Sums and maxima of the values that share a cell, with static shapes."""
+"""Sums and maxima by cell, with static shapes. A cell is one output of one group."""
 
 from collections.abc import Callable
 
@@ -26,10 +26,11 @@ class Segments:
         return type(self)(self.ordering, cells, self.size, self.is_upcast_to_float64)
 
     def constant(self, values: Array) -> Array:
-        """Cut values from their gradient."""
+        """Return the values as constants, through which no gradient flows."""
         return values
 
     def spread(self, per_cell: Array) -> Array:
+        """Give each value the entry of its cell."""
         return self.xp.take(per_cell, self.cells)
 
     def count(self, like: Array) -> Array:
@@ -73,9 +74,9 @@ class Segments:
 
 
 class ScatteredSegments(Segments):
-    """For libraries that add into cells directly, but one value after the other."""
+    """For libraries that can scatter-add. That adds values one by one, so sums need more care."""
 
-    # In float32, `_extracted` keeps its digits over this many values.
+    # In float32, `_extracted` stays accurate for up to this many values.
     _RUN = 2**13
 
     def sum(self, values: Array) -> Array:
@@ -92,7 +93,7 @@ class ScatteredSegments(Segments):
         return self.ordering.add_up(xp.reshape(sums, (self.size, runs)))
 
     def _extracted(self, values: Array, cells: Array, size: int) -> Array:
-        """Round the values to a grid on which they add up exactly, then add what that left."""
+        """Round the values to a grid on which they add up exactly, then add the remainders."""
         xp = self.xp
         ceiling = 2 * self._scatter(xp.abs(self.constant(values)), cells, size)
         in_range = ceiling < float(xp.finfo(values.dtype).max) / 2

@@ -11,29 +11,36 @@ from xpmetrics._typing import Array, Namespace, Shape
 
 
 class Statistic(ABC):
-    """What a formula needs to know of the samples. Unless it is `Mergeable`, it needs them all."""
+    """A quantity that a formula needs, computed from the samples.
+
+    A `Mergeable` statistic can be computed batch by batch. Any other needs all the samples at once.
+    """
 
     # Metrics share a statistic when they hold the same object or one of the same name.
     name: str | None = None
     term: Any = None
     domains: tuple[Domain, ...] = ()
-    # Whether it measures errors alone, so that pooling all axes is a safe guess.
+    # Whether it depends only on the errors, so that `axis="auto"` may safely pool all axes.
     is_plain_error = False
     can_pool = False
     # Whether one extreme sample decides it, which resampling cannot imitate.
     is_extreme = False
-    # Whether it serves a y_pred with members. A term of y, p and e always does.
+    # Whether it works if y_pred has an axis of members. An `Elementwise` term always does.
     allows_members = False
-    # If its members are interchangeable, the fewest that it needs once the NaN are left out.
+    # The fewest members that it needs once NaN members are dropped. None if it cannot drop any.
     fewest_members: int | None = None
 
     @property
     def is_check(self) -> bool:
-        """Whether it turns NaN for values that a call may have to refuse."""
+        """Whether an invalid value makes it NaN, which tells a call to search for that value."""
         return bool(self.domains) or self.name == "non_finite"
 
     def named(self, name: str, *options: object) -> Self:
-        """Name the fields in checkpoints, for good, and vouch for the term in float32."""
+        """Set the permanent checkpoint key, and mark the statistic as built in.
+
+        A built-in statistic is compiled by default, and its term is trusted not to change its
+        operands.
+        """
         if isinstance(self.term, Elementwise):
             self.term.is_trusted = True
         self.name = f"{name}({', '.join([f'{option}' for option in options])})" if options else name
@@ -69,7 +76,7 @@ class Statistic(ABC):
 
 
 class Shares(NamedTuple):
-    """How the means of two summaries make up the common one."""
+    """The coefficients for combining the means of two summaries."""
 
     total: Array  # of the weights, but never zero
     is_a_heavier: Array
@@ -78,7 +85,7 @@ class Shares(NamedTuple):
 
 
 class Weights:
-    """Those of two summaries that are being merged."""
+    """The total weights of two summaries that are being merged."""
 
     def __init__(self, xp: Namespace, a: Array, b: Array) -> None:
         self._xp, self.a, self.b = xp, a, b
@@ -103,9 +110,10 @@ class Mergeable(Statistic):
         """Return the state of the samples of `a` and `b` together. It may hold `Addends`."""
 
     def contribution(self, batch: Batch, whole: Any) -> Any:
-        """Return a state of plain sums that change as the `whole` one's do, to first order.
+        """Return plain sums over the batch that have the same gradient as the state `whole`.
 
-        Parts that `value` does not depend on, such as a mean that a sum is least about, are 0.
+        The gradient kernels differentiate these in place of `summarize`. A part that does not
+        affect `value` to first order is 0, such as the mean in a sum of squares about the mean.
         """
         raise NotImplementedError
 
@@ -121,7 +129,7 @@ def fewest_members(statistics: tuple[Statistic, ...]) -> int:
 
 
 def position(statistics: tuple[Statistic, ...], wanted: Statistic) -> int:
-    """Return where a statistic stands among others, or how many they are if it does not."""
+    """Return the index of a statistic among others, or `len(statistics)` if it is not there."""
     for i, statistic in enumerate(statistics):
         if statistic is wanted or (wanted.name is not None and statistic.name == wanted.name):
             return i
@@ -145,12 +153,15 @@ def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
     return Summary(zero, zero, tuple([statistic.empty(zero) for statistic in statistics]))
 
 
-# Where Σw stands among a summary's fields. Each number has two, and the count comes first.
+# The index of Σw among a summary's fields. The count comes first, and each number has two fields.
 WEIGHT_FIELD = 2
 
 
 def telling_fields(statistics: tuple[Statistic, ...]) -> tuple[int, ...]:
-    """Return the fields that are NaN after an invalid value, though also after some others."""
+    """Return the indices of the fields that an invalid value turns into NaN.
+
+    A NaN in the data may do so too, so a NaN there is only a reason to search.
+    """
     places = unpack(statistics, range(len(field_names(statistics)))).states
     checking = [at.high for s, at in zip(statistics, places, strict=True) if s.is_check]
     return (WEIGHT_FIELD, *checking)
@@ -185,7 +196,7 @@ def pack(summary: Summary, zero: Array) -> list[Array]:
 
 
 def unpack(statistics: tuple[Statistic, ...], fields: Sequence[Array]) -> Summary:
-    """Put fields, in the order of their names, back in their places."""
+    """Rebuild a summary from its fields, given in the order of `field_names`."""
     pairs = [Pair(fields[i], fields[i + 1]) for i in range(0, len(fields), 2)]
     summary: Summary = map_numbers(lambda _: pairs.pop(0), empty_summary(statistics, None))
     return summary
@@ -223,7 +234,7 @@ def merge_batch(
     batch: Summary,
     merge_two: Callable[[tuple[Statistic, ...], Summary, Summary], Summary],
 ) -> list[Array]:
-    """Merge a batch's summary into fields, less the statistics that only check it."""
+    """Merge a batch's summary into fields. Its extra statistics, which only check it, are dropped."""
     summary = unpack(statistics, fields)
     batch = Summary(batch.size, batch.weight, batch.states[: len(statistics)])
     return leaves(merge_two(statistics, summary, shaped_like(xp, batch, summary)))

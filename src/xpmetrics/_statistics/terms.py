@@ -1,4 +1,4 @@
-"""Values for each sample that a function of y, p and e = y - p gives, and their domains."""
+"""Terms, which compute a value for each sample from y, p and e = y - p, and their domains."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -50,7 +50,7 @@ class Elementwise:
     ) -> None:
         self.function = function
         self.arguments = arguments
-        self.is_trusted = is_trusted  # to leave its operands unchanged
+        self.is_trusted = is_trusted  # whether it is known not to change its operands in place
 
     def __call__(self, batch: Batch) -> Array:
         y_true, y_pred = batch.columns["y_true"], batch.columns["y_pred"]

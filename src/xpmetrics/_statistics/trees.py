@@ -2,7 +2,7 @@
 
 from xpmetrics._typing import Array, Namespace
 
-# The longest run added in one `sum`, which the standard lets a library do in sequence.
+# The most values added in one call of `sum`, since a library may add them one by one.
 _RUN = 32
 
 
