@@ -8,7 +8,7 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._inputs.names import LOW, MISSING
 from xpmetrics._typing import Array, Arrays, Multioutput, Namespace, Shape
 
-# Stands for an array of weights, which travels apart because it is data, not configuration.
+# The averaging for an array of weights. The array is passed separately, so a plan holds no data.
 WEIGHTED = "weighted"
 # These give a `PartialAverage`, for a stream whose batches bring new outputs.
 PARTIAL, PARTIAL_BY_VARIANCE = "partial", "partial by variance"
@@ -73,7 +73,7 @@ def uniform_average(xp: Namespace, scores: Array, counted: Array) -> Array:
 
 
 def weighted_average(xp: Namespace, scores: Array, counted: Array, weights: Array) -> Array:
-    """Average the last axis by the caller's weights. One of 0 hides even a NaN."""
+    """Average the last axis by the caller's weights. An output of weight 0 is ignored, even NaN."""
     weights = xp.reshape(weights, (-1,))
     average = _average(xp, scores, counted & (weights != 0), weights)
     return xp.where(_are_valid(xp, weights), average, xp.nan)
@@ -86,7 +86,7 @@ def variance_weighted_average(xp: Namespace, scores: Array, counted: Array, tota
 
 
 class PartialAverage(NamedTuple):
-    """What the outputs of one batch add to an average over those of many. It keeps all digits."""
+    """What one batch's outputs add to an average over many batches, in full precision."""
 
     outputs: Array  # how many counted a sample, or NaN after an invalid weight, mask or code
     scores: tuple[Array, ...]  # for each field of the result, a score for each output

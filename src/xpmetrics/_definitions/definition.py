@@ -98,7 +98,11 @@ class Definition:
 
     @property
     def is_compiled(self) -> bool:
-        """Whether kernels may serve. A user's own code may read a global, so only on request."""
+        """Whether kernels may compute it.
+
+        A user's metric is compiled only on request, because it may read a global that later
+        changes.
+        """
         return self.is_fused or (self.is_built_in and not self.needs_all_samples)
 
     def ignoring(self, invariance: Invariance) -> Self:
@@ -166,15 +170,17 @@ class Tally:
     def __init__(
         self, xp: Namespace, count: Array, weight: Array, limits: Any, divide: Divide
     ) -> None:
-        self.divide = divide  # for sums of any size, whose squares a gradient must not form
+        # Divides large or tiny sums safely. JAX's own gradient would square the divisor.
+        self.divide = divide
         self._xp = xp
-        self.is_resample = False  # if so, a conventional score would pass for a measured one
+        # In a bootstrap resample, `force_finite` is off: its 0 or 1 would pass for a real score.
+        self.is_resample = False
         self.count = count
         self.weight = weight  # never zero: outputs without samples become NaN afterwards
         self._limits = limits  # the sums' `finfo`, or None if nothing can have underflowed
 
     def resolved(self, total: Array) -> Array:
-        """Return a sum of squares, or NaN if it is so small that underflow may have eaten it."""
+        """Return a sum of squares, or NaN if it is so small that underflow may have changed it."""
         if self._limits is None:
             return total
         floor = (self.count + self.weight) * float(self._limits.smallest_normal / self._limits.eps)
@@ -183,7 +189,7 @@ class Tally:
     def mean(self, total: Array) -> Array:
         """Divide a sum by the weight."""
         if self._limits is not None:
-            # Underflow costs a mean next to nothing, unless minute weights caused it.
+            # Underflow hardly affects a mean, unless it was caused by tiny weights.
             minute = self.weight < self.count * float(self._limits.eps)
             total = self._xp.where(minute, self.resolved(total), total)
         return self.divide(total, self.weight)

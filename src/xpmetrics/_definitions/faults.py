@@ -1,4 +1,4 @@
-"""Notice bad values from a summary, then find and name the first of them."""
+"""Detect invalid values from a summary, then find and describe the first of them."""
 
 import sys
 import warnings

@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        """Whether a kernel may take the sums: all are built in, or `fuse` has asked for it."""
+        """Whether a kernel may compute the statistics: each is built in or was passed to `fuse`."""
         fused = statistics_of(tuple([each for each in self.definitions if each.is_fused]))
         are_known = [s.name is not None or s in fused for s in self.statistics]
         return all(are_known) and not needs_all_samples(self.statistics)
@@ -98,9 +98,10 @@ def check_weights_count(plan: Plan, inputs: Inputs) -> None:
 
 
 def pooled_if_equal(plan: Plan, inputs: Inputs) -> Plan:
-    """Take all values as one output, which is faster, where that is an average of like means.
+    """Treat all values as one output, which is faster, if that gives the same score.
 
-    Only float32 data that is summed in float64 has the range to spare for that.
+    It does for a uniform average of means over equally many samples. Call this only for float32
+    data that is summed in float64, where the larger sum cannot overflow.
     """
     layout = plan.layout
     if (
@@ -169,7 +170,7 @@ def finish(
 
 
 def in_form_of(xp: Namespace, example: Any, fields: list[Array]) -> Any:
-    """Make a score of its fields, given an example of what its formula returns."""
+    """Assemble a score from its fields, in the form that the formula returned as `example`."""
     if isinstance(example, list):
         return xp.stack(fields, axis=-1)
     return type(example)(*fields) if isinstance(example, tuple) else fields[0]
@@ -183,7 +184,7 @@ def _tally(
 
 
 def first_field(score: Any) -> Score:
-    """Return a score, or the first of its fields, which shows the type of them all."""
+    """Return a score, or its first field if it has several. All fields have the same type."""
     return score[0] if isinstance(score, tuple) else score
 
 

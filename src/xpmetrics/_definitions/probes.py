@@ -1,4 +1,4 @@
-"""Try the terms of a user's metric on fixed samples, to check them and to tell them apart."""
+"""Run a user's terms on fixed samples, to check them and to fingerprint them for checkpoints."""
 
 import warnings
 from functools import cache
@@ -39,7 +39,7 @@ def fingerprint(definition: Definition) -> list[float]:
 
 
 def comparable(values: Array) -> Array:
-    """Map values to finite ones, in which small ones count beside large ones."""
+    """Map values to finite ones on a logarithmic scale, so that large ones cannot hide small."""
     return np.nan_to_num(np.arcsinh(values), nan=777.0, posinf=999.0, neginf=-888.0)
 
 
@@ -81,7 +81,7 @@ def _samples(members: int) -> tuple[Array, Array, Array]:
 
 
 def _values(term: Elementwise, members: int, count: int) -> Array | None:
-    """Return the term of the first samples, or None if it does not run on these NumPy arrays."""
+    """Evaluate the term on the first `count` samples, or return None if it fails on NumPy arrays."""
     y, p, argument = (each[:count].copy() for each in _samples(members))
     arguments = [argument if isinstance(given, Column) else given for given in term.arguments]
     try:
