@@ -81,7 +81,11 @@ def evaluate(
 def score_call(
     nan_policy: NanPolicy, num_groups: int | None, call: Call, columns: Arrays | None = None
 ) -> dict[str, Score]:
-    """Evaluate a call by position. A NaN or masked value in `columns` may drop its sample too."""
+    """Evaluate a call whose axes are given by position.
+
+    `columns` holds extra arrays that no metric reads. A masked value in one drops its sample, and
+    so does a NaN under "omit".
+    """
     arguments: Arrays = {}
     own_arrays: Arrays = {}
     for name, value in call.data.items():
@@ -114,7 +118,7 @@ def score_requests(
     nan_policy: NanPolicy,
     groups: int,
 ) -> dict[str, Score]:
-    """Score in one read those metrics that have the same arrays of their own."""
+    """Score the metrics, reading the data once for all that have the same arrays of their own."""
     demands = demands_of([request.definition for request in requests.values()], groups)
     # A NaN in one metric's own array must not drop samples from the others.
     results: dict[str, Score] = {}

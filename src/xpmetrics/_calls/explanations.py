@@ -1,4 +1,4 @@
-"""Find the invalid value behind a NaN, where looking for it does not wait for a device."""
+"""Find the invalid value behind a NaN score, if that needs no wait for an accelerator."""
 
 from collections.abc import Iterable, Sequence
 from math import isnan

@@ -14,7 +14,7 @@ from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._inputs.options import whole_number
 from xpmetrics._typing import Array, ArrayLike, Axis, NanPolicy, Score
 
-# Codes may travel as float32.
+# Codes may be converted to float32, which holds integers exactly only up to this.
 _MOST_GROUPS = 2**24
 
 
@@ -41,7 +41,7 @@ def _cannot_read(situation: str) -> TypeError:
 
 
 def with_labels(scores: dict[str, Score], count: int, labels: Array = None) -> dict[str, Score]:
-    """Put the groups' labels before their scores: by default their codes, beside the scores."""
+    """Add the groups' labels under the key "group". By default they are the codes from 0."""
     if not count:
         return scores
     if labels is None:
@@ -70,7 +70,8 @@ def read_labels(
             raise ValueError(f"{name} holds only nulls. Give the samples labels.")
         if nan_policy == "omit":
             codes = np.ma.masked_less(codes, 0)
-        elif MASK not in data and WEIGHT not in data:  # else it is an invalid code if it counts
+            # With a mask or weights, the null may be absent. If it counts, it is reported as an invalid
+            # code.
             at = np.argwhere(codes < 0)[0].tolist()
             raise ValueError(
                 f"{name} has a null at index {at[0] if len(at) == 1 else tuple(at)}. Give it a "

@@ -10,7 +10,7 @@ from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
 from xpmetrics._typing import ArrayLike, Multioutput
 
 Metric: TypeAlias = Callable[..., Any] | str
-# mypy takes a list of metrics with different options for a list of objects.
+# These hold `Any` because mypy infers `list[object]` for metrics with different options.
 Metrics: TypeAlias = Iterable[Any] | Mapping[str, Any]
 # By result key: a metric and the keywords bound to it.
 Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
@@ -72,7 +72,7 @@ def given(
 
 
 def unbound(bindings: Bindings) -> dict[str, bool]:
-    """Return the per-sample keywords that some metric does not bind, and whether one is needed."""
+    """Return the per-sample keywords that some metric does not bind, and if each is required."""
     needed: dict[str, bool] = {}
     for recipe, keywords in bindings.values():
         for name in recipe.per_sample:

@@ -18,12 +18,13 @@ from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING
 from xpmetrics._statistics.screening import invalid_codes
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, NanPolicy
 
+# A series of up to this many values is always converted to float64, since that costs little.
 _CHEAP_TO_WIDEN = 2**16
 SHARED = "shared"
 
 
 class ScaledDefinition(Definition):
-    """A metric whose `y_train` arrives as the `naive_error` of predicting one season back."""
+    """A metric that is scaled by the error of a seasonal naive forecast of `y_train`."""
 
     naive_error: Definition
     season_length: int
@@ -58,7 +59,7 @@ def with_scale(
     axis = check_axis(axis)
     series, train_groups = arrays[TRAINING], arrays.get(TRAIN_GROUPS)
     check_train_groups(train_groups, group_labels is not None)
-    if is_compiling():  # which follows no arithmetic on host data
+    if is_compiling():  # `torch.compile` cannot trace arithmetic on host data
         both = {**data, TRAINING: series}
         series = engine_for(both).read(both)[TRAINING]
     elif is_labelled(series):
@@ -306,7 +307,7 @@ def scale_of_each_sample(scales: ScalesByGroup, data: dict[str, ArrayLike], axis
         arrays = {name: engine.keep(adopted[name]) for name in arrays}
     codes = xp.reshape(arrays[GROUPS], dict(layout.reshapes).get(GROUPS, shapes[GROUPS]))
     places = xp.arange(prod(outputs), device=engine.device(codes))
-    # An invalid code is absent or spoils the score, whichever scale it gets.
+    # Any scale will do for an invalid code, since its sample is absent or makes the score NaN.
     codes = xp.where(invalid_codes(xp, codes, groups), xp.zeros_like(codes), codes)
     cells = xp.astype(codes, places.dtype) * prod(outputs) + xp.reshape(places, layout.per_output)
     found = xp.take(xp.reshape(arrays[TRAINING], (-1,)), xp.reshape(cells, (-1,)))

@@ -57,14 +57,17 @@ def score_together(
 
 
 def score(settings: Settings, arguments: dict[str, ArrayLike]) -> list[Any]:
-    """Take a call outside `torch.compile`, whose `axis` has been checked."""
+    """Score a call on the compiled route if possible.
+
+    The caller has checked `axis`, and that `torch.compile` is not tracing.
+    """
     arrays = with_numbers_as_arrays(arguments) if len(arguments) > 2 else arguments
     call, samples = PREPARED_CALLS.find(settings, arrays)
     return (call and call.run(samples, arrays)) or _check_and_score(settings, arguments)
 
 
 def _prepare(engine: KernelEngine, settings: Settings, arguments: Arrays) -> PreparedCall | None:
-    """Check a call, and compile it if a kernel can do all of it on the arrays as they lie."""
+    """Check a call, and compile it if one kernel can score the arrays in place."""
     definitions, multioutputs, axis, nan_policy, demands = settings
     check_nan_policy(nan_policy)
     averagings = tuple(map(averaging_of, multioutputs, definitions))
@@ -112,7 +115,7 @@ def _check_and_score(settings: Settings, arguments: dict[str, ArrayLike]) -> lis
                 must_check = nan_policy == "raise" or not owner.owns(multioutputs[i])
                 output_weights[i] = take_weights(arrays, _weights_key(i, definitions), must_check)
     scores = run(arrays, output_weights)
-    # Invalid host data has been refused by now.
+    # The host engine raises for invalid values. With other engines they give NaN, so warn of them.
     is_at_risk = WEIGHTED in averagings or may_be_invalid(arrays, definitions)
     if is_at_risk and owner is not HOST and shows_nan(owner, scores):
         plan = make_plan(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)

@@ -14,12 +14,12 @@ Scorer: TypeAlias = Callable[[Call], dict[str, Score]]
 
 
 def may_be_wrapped(y_true: ArrayLike, y_pred: ArrayLike) -> bool:
-    """Tell cheaply whether either is an object of xarray or Dask, which all have this method."""
+    """Tell whether either is an xarray or Dask object. All of those have `__dask_graph__`."""
     return hasattr(type(y_true), "__dask_graph__") or hasattr(type(y_pred), "__dask_graph__")
 
 
 def by_position(score: Scorer, call: Call, stays_lazy: bool = True) -> dict[str, Score]:
-    """Hand `score` the call by position, and label its results if the call had names."""
+    """Convert any named axes to positions, call `score`, and put the names back on its results."""
     sides = (call.data["y_true"], *call.predictions.values())
     are_axes_named = has_names(call.axis) or has_names(call.member_axis)
     if any([is_dataset(side) or (are_axes_named and is_xarray(side)) for side in sides]):

@@ -21,6 +21,8 @@ METRICS: dict[str, Callable[..., Any]] = {}
 
 
 class Recipe:
+    """What the `metric` decorator keeps: it builds and caches a definition for each choice of options."""
+
     function: Callable[..., Any]
     counts_members = False
 
@@ -37,7 +39,7 @@ class Recipe:
         self.counts_members = N_MEMBERS in self._keywords
         self.__setstate__({})
 
-    # A metric of a script or notebook travels to other processes by value, which no cache can.
+    # A metric defined in a script or notebook is pickled by value, and its cache cannot be pickled.
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "remembered"}
 
@@ -97,7 +99,7 @@ def _is_constant(value: object) -> bool:
 
 
 def as_option(name: str, value: Any) -> Any:
-    """Return an option in a form that can be a key: a list or a vector becomes a tuple."""
+    """Return an option in a hashable form: a list or a vector becomes a tuple."""
 
     def refusal(situation: str = "") -> TypeError:
         return TypeError(
@@ -121,7 +123,7 @@ def as_option(name: str, value: Any) -> Any:
 
 
 def _is_plain_zero(baseline: ArrayLike) -> bool:
-    """Tell the one baseline that serves any outputs and needs no array."""
+    """Tell whether the baseline is a plain 0, which suits any outputs and needs no array."""
     is_host_number = isinstance(baseline, Real) or (
         type(baseline).__module__ == "numpy" and baseline.ndim == 0
     )
