@@ -70,8 +70,9 @@ class Accumulator:
     {'r2_score': 0.8, 'mean_absolute_error': 0.25}
     """
 
-    # The content never changes in place, and the pair is replaced in one step. So an update that
-    # fails has counted its batch once or not at all.
+    # The content so far, and the recent batches that are not yet merged into it. The content never
+    # changes in place, and the pair is replaced in one step. So an update that fails has counted
+    # its batch once or not at all.
     _now: tuple[Content, Running | Staging | None]
     # With named axes, this does all the work.
     _named: "NamedStream | None" = None
@@ -120,7 +121,7 @@ class Accumulator:
         self._window = Window(streams, window) if window else None
         self._streams, self._steps = streams, steps or SignatureTable(prepare_step)
         self._lock = RLock()
-        self._replays: Replays | None = None  # from the first batch that a CUDA kernel takes
+        self._replays: Replays | None = None  # created when a CUDA kernel first takes a batch
         self._now = _NOTHING, None
 
     def reset(self) -> None:
@@ -147,7 +148,7 @@ class Accumulator:
 
         What is kept is detached and copied, so the caller may reuse its arrays.
         """
-        if sample_weight is mask is groups is None:  # spares a call, which a small batch feels
+        if sample_weight is mask is groups is None:  # skipping `collect` speeds up small batches
             arguments = {"y_true": y_true, "y_pred": y_pred}
         else:
             arguments = collect(y_true, y_pred, sample_weight, mask, groups)
@@ -304,7 +305,7 @@ class Accumulator:
         return held.state is None and recent is None
 
     def _reset_beside(self, other: "Accumulator") -> None:
-        """Forget the samples, but read the shapes of weights as `other` has learnt to."""
+        """Forget the samples, but keep what `other` has learnt about the axes of weights."""
         leading = (other._window.total if other._window else other._now)[0].leading
         self._start_from(Content(leading=leading) if leading else _NOTHING, "reset")
 
@@ -385,7 +386,7 @@ class Accumulator:
         elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
             held, staging = moved(self._settled(), like), None
         if any([batch.engine is not engine for batch in batches]):
-            # An array that one metric binds has taken the whole state to its library.
+            # An array bound to one metric moved the state to its library, so read the batch again.
             batches = stream.inspect(arguments, held.state, held.leading)
 
         is_float32_or_less = held.is_float32_or_less and are_float32_or_less(
@@ -419,7 +420,7 @@ class Accumulator:
         return held._replace(state=state, kept=kept, fault=fault)
 
     def _settled(self) -> Content:
-        """Return what is held, with the batches that were set aside."""
+        """Return the content with the recent batches merged into it."""
         with self._lock:
             held, recent = self._now
             if isinstance(recent, Running):
@@ -432,7 +433,7 @@ class Accumulator:
             return held
 
     def _total(self) -> Content:
-        """Return what is held, with the batches that CUDA graphs have replayed."""
+        """Return the content of all batches, including those that CUDA graphs have replayed."""
         with self._lock:
             if self._window:
                 return self._window.content()

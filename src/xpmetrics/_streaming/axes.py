@@ -1,4 +1,4 @@
-"""The axis along which a stream's batches are joined, and what that makes of their rows."""
+"""The axis along which a stream's batches are joined, and whether they bring new outputs."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class Resolved(NamedTuple):
 
     rank: int
     samples: tuple[int, ...]
-    # The batch axis if each batch brings new outputs along it. Any sample axis serves otherwise.
+    # The batch axis, if each batch brings new outputs along it. None if it is a sample axis.
     rows: int | None
 
     def __str__(self) -> str:

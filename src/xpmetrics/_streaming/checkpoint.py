@@ -101,7 +101,7 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
 
 
 def write_window(length: int, batches: list[Content], streams: Streams) -> dict[str, Any]:
-    # Even an empty window tells its metrics.
+    # An empty window stores one empty batch, so that its metrics can be checked on loading.
     written = [write(held, streams) for held in batches or [Content()]]
     return sealed(WINDOW_FORMAT, {"window": length, "batches": written})
 

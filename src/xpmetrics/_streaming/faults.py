@@ -20,7 +20,7 @@ def find(stream: Stream, before: State, after: State, batches: list[CheckedBatch
             continue
         if not engine.is_on_cpu(stream.first(after)):
             return None
-        # The state shows nothing of the metrics that keep their samples.
+        # Metrics that keep their samples add nothing to the state, so it cannot show their faults.
         unseen = tuple([statistic for statistic in part.keeping.statistics if statistic.domains])
         spoilt = sum(_signs(stream, after).values())
         is_suspect = unseen or (spoilt and spoilt > sum(_signs(stream, before).values()))
@@ -36,7 +36,7 @@ def first_of(earlier: str | None, later: str | None) -> str | None:
 
 
 def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str | None) -> None:
-    """Warn of a known fault. If that is None, warn of what the state itself suggests."""
+    """Warn of the fault behind a NaN score. If none was recorded, infer the cause from the state."""
     engine = engine_for({"state": stream.first(state)})
     if fault == "" or not shows_nan(engine, scores.values()):
         return
@@ -45,7 +45,7 @@ def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str |
 
 
 def _signs(stream: Stream, state: State) -> dict[str, int]:
-    """Return the causes that may have spoilt the state, each with its number of NaN sums."""
+    """Return each possible cause of NaN in the state, with the number of sums that point to it."""
     engine = engine_for({"state": stream.first(state)})
     codes = ", or a group code out of range" if stream.groups else ""
     signs: dict[str, int] = {}

@@ -103,7 +103,7 @@ def _spelled(recipe: Recipe, name: str, value: Any) -> str:
 
 @np.errstate(all="ignore")
 def _spelled_array(name: str, value: ArrayLike) -> str:
-    """Spell a number, or digest an array, alike in every library and dtype that holds it."""
+    """Return a number as text, or a checksum of an array, the same for any library and dtype."""
     parts = HOST.read({name: value})
     number = exact_floats(parts[name], np.float64)
     high, low = number if isinstance(number, Pair) else (number, parts.get(name + LOW, 0.0))
@@ -136,7 +136,10 @@ def _scores_of_probe(request: Request) -> list[float]:
 
 
 def check_metrics_of_version_2(what: str, found: object, bindings: Bindings) -> None:
-    """Compare what versions 1 and 2 recorded: options that were not defaults, and float32."""
+    """Compare metrics as checkpoint versions 1 and 2 recorded them.
+
+    Those left out options that had their default value, and took checksums of arrays in float32.
+    """
     expected = {}
     for key, (recipe, keywords) in bindings.items():
         options = {}

@@ -1,4 +1,4 @@
-"""The labels that a stream remembers, so that a later batch cannot change its outputs unseen."""
+"""The labels that a stream remembers, to notice when a later batch has other outputs."""
 
 import json
 from contextlib import suppress
@@ -14,7 +14,7 @@ from xpmetrics._typing import ArrayLike, Axis
 # Each distinct labelling so far, as the JSON that docs/checkpoints.md describes.
 Labels: TypeAlias = tuple[str, ...]
 
-# Frames that share no label may follow each other for ever, and memory must not grow.
+# Batches with unrelated labels may keep coming, so a limit keeps the memory from growing.
 _MOST_REMEMBERED = 16
 
 

@@ -1,4 +1,4 @@
-"""Join what two accumulators hold, wherever each of them lies."""
+"""Merge the contents of two accumulators, which may be in different libraries or devices."""
 
 from xpmetrics._engines import engine_for
 from xpmetrics._engines.host.engine import HOST

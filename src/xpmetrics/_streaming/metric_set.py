@@ -22,14 +22,15 @@ from xpmetrics._streaming.stream import CheckedBatch, State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 
-# What is static about a state stands in its keys, where `jit` can see it. Their values are zeros.
+# Static facts about a state, such as its labels, are stored in its keys, where `jit` can see them.
+# The values under those keys are zeros.
 _LABELS = "labels: "
 
 
 class _Leading:
-    """Whether a batch has shown that each of these lies on the leading axes.
+    """Records whether a batch has shown that each of these arguments lies on the leading axes.
 
-    A state cannot learn this, since its keys must not change within a `scan`.
+    The state cannot record this, because its keys must not change within a `scan`.
     """
 
     sample_weight = mask = groups = False
@@ -78,14 +79,15 @@ class MetricSet:
         if streams.is_decided:
             _check_fixed_size(streams.plainest)
         self._streams = streams
-        # The key that marks this set's states. Its zero has the dtype of the results.
+        # The key that identifies this set's states. Its value is a zero in the dtype of the
+        # results.
         self._mark = f"metrics {_digest(streams)}"
         self._leading = _Leading()
         self._packing = Packing(streams)
         self._steps = SignatureTable(prepare_step)
         self._last_step: Step | None = None
         self._jitted: Any = None
-        self._captured: list[Step] = []  # a CUDA graph reads their bound arrays
+        self._captured: list[Step] = []  # keeps alive the bound arrays that a CUDA graph reads
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -176,7 +178,7 @@ class MetricSet:
         return None if scores is None or shows_nan(engine, scores.values()) else scores
 
     def _fields_for(self, step: Step, state: State) -> Array | None:
-        """Return the state's fields, if they are what the step's kernels take."""
+        """Return the state's packed fields, or None if the step's kernels cannot read them."""
         stream, engine, outputs, *_ = step.kind
         key = self._packing.key_of(stream)
         is_usual = type(state) is dict and len(state) == 2 and self._mark in state and key in state
@@ -199,8 +201,8 @@ class MetricSet:
     def _inspect(
         self, stream: Stream, arguments: dict[str, ArrayLike], state: State
     ) -> list[CheckedBatch]:
-        # Only an ambiguous batch reads what is known, or `torch.compile` would compile again
-        # once that has changed.
+        # Read `_leading` only for an ambiguous batch. Otherwise `torch.compile` would recompile
+        # each time that it changes.
         batches = stream.inspect(arguments, state, SELECTORS)
         for batch in batches[:1]:
             if ambiguous := batch.plan.layout.ambiguous:

@@ -1,4 +1,4 @@
-"""Hold the fields of a state in one array, since a jitted step pays for each array it passes."""
+"""Pack the fields of a state into one array, because each argument slows a jitted call."""
 
 import zlib
 
@@ -8,7 +8,7 @@ from xpmetrics._streaming.streams import Streams
 
 
 class Packing:
-    """The fields lie on the last axis of the array. Its key tells which they are."""
+    """The fields lie on the last axis of the array, and its key holds a checksum of their names."""
 
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
@@ -28,7 +28,7 @@ class Packing:
         return {key: xp.stack([state[name] for name in names], axis=-1), **others}
 
     def apart(self, state: State) -> State:
-        """Return the state with an array for each field. Any other value is left to be refused."""
+        """Return the state with an array for each field. Anything but a packed state is unchanged."""
         for key, names in self._fields.items():
             if isinstance(state, dict) and key in state:
                 if tuple(state[key].shape[-1:]) != (len(names),):

@@ -12,7 +12,7 @@ from xpmetrics._statistics.summary import Statistic, field_names
 from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import ArrayLike
 
-# Stands in a request for an array that comes with each batch.
+# A placeholder, in a request, for an array that comes with each batch.
 PER_BATCH = object()
 
 
@@ -34,7 +34,8 @@ class Part(NamedTuple):
     summarized: Group  # what the state holds: the same, unless it holds the scores of rows
     fields: list[str]  # the names of that summary's arrays
     keeping: Group  # those that need all the samples
-    # These run the user's own terms among those on each batch, so that an error comes in time.
+    # These run a user's terms on each batch although their metrics are scored only at the end, so
+    # that an error in a term is raised by `update`.
     trials: tuple[Statistic, ...] = ()
 
 

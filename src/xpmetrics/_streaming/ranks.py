@@ -23,7 +23,7 @@ def over_ranks(streams: Streams, held: Content, process_group: Any) -> Content:
             total = merged(streams, total, part)
         except ValueError as error:
             raise ValueError(f"Rank {rank} does not fit the ranks before it. {error}") from None
-    # A rank that saw no tensor answers in the same kind as those that did.
+    # A rank that saw no tensor returns tensors too, on the same type of device as the others.
     if device_type is None and any(device_types):
         like = torch_ranks.tensor_on(next(filter(None, device_types)))
     return total if like is None else moved(total, like)

@@ -9,9 +9,10 @@ from xpmetrics._typing import Arrays
 
 
 class Replays:
-    """A graph writes to fixed addresses, so its batches go to states that are never replaced.
+    """The states that captured updates write to.
 
-    They are made beforehand, or else each replay would clear them.
+    A CUDA graph writes to fixed addresses, so these states are never replaced. They are created
+    before the capture, since otherwise each replay would clear them.
     """
 
     def __init__(self, streams: Streams, engine: KernelEngine) -> None:
@@ -38,7 +39,7 @@ class Replays:
         self.steps.append(step)
 
     def _fits(self, kind: Kind, held: Content, recent: object) -> bool:
-        """Tell without any work on the device whether such batches can join all others."""
+        """Tell whether such batches have the same outputs as all others, without using the device."""
         kinds = [step.kind for step in self.steps[:1]]
         kinds += [recent.kind] if isinstance(recent, Running) else []
         others = [(each.stream, each.outputs) for each in kinds]
@@ -52,7 +53,7 @@ class Replays:
         return [self._states[kind].settled(step.first) for kind, step in by_kind.items()]
 
     def fitted(self, held: Content) -> Content:
-        """A graph may be replayed at any time, so other samples must fit its batches."""
+        """Check that `held` fits the captured batches, which may be replayed at any time."""
         if not self.steps:
             return held
         (empty := Running.unfilled(self.steps[0])).clear()

@@ -74,7 +74,7 @@ class RowStream(Stream):
         return updated, self.join_kept(kept, tuple(chunks)) if growing and batches else kept
 
     def _by_rows(self, scores: Array, layout: Layout, like: Array) -> Array:
-        """Return a batch's scores beside the state, with the rows on the first axis."""
+        """Return a batch's scores in the library of `like`, with the rows on the first axis."""
         engine = engine_for({"like": like})
         scores = scores if engine.owns(scores) else engine.from_host(np.array(scores), like)
         scores = engine.xp.reshape(scores, layout.summary_shape)
@@ -126,7 +126,7 @@ def _is(request: Request, averaging: str) -> bool:
 
 
 def _part_of_scores(prefix: str, requests: dict[str, Request]) -> Part:
-    """Return a part that scores each batch's outputs, and sums the scores as if samples."""
+    """Return a part that scores each batch's outputs, and sums those scores in the state."""
     own = group_of(requests)
     averages = tuple(map(_average_of, own.keys, requests.values(), own.averagings))
     partials = [
@@ -151,7 +151,7 @@ def _average_of(key: str, request: Request, averaging: str) -> Definition:
     names = [f"{key}.{field}" for field in fields] or [f"{key}"]
     if by_variance := averaging == "variance_weighted":
         names += [f"{key}.variance", *[f"{name} times variance" for name in names]]
-    # With the metric's domains, a NaN among these sums is explained as one among its own.
+    # The sums carry the metric's domains, so that the warning for a NaN can name them.
     domains = tuple([d for statistic in request.definition.statistics for d in statistic.domains])
     sums = [Sum(column(name), domains).named(averaging, name) for name in names]
     average = Definition(partial(_average, example, by_variance), sums, propagates_nan=True)
@@ -163,7 +163,7 @@ def _example_score(request: Request) -> Any:
     """Apply the formula to zeros, which shows whether the result has fields."""
     definition = request.definition
     if definition.is_built_in and definition.needs_all_samples:
-        return None  # they give one number, and ranks have no value of zeros
+        return None  # these give one number, and rank formulas cannot take plain zeros
     zeros = np.zeros(1)
     tally = Tally(np, zeros, zeros + 1, None, np.divide)
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""A state in one buffer, which a kernel updates in place in one step."""
+"""The fast path of an accumulator: a state in one array, which a kernel updates in place."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from xpmetrics._typing import Array, Arrays, Score, Shape
 
 
 class Kind(NamedTuple):
-    """What batches must share to follow one another without a check."""
+    """What batches must have in common to be added to one running state without a check."""
 
     stream: Stream
     engine: KernelEngine
@@ -41,13 +41,16 @@ class Step(Prepared):
         self._steps = launch.call, kind.engine.address, [each.address for each in bound]
         self.state_shape = state_shape(plan)
         axes = kind.stream.axes.resolved(kind.rank)
-        # What an accumulator knows after one such batch, besides its state.
+        # An accumulator's content after one such batch, apart from the state.
         self.first = Content(None, (), kind.is_float32_or_less, (), axes, kind.leading)
         keys = kind.stream.parts[0].summarized.keys
         self._positions = {key: keys.index(key) for key in kind.stream.requests}
 
     def add(self, samples: int, before: int, after: int, arguments: Arrays) -> int:
-        """Return how many sums suggest an invalid value, or less than 0 if nothing was done."""
+        """Run the kernel, given the addresses of the states.
+
+        Return how many sums suggest an invalid value, or a negative number if nothing was done.
+        """
         call, address, bound = self._steps
         try:
             return call(samples, before, after, 0, *map(address, arguments.values()), *bound)
@@ -73,7 +76,7 @@ class Step(Prepared):
 
 
 def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> Step | None:
-    """Return None unless one kernel does all of the update, whatever came before."""
+    """Compile an update, or return None unless one kernel can do it regardless of earlier batches."""
     if (outlines := engine.outlines(arguments)) is None:
         return None
     try:
@@ -87,7 +90,7 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> S
             return None
         _, arrays, plan, _ = batches[0]
         stream.check_weights_fit(plan.layout.outputs)
-    except (TypeError, ValueError):  # earlier batches may settle it, or word it better
+    except (TypeError, ValueError):  # the full check knows the earlier batches, and reports errors
         return None
     bound = []
     for name in [name for name in arrays if name not in arguments]:
@@ -105,7 +108,7 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> S
 
 
 class Running:
-    """It stands in for the state of the content beside it."""
+    """A state that kernels update in place. While it exists, it overrides `Content.state`."""
 
     __slots__ = ("_address", "_buffer", "_step", "_suspects", "fault", "kind")
 
@@ -125,7 +128,7 @@ class Running:
 
     @classmethod
     def resumed(cls, step: Step, held: Content) -> "Running | None":
-        """Go on from a state that has just taken a batch of this step."""
+        """Continue from the state of `held`, which has just taken a batch of this step's kind."""
         (stream, engine, outputs, *_), state = step.kind, held.state
         if state is None or stream.outputs(state) != outputs:
             return None
@@ -133,7 +136,7 @@ class Running:
         return cls(step, held.fault, *packed) if packed else None
 
     def add(self, step: Step, samples: int, arguments: Arrays, is_first: bool = False) -> bool:
-        """Return False if nothing was done."""
+        """Add a batch, and return whether the kernel ran."""
         suspects = step.add(samples, 0 if is_first else self._address, self._address, arguments)
         if suspects > self._suspects:
             self._suspects = suspects
@@ -141,7 +144,7 @@ class Running:
         return suspects >= 0
 
     def merged(self, other: "Running") -> "Running | None":
-        """Return a new one for the samples of both, if a kernel can merge them."""
+        """Return a new state for the samples of both, or None if no kernel can merge them."""
         step = self._step
         if other.kind != self.kind:
             return None
@@ -164,7 +167,7 @@ class Running:
 
     def _search(self, arguments: Arrays) -> None:
         if not (known := self.fault):
-            self.fault = None  # if the search is interrupted, the state itself is asked
+            self.fault = None  # unknown, in case the search is interrupted
             _, arrays, plan, _ = self.kind.stream.inspect(arguments, None, ())[0]
             fault = find_fault(plan, arrays)
             self.fault = fault.describe("in a batch") if fault else known

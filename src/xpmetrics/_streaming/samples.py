@@ -1,8 +1,8 @@
 """The copy of a stream's samples that metrics of ranks and quantiles share.
 
 A chunk holds arrays of shape (samples, *outputs), as floats that lose no digit. Masks and omitted
-NaN are folded into its weight, which it lacks if all samples count alike. A stream that keeps
-the score of each row holds those in chunks too, with the rows on the first axis.
+NaN become weights of 0, and a chunk has no weights if all its samples count equally. A stream that
+keeps the score of each row holds those in chunks too, with the rows on the first axis.
 """
 
 from itertools import groupby
@@ -32,7 +32,7 @@ _SMALL = 2**16
 
 @np.errstate(all="ignore")
 def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
-    """Copy a batch to the library and device of `like`, whose dtype is their widest."""
+    """Copy a batch to the library and device of `like`, which has their widest float dtype."""
     engine, layout = engine_for({"like": like}), plan.layout
     xp = engine.xp
     arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
@@ -75,7 +75,7 @@ def _leading(chunk: Arrays) -> Array:
 def extended(chunks: Chunks, more: Chunks) -> Chunks:
     chunks += more
     last = chunks[-_JOINED_AT_ONCE:]
-    # Joining only chunks of like length copies each sample a few times at most.
+    # Join only chunks of similar length, so that each sample is copied only a few times.
     lengths = [shape_of(each)[0] for each in last]
     if len(last) == _JOINED_AT_ONCE and max(lengths) < min(_SMALL, sum(lengths) / 2):
         return (*chunks[:-_JOINED_AT_ONCE], *compacted(last))
@@ -123,7 +123,7 @@ def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
 
 
 def _with_outputs(chunk: Arrays, outputs: Shape) -> Arrays:
-    """Batches may differ in whether their one output has an axis."""
+    """Reshape a chunk of one output, which some batches give with an axis and some without."""
     rank = chunk["y_true"].ndim
     if rank == len(outputs) + 1:
         return chunk

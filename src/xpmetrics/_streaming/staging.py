@@ -1,4 +1,4 @@
-"""Set small batches aside where no kernel takes them, to summarise many at the cost of one."""
+"""Buffer small batches that no kernel takes, so that many are summarised in one call."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -10,24 +10,26 @@ from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import Array, ArrayLike, Arrays
 
-# How many elements may wait. A merge costs more with each output and group, so they add room.
+# The buffer's capacity, in elements. Merging costs more with each output and group, so the capacity
+# grows with their number.
 _LEAST_ROOM, _ROOM_PER_CELL, _MOST_ROOM = 2**18, 128, 2**21
-# Each batch is charged at least this many elements, for the objects around its copies.
+# A batch counts as at least this many elements, to allow for the Python objects that hold it.
 _LEAST_CHARGE = 2**8
 _MOST_SIGNATURES = 2**10
 
 
 class Staging:
-    """Copies of batches, in piles that can be joined along their first axis."""
+    """Copies of batches, sorted into buckets of those that can be joined along their first axis."""
 
     def __init__(self, stager: Stager, cells: int) -> None:
         self._stager = stager
         self._signature = stager.signature
         self._room = min(max(_ROOM_PER_CELL * cells, _LEAST_ROOM), _MOST_ROOM)
-        # The copies, batch after batch. Arguments of equal names and row signatures share a number.
+        # Each bucket lists the arrays of one batch after another. Batches share a bucket if their
+        # arguments have the same names, and the same signatures but for their length.
         self._piles: dict[int, list[Array]] = {}
         self._numbers: dict[tuple[Any, ...], int] = {}
-        # For each kind of batch that passed its checks: the number of its pile, and its charge.
+        # For each kind of batch that passed its checks: the number of its bucket, and its size.
         self._admitted: dict[Any, tuple[int, int]] = {}
         self.is_full = False
         self._charged = 0
@@ -68,20 +70,20 @@ class Staging:
         return True
 
     def with_batch(self, arguments: dict[str, ArrayLike]) -> Self:
-        """Return one that also holds this admitted batch, and leave this one as it is."""
+        """Return a new buffer that also holds this admitted batch."""
         larger = copy(self)
         larger._piles = {number: list(pile) for number, pile in self._piles.items()}
         larger.add(arguments)
         return larger
 
     def joined(self) -> Iterator[Arrays]:
-        """Yield each pile as one batch."""
+        """Yield each bucket as one batch."""
         for (names, *_), number in self._numbers.items():
             if pile := self._piles.get(number):
                 yield {n: self._stager.join(pile[i :: len(names)]) for i, n in enumerate(names)}
 
     def emptied(self) -> Self:
-        """Return one that admits the same batches, and holds none."""
+        """Return an empty buffer that admits the same batches."""
         empty = copy(self)
         empty._piles, empty._charged, empty.is_full = {}, 0, False
         if len(self._admitted) > _MOST_SIGNATURES:

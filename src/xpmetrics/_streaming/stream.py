@@ -51,7 +51,7 @@ class CheckedBatch(NamedTuple):
 
 
 class Stream:
-    """Each batch brings more samples of the same outputs."""
+    """The metrics of a stream in which each batch brings more samples of the same outputs."""
 
     is_by_rows = False
 
@@ -113,7 +113,7 @@ class Stream:
         return [key for part in self.parts for key in part.keeping.keys]
 
     def can_wait(self) -> bool:
-        """Tell whether no error could come from summarising a batch after its update."""
+        """Tell whether batches may be summarised later, which needs that to raise no error."""
         are_built_in = [request.definition.is_built_in for request in self.requests.values()]
         return self.nan_policy != "raise" and not self.is_by_rows and all(are_built_in)
 
@@ -301,7 +301,10 @@ class Stream:
         is_float32_or_less: bool,
         fields: Fields | None,
     ) -> dict[str, Score]:
-        """Score the fields of a summary, which `arrays` shows, or else a table of samples."""
+        """Score `fields`, or if they are None the samples in `arrays`.
+
+        With `fields`, `arrays` only shows the state's library and device.
+        """
         weighted = [k for k, a in zip(group.keys, group.averagings, strict=True) if a == WEIGHTED]
         arguments = dict(arrays)
         for key in weighted:

@@ -21,7 +21,11 @@ from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
 
 
 class Streams:
-    """A stream of some metrics for each kind of batch that may come."""
+    """One `Stream` for each kind of batch that may come.
+
+    The kind depends on the optional arrays that a batch brings, and on whether it brings new
+    outputs. The first batch chooses the stream.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class Streams:
         bound = {
             key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
         }
-        # To build these again.
+        # Pickles store these, to rebuild the streams.
         self.arguments = (bound, axis, multioutput, nan_policy, num_groups, batch_axis)
         self.axes = StreamAxes.checked(axis, batch_axis)
         settings = (self.bindings, self.axes, multioutput, nan_policy, check_num_groups(num_groups))
@@ -65,7 +69,7 @@ class Streams:
             return cls(*arguments)
         metrics, axis, multioutput, nan_policy, *others = arguments
         num_groups = others[0] if others else None
-        # Batches then always continued the same outputs, and `y_train` was one series.
+        # In those releases, batches always continued the same outputs and `y_train` was one series.
         metrics = {
             key: partial(m, train_groups=SHARED) if TRAINING in m.keywords else m
             for key, m in metrics.items()

@@ -1,8 +1,8 @@
 """The last n batches of a stream, at a fixed cost for each step and with nothing subtracted.
 
-Batches come in blocks of half the window. The window is then the end of one block, all of the
-next, and the start of the block that is filling. While that fills, each step merges one more of
-the endings of the block before it, so that they are ready when the window's start gets there.
+Batches are collected in blocks of half the window. The window then covers the end of an old block,
+one whole block, and the start of the block that is filling. Each step merges one more suffix of the
+whole block, so that all its suffixes are ready when its batches begin to leave the window.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from xpmetrics._streaming.streams import Streams
 
 
 class Summary(NamedTuple):
-    """One batch or several. It never changes."""
+    """The content of one batch or of several. It never changes."""
 
     held: Content
     running: Running | None  # if set, it holds the state
@@ -27,7 +27,7 @@ class Summary(NamedTuple):
 
 
 class _Link(NamedTuple):
-    """A list that is extended without being changed, so that an update is all or nothing."""
+    """A node of an immutable linked list, so that a failed update leaves the window as it was."""
 
     batch: Summary
     total: Summary  # of this batch and the rest of the list
@@ -40,9 +40,9 @@ class Window(NamedTuple):
     total: Summary = Summary(Content(), None)  # without any kept samples
     filling: _Link | None = None  # newest first
     filled: int = 0
-    whole: _Link | None = None  # the block before it, newest first
-    pending: _Link | None = None  # those of its batches that `endings` still lacks
-    endings: _Link | None = None  # of that block, oldest first
+    whole: _Link | None = None  # the last full block, newest first
+    pending: _Link | None = None  # its batches that are not yet in `suffixes`
+    endings: _Link | None = None  # of the last full block, oldest first
     leaving: _Link | None = None  # what is left of the block before that, oldest first
     size: int = 0  # how many batches the window holds
 
@@ -76,7 +76,7 @@ class Window(NamedTuple):
         )
 
     def batches(self) -> list[Summary]:
-        """Return them oldest first."""
+        """Return the window's batches, oldest first."""
         newest_first = [*_walk(self.filling), *_walk(self.whole)]
         return [*_walk(self.leaving), *reversed(newest_first)]
 
