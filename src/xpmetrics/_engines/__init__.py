@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# By these, other frameworks tell whether an array is being differentiated.
+# An array with one of these attributes comes from a framework that may be tracking its gradient.
 _SIGNS_OF_GRADIENTS = ("requires_grad", "stop_gradient", "attach_grad", "backward")
 
 
@@ -91,14 +91,14 @@ def as_host_data(name: str, value: ArrayLike) -> ArrayLike:
 
 
 def is_compiling() -> bool:
-    """Tell whether `torch.compile` is following the Python code, which rules out caches."""
+    """Tell whether `torch.compile` is tracing the Python code, in which case no cache may be used."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_compiling()
 
 
 def _engine_of(value: ArrayLike) -> Engine:
-    # A framework that nobody imported cannot have made the value. Of the ways to import,
-    # `import a.b` is the cheapest to repeat.
+    # Only a framework that is already imported can have made the value. `import a.b` is used
+    # because it is the fastest form of import to repeat.
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         import xpmetrics._engines.torch.engine
 

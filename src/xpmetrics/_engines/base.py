@@ -1,4 +1,4 @@
-"""What every engine does with its arguments before any arithmetic."""
+"""The interface of an engine, and how it reads and aligns its arguments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -21,13 +21,13 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, 
 
 # For each definition of a plan, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
-# The arrays of a summary in a row, as a stream's state holds them.
+# The arrays of a summary as a flat list, which is how a stream's state holds them.
 Fields: TypeAlias = list[Array]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
 class Stager(NamedTuple):
-    """How to set small batches aside."""
+    """The operations with which an accumulator buffers small batches of one library."""
 
     array_type: type
     # Arrays with equal signatures pass or fail the same checks. It starts with the shape.
@@ -37,9 +37,11 @@ class Stager(NamedTuple):
 
 
 class Engine(ABC):
+    """Runs statistics and formulas on one kind of array."""
+
     # Set where copying a small batch is much cheaper than summarising it.
     stager: Stager | None = None
-    # Compiles a function whose first argument is static. Set where even eager calls gain by that.
+    # Compiles a function whose first argument is static. Set if that speeds up eager calls too.
     jit: Callable[[Callable[..., Any]], Any] | None = None
 
     def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
@@ -69,7 +71,8 @@ class Engine(ABC):
     ) -> Fields:
         """Merge a batch into fields, which keep their library, shape and dtype.
 
-        They are those of the plan's first statistics. Any others only check the batch.
+        The fields belong to `statistics`, which the plan lists first. The plan's other statistics
+        only check the batch.
         """
 
     @abstractmethod
@@ -101,7 +104,7 @@ class Engine(ABC):
         )
 
     def can_remember(self) -> bool:
-        """Tell whether dtypes and shapes may be keys of a cache just now."""
+        """Tell whether plans may be cached by dtype and shape. While tracing, they may not."""
         return self._remembers
 
     def stack(self, fields: Fields) -> Any:
@@ -112,7 +115,7 @@ class Engine(ABC):
         return list(fields)
 
     def keep(self, array: Array) -> Array:
-        """Turn an array of a summary from this engine into one for the caller's state."""
+        """Convert an array that this engine computed into one that the caller can hold."""
         return array
 
     def detach(self, value: ArrayLike) -> ArrayLike:
@@ -128,7 +131,7 @@ class Engine(ABC):
         return False
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
-        """If the values of these arrays cannot be read, raise the refusal of that situation."""
+        """Raise `refusal(situation)` if the values of these arrays cannot be read, as under `jit`."""
         return
 
     def is_on_cpu(self, array: Array) -> bool:
@@ -171,7 +174,7 @@ class Engine(ABC):
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
     ) -> tuple["Engine", dict[str, ArrayLike]]:
-        """Return the engine that is best at these arguments, and them in its terms."""
+        """Return the fastest engine for these arguments, and the arguments converted for it."""
         return self, arguments
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
@@ -213,5 +216,5 @@ class Engine(ABC):
         return sort_by_role(self.xp, arrays, dtype, self.as_number, self.as_factor)
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
-        """Convert a weight or mask to `dtype`. Nothing is subtracted from it, so it may round."""
+        """Convert a weight or mask to `dtype`. It is never subtracted, so rounding is harmless."""
         return self.xp.astype(array, dtype, copy=False)

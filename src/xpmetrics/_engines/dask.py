@@ -77,7 +77,7 @@ class _DaskEngine(GenericEngine):
                 return type(example)(*[lazy(score[i], part) for i, part in enumerate(example)])
             return da.from_delayed(score, example.shape, example.dtype)
 
-        # Scoring no samples shows the form of each result.
+        # Score an empty summary to learn the shape and dtype of each result.
         even = [None if w is None else np.ones(w.shape) for w in output_weights]
         examples = _scores(plan, is_float32_or_less, np.zeros(table.shape), even)
         return [lazy(scores[i], example) for i, example in enumerate(examples)]
@@ -116,7 +116,7 @@ def _check_samples_lie_together(axes: tuple[int, ...], arrays: Arrays) -> None:
 
 
 def _scores_by_chunk(plan: Plan, is_float32_or_less: bool, table: Array) -> list[Any]:
-    """Finish each chunk of outputs by itself, so that a large map is never in one place."""
+    """Score each chunk of outputs by itself, so that no worker has to hold all the outputs."""
     outputs, groups = tuple(range(table.ndim - 1)), plan.layout.groups
     finish = partial(_scores_of_chunk, plan, is_float32_or_less)
     lazily = partial(da.blockwise, concatenate=True)
@@ -139,7 +139,7 @@ def _scores_by_chunk(plan: Plan, is_float32_or_less: bool, table: Array) -> list
         pick = partial(_field, next(places))
         return lazily(pick, index, fields, outputs, new_axes=before | after, meta=meta)
 
-    # Scoring no samples shows the form of each result.
+    # Score an empty summary to learn the shape and dtype of each result.
     examples = finish(np.zeros((*[1] * len(outputs), table.shape[-1])))
     return convert_scores(examples, lazy)
 
@@ -154,7 +154,7 @@ def _field(place: int, scores: list[Any]) -> Array:
 
 
 def _summary_table(plan: Plan, arrays: Arrays) -> Array:
-    """Return an array of the outputs' shape, with a last axis for a summary's arrays and groups."""
+    """Return all summaries in one array: the outputs' shape, then an axis of fields and groups."""
     axes, rank = plan.layout.axes, len(plan.layout.shape)
     statistics = statistics_of(plan.definitions)
     index = tuple(range(rank))
@@ -165,7 +165,7 @@ def _summary_table(plan: Plan, arrays: Arrays) -> Array:
             along = zip(like.chunks[:rank], array.shape[:rank], strict=True)
             chunks = [ours if sum(ours) == n else -1 for ours, n in along]
             array = da.from_array(array, (*chunks, *array.shape[rank:]), name=False)
-        # The members of an ensemble have an index that the result lacks, which joins them.
+        # The result lacks the index of the members' axis, so Dask concatenates chunks along it.
         operands += [array, index if array.ndim == rank else (*index, rank + 1)]
     meta = np.empty((0,) * (rank + 1))
     parts = da.blockwise(

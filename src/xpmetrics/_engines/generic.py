@@ -118,7 +118,8 @@ class GenericEngine(Engine):
         plan = pooled_if_equal(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
         arrays = self.align(plan.layout, arrays)
         if plan.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
-            # An output that no metric weighs is absent, so its NaN must not reach a gradient.
+            # An output of weight 0 in every metric is marked absent, to keep its NaN from
+            # gradients.
             unused = self.xp.all(self.xp.stack([w == 0 for w in output_weights]), axis=0)
             arrays = {
                 **arrays,
@@ -223,7 +224,7 @@ class GenericEngine(Engine):
     def is_short_float(self, array: Array) -> bool:
         return array.dtype not in (self.xp.float64, self.xp.bool) and not self.is_integer(array)
 
-    # A library's own engine overrides those of the following that the standard serves badly.
+    # An engine for one library overrides the following where the standard is slow or lacking.
 
     def owns(self, value: ArrayLike) -> bool:
         return namespace_of(value) is self.xp

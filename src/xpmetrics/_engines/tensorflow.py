@@ -167,7 +167,7 @@ class _TensorFlowBatch(Batch):
         return tf.fill(outputs or tf.constant([], tf.int32), tf.cast(length, y_true.dtype))
 
     def _add_up(self, values: Array) -> Array:
-        # Float32 data has the digits to spare for any order of summation.
+        # Float32 data that is held in float64 is accurate enough in any order of summation.
         if self.is_upcast_to_float64 or UNKNOWN in self.layout.shape:
             return tf.reduce_sum(values, self.layout.axes)
         return super()._add_up(values)

@@ -39,7 +39,7 @@ def _rows(rows: slice, array: Array) -> Array:
 
 
 class _Widening(Mapping[str, Number]):
-    """Converts a float32 column only when it is first asked for."""
+    """A mapping of columns that converts each from float32 to float64 when it is first read."""
 
     def __init__(self, columns: dict[str, Number]) -> None:
         self.stored = columns

@@ -33,7 +33,7 @@ from xpmetrics._statistics.summary import (
 from xpmetrics._typing import Arrays, DType, Shape
 
 _BLOCK = 2**16
-# With many outputs, narrower tiles would read short runs and wider ones merge too often.
+# The outputs in a tile. Fewer would read memory in short runs, and more would merge too often.
 _TILE_WIDTH = 2048
 
 

@@ -1,4 +1,4 @@
-"""The engine for host memory: a kernel where one serves, and otherwise NumPy in blocks."""
+"""The engine for host memory: it uses a kernel if it can, and otherwise NumPy in blocks."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -51,7 +51,7 @@ _SEARCHED_AT_ONCE = 2**17
 
 class HostEngine(Engine, KernelEngine):
     stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), np.array, np.concatenate)
-    # Host data is refused for invalid values, where other libraries' arrays get NaN.
+    # Invalid values in host data raise an error. In other libraries' arrays they give NaN.
     raises_for_invalid = True
     signature: Callable[[Array], tuple[Any, ...]] = attrgetter(
         "shape", "strides", "dtype", "__class__"
@@ -242,7 +242,7 @@ class HostEngine(Engine, KernelEngine):
 
     @np.errstate(all="ignore")
     def find_fault(self, plan: Plan, arrays: Arrays) -> Fault | None:
-        """Search aligned arrays a block at a time, so that they are never widened whole."""
+        """Search aligned arrays block by block, to avoid a float64 copy of the whole."""
         shape, groups = arrays["y_true"].shape, plan.layout.groups
         axis = int(np.argmax(shape))
         step = max(_SEARCHED_AT_ONCE * shape[axis] // prod(arrays["y_pred"].shape), 1)

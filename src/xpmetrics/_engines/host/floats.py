@@ -15,13 +15,13 @@ def is_short_float(dtype: DType) -> bool:
 
 
 def as_scored(plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
-    """Return the plan that a call runs by, and whether its data is at most float32."""
+    """Return the plan, pooled if that is safe, and whether the data is at most float32."""
     is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
     return pooled_if_equal(plan, inputs) if is_short else plan, is_short
 
 
 def can_upcast_to_float64(dtypes: dict[str, DType]) -> bool:
-    """Tell whether float64 has digits and range to spare for arrays of these dtypes."""
+    """Tell whether all numeric arrays are at most float32, so that float64 has digits to spare."""
     numbers = [dtype for key, dtype in dtypes.items() if key not in (GROUPS, MASK)]
     return all([is_short_float(dtype) or dtype.kind == "b" for dtype in numbers])
 

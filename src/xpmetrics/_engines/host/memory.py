@@ -12,7 +12,7 @@ _HEADER = object.__basicsize__
 
 
 def address_of(array: Array) -> int:
-    """Read it where NumPy's C API has it. `array.ctypes.data` takes ten times as long."""
+    """Read the data pointer from the array's C struct. `ctypes.data` takes ten times as long."""
     return _pointer_at(id(array) + _HEADER).value or 0
 
 

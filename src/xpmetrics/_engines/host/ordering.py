@@ -17,12 +17,12 @@ class HostOrdering(Ordering):
         length = values.shape[1]
         if not _SHORT < length < 2**31:
             return values.argsort(kind="stable")
-        if values.dtype.kind == "i":  # only cells are
+        if values.dtype.kind == "i":  # the only integers that are sorted are the numbers of cells
             if values.max() < 2**16:  # which NumPy sorts by radix
                 return values.astype(np.uint16).argsort(kind="stable")
             return _sorted_by(values, np.arange(length))
         narrow = values.astype(np.float32)
-        if (narrow == values).all():  # then one sort of integers does it
+        if (narrow == values).all():  # float32 bits and positions then fit one int64 sort
             bits = (narrow + np.float32(0)).view(np.int32)  # adding turns -0 into 0
             return _sorted_by(bits ^ ((bits >> 31) & (2**31 - 1)), np.arange(length))
         order = values.argsort()
@@ -63,7 +63,7 @@ class HostOrdering(Ordering):
         return values.take(order)
 
     def select(self, values: Array, lower: int, upper: int) -> tuple[Array, Array]:
-        # Asking `partition` for two positions would forgo its SIMD kernel.
+        # Asking `partition` for two positions would turn off its SIMD code.
         parted = np.partition(values, upper)
         chosen = parted[:, upper]
         return chosen if lower == upper else parted[:, :upper].max(axis=1), chosen

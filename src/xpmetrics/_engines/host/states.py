@@ -24,7 +24,7 @@ def packed(fields: Sequence[Array], layout: Layout) -> Array:
 
 
 def unpacked(state: Array, shape: Shape) -> Array:
-    """Return a copy of the fields, stacked. An invalid code that counts spoils every weight."""
+    """Return a stacked copy of the fields. An invalid code that counts makes every weight NaN."""
     groups = len(state) - 1
     fields = state[: groups or 1].transpose(2, 0, 1).copy()
     if groups and state[-1, :, 0].any():

@@ -4,10 +4,10 @@ import numpy as np
 
 from xpmetrics._typing import Array
 
-# A dot product adds this many terms, spread over its SIMD lanes. BLAS would wake threads for many
-# more.
+# The most terms in one dot product, which spreads them over its SIMD lanes. For many more, BLAS
+# would start threads.
 _DOT_RUN = 1024
-# A sum down the rows of a matrix adds this many, one after the other.
+# The most rows of a matrix that are added one after the other.
 _ROW_RUN = 32
 _ONES = np.ones(_DOT_RUN)
 

@@ -26,7 +26,7 @@ def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
 
 
 def without_absent_rows(table: Arrays) -> Arrays:
-    """Drop a mask or weight that only selects whole rows, and the rows: weights slow a sort."""
+    """If a mask or weight only selects whole rows, apply it and drop it, since weights slow sorts."""
     for key in (MASK, WEIGHT):
         if key not in table or table[key].dtype.kind == "V":
             continue
@@ -40,7 +40,7 @@ def without_absent_rows(table: Arrays) -> Arrays:
 
 
 def is_shared(key: str, shape: Shape, axes: tuple[int, ...]) -> bool:
-    """Tell a metric's own array that has one row for all the samples."""
+    """Tell whether this is a metric's own array whose one row applies to all the samples."""
     return is_own(key) and not key.endswith(MISSING) and all([shape[i] == 1 for i in axes])
 
 
@@ -56,7 +56,10 @@ def as_table(arrays: Arrays, axes: tuple[int, ...]) -> Arrays:
 
 
 def table_strides(arrays: Arrays, axes: tuple[int, ...]) -> tuple[int, ...] | None:
-    """Return each array's strides along the samples, outputs and members, unless one has gaps."""
+    """Return each array's strides along the samples, outputs and members.
+
+    Return None if some array's sample axes or output axes cannot be walked with one stride.
+    """
     shape, axes = arrays["y_true"].shape, sample_axes(arrays["y_true"], axes)
     outputs, found = [i for i in range(len(shape)) if i not in axes], []
     for array in arrays.values():
@@ -74,7 +77,7 @@ def table_strides(arrays: Arrays, axes: tuple[int, ...]) -> tuple[int, ...] | No
 def _steps_to_table(
     key: str, found: Shape, shape: Shape, axes: tuple[int, ...]
 ) -> tuple[Shape, Shape, Shape]:
-    """Return what to broadcast, transpose and reshape an array to. Empty steps are not needed."""
+    """Return the arguments for broadcasting, transposing and reshaping. () skips that step."""
     order = (*axes, *[i for i in range(len(found)) if i not in axes])
     width, members = prod([shape[i] for i in order[len(axes) : len(shape)]]), found[len(shape) :]
     one_row = is_shared(key, found, axes)

@@ -30,9 +30,9 @@ from xpmetrics._typing import Array, Arrays, DType
 _BLOCK = 2**18
 # Smaller temporaries stay in the cache, and cost less than a branch does.
 _CACHED = 2**15
-# XLA vectorises along the last axis, so a shorter one gives way to the samples.
+# XLA vectorises along the last axis. If that is shorter than this, the sample axis is moved last.
 _NARROW = 32
-# The statistics whose terms can be formed afresh for each sum.
+# The statistics whose terms can be recomputed for each sum, so that none has to be stored.
 _STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 
@@ -79,12 +79,12 @@ def _is_streamed(statistic: Statistic) -> bool:
 
 
 class _StreamingBatch(JaxBatch):
-    """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
+    """Recomputes the term of each sum. XLA stores a full-size term if two sums share it."""
 
     _subtractions = 0
 
     def pivot(self, name: str) -> Number:
-        """Guess the mean from a few samples, which spares a pass over the rest."""
+        """Guess the mean from a few samples, which saves a pass over the rest."""
         column, axes = self.columns[name], self.layout.axes
         steps = [(n // 32) | 1 if i in axes else 1 for i, n in enumerate(column.shape)]
         few = column[tuple([slice(None, None, step) for step in steps])]

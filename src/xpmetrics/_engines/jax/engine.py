@@ -34,7 +34,8 @@ class _JaxEngine(GenericEngine):
         return on_host(arguments, definitions) or (self, arguments)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
-        # `jit` moves arrays that are free to move, and names both devices of those that are not.
+        # Devices are not checked here: `jit` moves uncommitted arrays, and reports any other
+        # mismatch.
         for name, value in arguments.items():
             if self.owns(value) and value.dtype.kind == "c":
                 raise not_real(name, f"complex numbers (dtype {value.dtype})")
@@ -132,8 +133,8 @@ class _JaxEngine(GenericEngine):
         return array if isinstance(array, jax.Array) else jnp.asarray(array)
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
-        # Left uncommitted, these follow the batches to any device or mesh. Inside `shard_map` they
-        # vary over the axes that the batch does, as the carry of a `scan` must.
+        # Uncommitted zeros can follow the batches to any device or mesh. Inside `shard_map` they
+        # must vary over the same mesh axes as the batch, to be the carry of a `scan`.
         zeros = jnp.zeros(shape, dtype)
         varying = tuple(jax.typeof(like).manual_axis_type.varying)
         return jax.lax.pcast(zeros, varying, to="varying") if varying else zeros

@@ -1,4 +1,4 @@
-"""Operations whose derivatives in JAX would serve a metric badly."""
+"""Operations with derivatives of their own, where JAX's would give a metric wrong gradients."""
 
 from types import SimpleNamespace
 
@@ -10,7 +10,7 @@ from xpmetrics._typing import Array
 
 @jax.custom_jvp
 def divide(a: Array, b: Array) -> Array:
-    """JAX's own rule squares b, which leaves float32's range long before b does."""
+    """Divide. JAX's own derivative squares b, which overflows float32 long before b does."""
     return a / b
 
 
@@ -22,7 +22,7 @@ def _divide_jvp(values: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
 
 @jax.custom_jvp
 def magnitude(x: Array) -> Array:
-    """JAX's own slope at 0 is 1, which would push a perfect prediction away."""
+    """Return |x| with slope 0 at 0. JAX's slope of 1 would push a perfect prediction away."""
     return jnp.abs(x)
 
 

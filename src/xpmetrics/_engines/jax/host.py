@@ -21,7 +21,7 @@ _SMALL = 2**17
 def on_host(
     arguments: dict[str, ArrayLike], definitions: Sequence[Definition]
 ) -> tuple[HostEngine, dict[str, ArrayLike]] | None:
-    """Return an engine and NumPy views, unless JAX is faster or has to see the arithmetic."""
+    """Return the host engine and NumPy views, or None if JAX is faster or has to trace the call."""
     y_pred = arguments.get("y_pred")
     pays = isinstance(y_pred, jax.Array) and y_pred.size <= _SMALL
     for definition in definitions:

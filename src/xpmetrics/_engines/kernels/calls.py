@@ -23,7 +23,7 @@ class PreparedCall(Prepared):
         self._steps = delivery.allocate, engine.address, launch.call, delivery.scores
 
     def run(self, samples: int, arguments: Arrays, state: int = 0) -> list[Any] | None:
-        """Return the scores, or None if the data needs a closer look."""
+        """Return the scores, or None if the kernel did not run or suspects an invalid value."""
         allocate, address, call, scores = self._steps
         results = allocate()
         try:

@@ -1,4 +1,4 @@
-"""What an engine offers if kernels can read its arrays where they lie."""
+"""The interface of an engine whose arrays kernels can read in place."""
 
 import os
 from abc import ABC, abstractmethod
@@ -15,13 +15,13 @@ from xpmetrics._typing import Array, Arrays, Shape
 
 
 def kernel_switch() -> str:
-    """Return "0" to rule kernels out, or "triton" to run CUDA's on CPU tensors, interpreted."""
+    """Read XPMETRICS_KERNELS: "0" turns kernels off, and "triton" sends CPU tensors to Triton."""
     return os.environ.get("XPMETRICS_KERNELS", "")
 
 
 def cannot_capture() -> RuntimeError:
     return RuntimeError(
-        "This update of an Accumulator cannot be captured in a CUDA graph. Update it with a like "
+        "This update of an Accumulator cannot be captured in a CUDA graph. Update it with a similar "
         "batch before the capture, and then `reset` it. If you have, no single Triton kernel does "
         "the update, as with medians, groups, host data or a window: capture the update of a "
         "MetricSet instead."
@@ -49,7 +49,7 @@ class Launch(Protocol):
 
 
 class Delivery(NamedTuple):
-    """How a state becomes the scores of one library."""
+    """The kernel that turns a state into scores, and how one library's results are built."""
 
     scorer: Any
     # `kernel.call(state, given, results)` takes addresses, and returns 0 if it has run.
@@ -59,7 +59,7 @@ class Delivery(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """An array where the engine's kernels can reach it, for as long as this is kept."""
+    """A constant array that kernels can read. Its address is valid while this object lives."""
 
     array: Array
     address: int
@@ -107,15 +107,15 @@ class KernelEngine(ABC):
 
     @abstractmethod
     def placed(self, constant: Array) -> Placed | None:
-        """Take an array of NumPy or of this library, which is never to change."""
+        """Put a constant NumPy array, or one of this library, where kernels can read it."""
 
     @abstractmethod
     def new_state(self, shape: Shape) -> tuple[Array, int]:
-        """Return memory for a state, with any values in it, and its address."""
+        """Return uninitialised memory for a state, and its address."""
 
     @abstractmethod
     def packed(self, fields: Fields, layout: Layout) -> tuple[Array, int] | None:
-        """Return a new state with these fields, unless they lie elsewhere."""
+        """Return a new state with these fields and its address, or None if they are on another device."""
 
     @abstractmethod
     def unpacked(self, state: Array, layout: Layout) -> Fields:

@@ -1,4 +1,4 @@
-"""Which calls a kernel can take, and in what form."""
+"""Decide whether a kernel can take a call, and describe that kernel's inputs."""
 
 import warnings
 from collections.abc import Container
@@ -13,9 +13,9 @@ from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._typing import DType
 
 _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
-# As columns, these may need two floats.
+# Weights, masks and codes may also be 64-bit integers. As columns, those could need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
-# A kernel spells out the arithmetic of each member, and takes too long to compile beyond these.
+# A kernel unrolls the arithmetic of each member, so larger ones would take too long to compile.
 _MOST_MEMBERS, _MOST_OPERATIONS = 128, 4000
 
 
@@ -33,7 +33,7 @@ def form_of(
         Input(key, dtype, plan.layout.members if key.startswith("y_pred") else 0, key in shared)
         for key, dtype in dtypes.items()
     ]
-    # What "raise" adds is among the statistics.
+    # "raise" needs no kernel of its own, because its check is already one of the statistics.
     nan_policy = "propagate" if plan.nan_policy == "raise" else plan.nan_policy
     return Form(plan.statistics, tuple(inputs), nan_policy, is_upcast_to_float64)
 
@@ -46,7 +46,9 @@ def can_compile(plan: Plan, form: Form) -> bool:
 def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
     try:
         program = trace_summarize(form)
-    except Exception as error:  # from a user's term. A true fault comes up again unfused.
+    except (
+        Exception
+    ) as error:  # a real bug in a user's term is raised again by the uncompiled route
         if not (names := [each.name for each in definitions if not each.is_built_in]):
             raise
         message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"

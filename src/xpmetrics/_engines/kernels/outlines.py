@@ -9,6 +9,8 @@ from xpmetrics._typing import Array, DType, Shape
 
 
 class Outline(NamedTuple):
+    """An array's shape, strides and dtype, without its values."""
+
     shape: Shape
     strides: Shape  # in bytes
     dtype: DType  # NumPy's

@@ -17,7 +17,7 @@ from xpmetrics._typing import Array, Shape
 
 
 class Scorer:
-    """For states of one shape. A kernel writes the results in a row."""
+    """The traced formulas for states of one shape. Their kernel writes all results to one vector."""
 
     def __init__(self, scoring: Scoring, layout: Layout) -> None:
         program, self._examples = _traced(scoring)

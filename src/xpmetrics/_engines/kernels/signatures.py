@@ -1,4 +1,4 @@
-"""Remember what was prepared for arrays of the same types, dtypes, shapes and strides."""
+"""Cache prepared calls by the types, dtypes, shapes and strides of their arrays."""
 
 from collections.abc import Callable, Hashable
 from math import prod
@@ -16,13 +16,13 @@ _UNPREPARED = None, 0
 
 
 class Prepared:
-    """Work that a kernel does on arrays where they lie."""
+    """A checked and compiled call or update, whose kernel reads the arrays in place."""
 
     def __init__(self, layout: Layout, outlines: Outlines) -> None:
         self.samples = prod([layout.shape[i] for i in layout.axes])
         self.samples_per_row = self.samples // layout.shape[0]
         rank = len(layout.shape)
-        # These shapes would be read in another way if the length happened to equal another.
+        # Such a shape may line up with other axes at another length, so each length is checked.
         ranks = {key: len(outline.shape) for key, outline in outlines.items()}
         may_be_ambiguous = any([0 < n < rank and (n > 1 or is_own(k)) for k, n in ranks.items()])
         outermost = sample_axes(aligned(layout, outlines)["y_true"], layout.axes)[0]
@@ -33,7 +33,7 @@ Work = TypeVar("Work", bound=Prepared)
 
 
 def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
-    """Give an argument such as `std=1.0` a signature and an address."""
+    """Turn a float argument such as `std=1.0` into an array, whose address a kernel can take."""
     engine = KERNEL_ENGINES[type(arguments["y_true"])]
     if engine is None or float not in map(type, arguments.values()) or not engine.is_eager():
         return arguments
@@ -43,7 +43,11 @@ def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLi
 
 
 class SignatureTable(Generic[Work]):
-    """`prepare(engine, settings, arguments)` checks a call, and gives None if no kernel serves."""
+    """A cache of `prepare(engine, settings, arguments)`, which gives None if no kernel applies.
+
+    A call that differs from an earlier one only in its first length reuses that work, if the two
+    lengths have the same number of bits.
+    """
 
     def __init__(self, prepare: Callable[[KernelEngine, Any, Arrays], Work | None]) -> None:
         self._prepare = prepare

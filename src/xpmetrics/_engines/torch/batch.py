@@ -20,8 +20,8 @@ class TorchBatch(Batch):
         return value.detach()
 
     def _dot(self, a: Array, b: Array) -> Array:
-        # `dot` needs no temporary. Autocast and TF32 leave float64 alone, and float32 data
-        # can spare the digits that its order of summation costs.
+        # `dot` needs no temporary array. Autocast and TF32 do not affect float64, and float32 data
+        # that is held in float64 is accurate enough in any order of summation.
         if (
             self.is_upcast_to_float64
             and not self.layout.outputs

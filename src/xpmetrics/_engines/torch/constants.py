@@ -8,7 +8,7 @@ import torch
 from xpmetrics._typing import Array, DType, Shape
 
 _MOST_BYTES = 2**15  # more would take longer to look up than to upload
-# A CUDA graph holds only the addresses of what it reads.
+# A CUDA graph holds only the addresses of what it reads, so these tensors are kept alive.
 _CAPTURED: dict[int, Array] = {}
 
 
@@ -48,5 +48,5 @@ def constant_on(device: torch.device, array: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _copies(device: torch.device, data: bytes, dtype: DType, shape: Shape) -> dict[int, Array]:
-    """Return where the tensor of each stream is kept."""
+    """Return the cached dict from each CUDA stream to its copy of this array."""
     return {}

@@ -61,7 +61,7 @@ def host_views(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike] | None:
 
 
 class _Exported:
-    """Lends a tensor's memory. `Tensor.numpy` would stop the caller from ever resizing it."""
+    """Exports a tensor by DLPack. After `Tensor.numpy`, the caller could never resize it."""
 
     __slots__ = ("tensor",)
 
@@ -74,9 +74,10 @@ class _Exported:
 
 @cache
 def _openmp() -> int:
-    """Return the entry to PyTorch's OpenMP threads, or 0 in builds without it, as on Windows.
+    """Return the address of PyTorch's `GOMP_parallel`, or 0 if it has none, as on Windows.
 
-    They spin for a while after each operation, and would hold up any others.
+    PyTorch's OpenMP threads spin for a while after each operation and would slow down any other
+    threads, so kernels run on those same threads.
     """
     return cast(getattr(CDLL(torch._C.__file__), "GOMP_parallel", 0), c_void_p).value or 0
 

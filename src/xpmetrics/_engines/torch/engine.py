@@ -115,7 +115,7 @@ class _TorchEngine(GenericEngine):
 
 
 class _EagerEngine(_TorchEngine):
-    """Serves where nothing traces the call, so that plans can be kept and kernels run."""
+    """The engine for calls that nothing traces, which may cache plans and run kernels."""
 
     def compute(
         self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType

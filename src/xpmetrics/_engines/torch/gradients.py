@@ -20,7 +20,10 @@ from xpmetrics._typing import Array, Arrays, DType, Shape
 
 
 def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
-    """An extreme's gradient is shared among ties, which one pass cannot count."""
+    """Tell whether a kernel can write the gradients of the `wanted` arguments.
+
+    It cannot for a maximum, whose gradient is shared among ties that one pass cannot count.
+    """
     return not (
         plan.layout.groups
         or any([statistic.is_extreme for statistic in plan.statistics])
@@ -39,7 +42,7 @@ class _Blank(NamedTuple):
 
 
 class DifferentiableCall(PreparedCall):
-    """`fallback` is the general way to the same scores."""
+    """A prepared call with gradients. `fallback` computes the same scores in PyTorch operations."""
 
     engine: TensorKernels
 
@@ -77,7 +80,7 @@ class DifferentiableCall(PreparedCall):
     def gradients(
         self, samples: int, state: int, tensors: Sequence[Array], seeds: Sequence[Any]
     ) -> list[Any] | None:
-        """Return None where PyTorch has to see the arithmetic."""
+        """Compute the gradients with a kernel, or return None if PyTorch has to record the steps."""
         engine, used = self.engine, [seed for seed in seeds if seed is not None]
         if torch.is_grad_enabled() or not (used and engine.is_eager()):
             return None
@@ -106,7 +109,7 @@ class DifferentiableCall(PreparedCall):
         gradients: list[Any] = [None] * len(tensors)
         is_recorded = torch.is_grad_enabled()
         with torch.enable_grad():
-            # One argument may stem from another, and each must get only its own part.
+            # One argument may be computed from another. Views give each only its direct gradient.
             own = [tensor.view_as(tensor) for tensor in tensors]
             fields = leaves(self._fallback(dict(zip(self._names, own, strict=True))))
         used = [i for i, seed in enumerate(seeds) if seed is not None and fields[i].requires_grad]
@@ -130,7 +133,8 @@ class DifferentiableCall(PreparedCall):
         for given, (shape, steps, *_) in zip(inputs, signatures, strict=True):
             outline = Outline.in_elements(shape, steps, given.dtype)
             if aligned := reshapes.get(given.key):
-                # The plan may be that of another length.
+                # The plan may have been made for another length, so take the lengths from the
+                # tensor.
                 lengths = iter([n for n in shape if n != 1])
                 outline = outline.reshaped(tuple([n if n == 1 else next(lengths) for n in aligned]))
             outlines[given.key] = outline
@@ -141,7 +145,7 @@ class DifferentiableCall(PreparedCall):
             members, aligned = inputs[i].members, outlines[inputs[i].key].shape
             full = outlines["y_true"].shape + (members,) * bool(members)
             dtype = signatures[i][2]
-            if prod(aligned) < prod(full):  # what is still to be summed keeps all its digits
+            if prod(aligned) < prod(full):  # it will be summed over the broadcast axes
                 dtype = torch.float64
             elif dtype.itemsize < 4 and not self.engine.writes_half_precision:
                 dtype = torch.float32
@@ -184,5 +188,5 @@ class CompiledScores(torch.autograd.Function):
         return None, *(found or call.plain_gradients(tensors, seeds))
 
 
-# `Function.apply` first looks for transforms, which have been ruled out.
+# This skips `Function.apply`'s slow search for transforms, which `is_eager` has ruled out.
 _attach: Any = super(torch.autograd.Function, CompiledScores).apply

@@ -1,4 +1,4 @@
-"""The array API for PyTorch, mended where it rounds early or cannot be compiled."""
+"""The array API for PyTorch, with fixes for functions that round early or cannot be compiled."""
 
 import builtins
 
@@ -34,7 +34,7 @@ def where(condition: Array, a: Array, b: Array) -> Array:
 
 
 def isfinite(x: Array) -> Array:
-    """Take two operations, where PyTorch takes four."""
+    """Test in two operations, where `torch.isfinite` takes four."""
     return x.abs() < torch.inf if x.is_floating_point() else torch.isfinite(x)
 
 

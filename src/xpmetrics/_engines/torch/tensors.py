@@ -57,7 +57,7 @@ class TensorKernels(KernelEngine):
     signature: Callable[[Array], tuple[Any, ...]] = staticmethod(_signature)
     address: Callable[[Array], int] = staticmethod(Tensor.data_ptr)
     kernel_device: torch.device
-    # Otherwise a gradient is written as float32, and PyTorch rounds it.
+    # If False, the kernel writes such a gradient as float32, and PyTorch rounds it.
     writes_half_precision = False
 
     def is_eager(self) -> bool:
@@ -85,7 +85,7 @@ class TensorKernels(KernelEngine):
 
     @abstractmethod
     def geometry(self, outlines: Outlines, axes: tuple[int, ...]) -> Hashable | None:
-        """Return the strides of aligned arrays as a kernel takes them, if it can."""
+        """Return the strides of aligned arrays in the form that a kernel takes, or None if it cannot."""
 
     @abstractmethod
     def gradient_writer(
@@ -97,7 +97,7 @@ class TensorKernels(KernelEngine):
         outputs: int,
         score_dtype: DType,
     ) -> GradientWriter:
-        """`gradients` holds the dtype and the members of each."""
+        """Compile the gradient kernels. `gradients` gives each one's dtype and number of members."""
 
     def _delivery(self, scorer: Any, kernel: Any, is_float32: bool) -> Delivery:
         shapes, sizes = scorer.shapes, scorer.sizes
@@ -109,7 +109,7 @@ class TensorKernels(KernelEngine):
             parts = (
                 results.unbind() if are_numbers else map(Tensor.view, results.split(sizes), shapes)
             )
-            # `data` is no view, so PyTorch lets the caller change a score in place.
+            # Autograd does not treat `data` as a view, so the caller may change a score in place.
             return list(scorer.arranged([part.data for part in parts], torch.stack))
 
         dtype = torch.float32 if is_float32 else torch.float64
