@@ -29,9 +29,9 @@ _FACTOR = "factor"
 
 
 class Backward(NamedTuple):
-    # From the summaries and the gradients of the scores, what the samples of each output need.
+    # Computes the factors of each output, from its summary and the gradients of the scores.
     factors: ScoreProgram
-    # From those and one sample, its gradients: for each wanted input, one for each member.
+    # Computes one sample's gradients from those factors: one for each member of each wanted input.
     samples: Program
 
 
@@ -98,7 +98,7 @@ def trace_backward(
 
 
 class _OneSample(Batch):
-    """Leaves each sum as the term of one sample."""
+    """A batch that does not reduce, so that each sum stays the term of one sample."""
 
     def mark(self, condition: Array) -> Array:
         return 0.0
@@ -188,6 +188,6 @@ _RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "atanh": lambda g, z, x: (g / (1 - x * x),),
     "to_float32": lambda g, z, x: (g,),
     **dict.fromkeys(("to_float", "floor", "ceil", "trunc", "rint"), _none),
-    # The largest over the outputs only rescales a sum or an average, which it leaves the same.
+    # A maximum over the outputs is used only as a scale that cancels, so it has no gradient.
     "max": _none,
 }

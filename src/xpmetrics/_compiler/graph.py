@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 # Reductions over the samples of a cell. A sum takes two factors.
 SUM, COUNT, MAX, ANY, PICK_SAMPLE = "sum", "count", "max", "any", "pick sample"
-# Its first operand says whether a cell needs it. If none does, its pass is skipped.
+# A maximum whose first operand says whether a cell needs it. If none does, its pass is skipped.
 CONDITIONAL_MAX = "conditional max"
 REDUCTIONS = (SUM, COUNT, MAX, ANY, PICK_SAMPLE, CONDITIONAL_MAX)
 # Elementwise operations that are named as in the C library.
@@ -20,7 +20,7 @@ LOGARITHMIC = ("log", "log1p", "exp", "expm1")
 
 
 class Scope(IntEnum):
-    """What a value changes with."""
+    """Whether a value is constant, or varies from cell to cell, or from sample to sample."""
 
     CONSTANT = 0
     CELL = 1  # one output of one group
@@ -115,7 +115,7 @@ class Program(NamedTuple):
         return sum([node.scope is Scope.SAMPLE for node in self.graph.nodes])
 
     def with_parameters(self) -> tuple["Program", list[float]]:
-        """Take the numbers out, so that a metric's options do not each need a kernel."""
+        """Replace constants with parameters, so that one kernel serves all values of an option."""
         values: list[float] = []
 
         def replace(graph: Graph, node: Node) -> int:
@@ -127,7 +127,7 @@ class Program(NamedTuple):
         return self.rewritten(replace), values
 
 
-# A compiler can simplify arithmetic on these.
+# These stay constants, because a compiler can simplify arithmetic on them.
 _KEPT_CONSTANTS = {
     "nan",
     *[(sign * x).hex() for sign in (1, -1) for x in (0.0, 0.5, 1.0, 2.0, inf, float_info.min)],

@@ -1,4 +1,4 @@
-"""Spell out the operations that no processor has an instruction for."""
+"""Rewrite the operations that no processor has an instruction for in terms of others."""
 
 import operator
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _EXTREMES: dict[str, Callable[..., Any]] = {
 
 
 def rewritten_with(program: Program, own: dict[str, Callable[..., Any]]) -> Program:
-    """Replace powers, maxima and minima, and the operations for which a target has its `own`."""
+    """Rewrite powers, maxima and minima, and each operation that the target defines in `own`."""
     functions = _EXTREMES | own
 
     def call(name: str, x: Any) -> Any:
@@ -39,7 +39,7 @@ def _power(x: Any, exponent: Any, call: Callable[[str, Any], Any]) -> Any:
         return apply("pow", x, exponent)
     whole, rest = divmod(abs(exponent), 1)
     if rest not in (0, 0.5):
-        # It is off by the size of this product, in last places.
+        # The error, in units of the last place, is about the size of `exponent * log(x)`.
         return call("exp", exponent * call("log", x))
     base = x * 1.0 if exponent >= 0 else 1 / x
     factors = [base] * int(whole) + [apply("sqrt", base)] * (rest > 0)

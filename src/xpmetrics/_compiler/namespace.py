@@ -141,7 +141,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _or_numpy(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Leave a call on constants alone to NumPy."""
+    """Use NumPy's function if no argument is traced."""
 
     def call(*operands: Any, **keywords: Any) -> Any:
         is_traced = any(isinstance(x, Traced) for x in (*operands, *keywords.values()))
@@ -165,10 +165,10 @@ def _over_outputs(reduction: Callable[[Traced], Any]) -> Callable[..., Any]:
 
 
 class Stacked(tuple[Traced, ...]):
-    """Scores that a kernel writes apart, and that are then stacked on a last axis."""
+    """Scores that a kernel writes separately, and that are then stacked on a last axis."""
 
 
-# For the step from summaries to scores, where the one value of a vector stands for each output.
+# The namespace for tracing formulas. A traced vector has one value, which stands for every output.
 OVER_OUTPUTS = SimpleNamespace(
     **vars(NAMESPACE)
     | {

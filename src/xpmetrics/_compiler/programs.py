@@ -58,7 +58,7 @@ def is_bfloat16(dtype: DType) -> bool:
 
 
 class Form(NamedTuple):
-    """All that a kernel depends on. No length is part of it."""
+    """Everything that a summarising kernel depends on. It includes no length, so kernels are reused."""
 
     statistics: tuple[Statistic, ...]
     inputs: tuple[Input, ...]
@@ -77,8 +77,8 @@ class _TracedBatch(Batch):
     def _heaviest(self, values: Array) -> Array:
         if self.weight is None and not (self.is_grouped and self.is_upcast_to_float64):
             return self._any_sample(values)
-        # The mean takes one pass where the heaviest sample takes two. On the data's own grid,
-        # a constant column meets it exactly.
+        # Use the mean, which takes one pass where finding the heaviest sample takes two. Rounded to
+        # the data's precision, it equals the value of a constant column exactly.
         mean = self._sum(values) / self.divisor
         return mean.astype(self.xp.float32) if self.is_upcast_to_float64 else mean
 

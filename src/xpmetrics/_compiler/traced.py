@@ -1,4 +1,4 @@
-"""Arrays that hold one sample, and write what is done to it into a graph."""
+"""Stand-in arrays for one sample, which record each operation on them in a graph."""
 
 from collections.abc import Callable
 from numbers import Real

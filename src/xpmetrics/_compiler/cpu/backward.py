@@ -40,7 +40,7 @@ class _Kind(NamedTuple):
 
     dtype: DType
     members: int
-    inner_stride: int | None  # a known one lets the loop take vectors
+    inner_stride: int | None  # known at compile time if set, which lets LLVM vectorise the loop
 
 
 class GradientLaunch:

@@ -1,7 +1,4 @@
-"""Logarithms and exponentials as arithmetic, right to about the last place.
-
-LLVM would call the C library for one value at a time. In this form it takes a vector of them.
-"""
+"""Logarithms and exponentials as arithmetic, right to about the last place."""
 
 from collections.abc import Sequence
 from math import factorial, inf, nan, sqrt
@@ -13,7 +10,7 @@ from xpmetrics._compiler.graph import Program
 from xpmetrics._compiler.lowering import rewritten_with
 from xpmetrics._compiler.traced import Traced, apply, where
 
-# The first part has so few bits that its multiples are exact.
+# ln 2 in two parts. The first has so few bits that its multiples are exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ATANH_SERIES = [2 / (2 * k + 1) for k in range(1, 10)]
 _EXP_SERIES = [1 / factorial(k) for k in range(2, 14)]

@@ -40,9 +40,8 @@ def compute(
     known: dict[int, Any],
     load: Callable[[Any], Any] | None = None,
 ) -> list[Any]:
-    """Emit what some nodes need, and return their values. `load` reads an input."""
+    """Emit the instructions that compute the nodes `results`. `load` reads an input."""
 
-    def emit(node: Node, *operands: Any) -> Any:
         if load is not None and node.operation == "input":
             return load(node.detail)
         return _emit(builder, node, *operands)
@@ -122,7 +121,7 @@ def _significand(builder: Any, x: Any) -> Any:
     return _with_exponent(builder, fraction, 0)
 
 
-# Above 2^52 a float's last bits are an integer. AVX2 has no other way to convert a vector of them.
+# Above 2^52, a float's last bits hold an integer. AVX2 has no other vector conversion from int64.
 def _exponent(builder: Any, x: Any) -> Any:
     biased = builder.lshr(builder.bitcast(x, INTEGER), INTEGER(_FRACTION_BITS))
     shifted = _with_exponent(builder, biased, _FRACTION_BITS)
@@ -159,7 +158,7 @@ def _add_exactly(builder: Any, pair: Any, a: Any, b: Any) -> Any:
 
 def _round_pair(builder: Any, pair: Any) -> Any:
     high, low = (builder.extract_value(pair, i) for i in range(2))
-    # An infinite sum leaves NaN as what it lost.
+    # If the sum is infinite, its low part is NaN and must be ignored.
     return builder.select(builder.fcmp_ordered("ord", low, low), builder.fadd(high, low), high)
 
 
@@ -169,7 +168,7 @@ def _flip_negative(builder: Any, bits: Any) -> Any:
 
 
 def _keep_larger(builder: Any, largest: Any, x: Any) -> Any:
-    # A maximum of integers is vectorised, and can rank NaN above all.
+    # Compare the bits as integers: LLVM vectorises that, and NaN can be ranked above all else.
     key = _flip_negative(builder, builder.bitcast(x, INTEGER))
     key = builder.select(builder.fcmp_ordered("ord", x, x), key, INTEGER(_ALL_BUT_SIGN))
     return builder.select(builder.icmp_signed(">", key, largest), key, largest)
@@ -188,7 +187,7 @@ REDUCTIONS = {
         _keep_larger,
         lambda builder, key: builder.bitcast(_flip_negative(builder, key), FLOAT),
     ),
-    # LLVM vectorises any count, but an `or` only if its flag is one comparison.
+    # Count the flags, because LLVM vectorises an `or` only if its flag is a single comparison.
     ANY: Reduction(
         INTEGER(0),
         lambda builder, found, flag: builder.add(found, builder.zext(flag, INTEGER)),

@@ -52,9 +52,9 @@ NO_MEMORY, NO_DATA = -1, -2
 
 
 class _Settings(NamedTuple):
-    """They follow the `Split`, and are followed by three strides for each table."""
+    """A kernel's settings. In memory they follow the `Split`, and precede three strides per input."""
 
-    groups: Any  # with the cell for invalid codes, and 1 for none
+    groups: Any  # including the extra group for invalid codes; 1 without groups
     outputs: Any
     step: Any
     fold: Any
@@ -116,7 +116,7 @@ class Launch:
 
     @cached_property
     def merge(self) -> Callable[[int, int], int]:
-        """Merges the state at a second address into that at the first."""
+        """A function that merges the state at its second address into the state at its first."""
         cells = self.state_shape[0] * self.state_shape[1]
         return partial(_compiled_merge(self._traces.merge).with_first(cells), 1)
 
@@ -129,7 +129,7 @@ class Launch:
             return int(call(samples, before, after, results, *tables))
         groups, outputs, _ = self.state_shape
         cuts_outputs = outputs > samples
-        # Each piece of the samples has a state to merge.
+        # Each piece of the samples needs a state of its own, so limit the cost of merging them.
         affordable = outputs if cuts_outputs else samples // (8 * SAMPLES_PER_CELL * groups)
         pieces = min(max(affordable // threads, 1), PIECES_PER_THREAD) * threads
         count = 1 if cuts_outputs else pieces
@@ -143,7 +143,7 @@ class Launch:
         after = after or first + count * parts.strides[0]
         if before != after and (failure := call(0, before, after, 0, *tables)) < 0:
             return int(failure)
-        # The caller's state changes in one step, which nothing interrupts.
+        # Update the caller's state in one call, so that an interrupt cannot leave it half merged.
         _compiled_merge(self._traces.merge).call_releasing(groups * outputs, count, after, first)
         return int(call(0, after, after, results, *tables))
 
@@ -165,7 +165,7 @@ def kernel_for(
     parameters = [ADDRESS, INTEGER, *[ADDRESS] * (3 + len(schedule.form.inputs))]
     function, builder = new_function(module, "entry", ir.FunctionType(INTEGER, parameters))
     address, samples, before, after, results, *tables = function.args
-    for table in tables:  # as of a tensor whose storage has been freed
+    for table in tables:  # a tensor whose storage has been freed has a null address
         with builder.if_then(builder.not_(is_set(builder, table))):
             builder.ret(INTEGER(NO_DATA))
     split, settings = _read_settings(builder, address)
@@ -261,7 +261,7 @@ def _count_suspects(
     state: Any,
     count: Any,
 ) -> None:
-    """Count the telling fields that are NaN, and the outputs in which an invalid code counts."""
+    """Count the checked fields that are NaN, and the outputs in which an invalid code counts."""
     cells = builder.mul(settings.groups, settings.outputs)
     summaries = Table(typed(builder, state, FLOAT), [INTEGER(8 * len(schedule.fields)), INTEGER(8)])
 

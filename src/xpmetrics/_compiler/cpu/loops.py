@@ -28,7 +28,7 @@ from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE, Program
 MERGE = ir.FunctionType(INTEGER, [INTEGER, INTEGER, ADDRESS, ADDRESS])
 # Which input, and which of its members.
 Load: TypeAlias = tuple[int, int]
-# It gives each sample's cell, and a function from a `Load` to its address.
+# A loop over samples. It yields each sample's cell, and a function from a `Load` to its address.
 SampleLoop: TypeAlias = AbstractContextManager[tuple[Any, Callable[..., Any]]]
 
 
@@ -74,9 +74,9 @@ class Operands(NamedTuple):
 
 
 class Loops(ABC):
-    """Emits the work on one piece. A subclass decides in which order it meets the samples.
+    """Emits the loops for one piece of the work. A subclass chooses the order of the samples.
 
-    While a block is read, each cell holds the reductions of one output's samples, or of some.
+    While a block is read, each cell holds the partial reductions of one output.
     """
 
     # The first sample of the block, how many it has, and its first output.
@@ -100,9 +100,9 @@ class Loops(ABC):
 
     @abstractmethod
     def _sample_loops(self, length: Any, is_rare: bool) -> list[SampleLoop]:
-        """Return the loops that together cover a block's first samples.
+        """Return the loops that together cover the first `length` samples of a block.
 
-        A pass that seldom reads many is not worth the time to compile a faster loop.
+        A pass that `is_rare` seldom reads many samples, so a faster loop is not worth compiling.
         """
 
     @abstractmethod
@@ -143,7 +143,7 @@ class Loops(ABC):
             )
 
     def _begin(self, reductions: list[int], carried: list[int], done: list[int]) -> Any:
-        """Ready each cell for a pass, and return how many samples that has to read."""
+        """Initialise each cell for a pass, and return how many samples the pass has to read."""
         builder, schedule = self.builder, self.schedule
         nodes = [schedule.graph.nodes[i] for i in reductions]
         conditions = [node.operands[0] for node in nodes if node.operation == CONDITIONAL_MAX]

@@ -11,7 +11,7 @@ from xpmetrics._compiler.cpu.building import ADDRESS, INTEGER, call_address, typ
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
-# Kernels call one another by address, so none is freed: not even if two threads compiled the same.
+# Kernels call one another by address, so none is ever freed, even if two threads compiled it twice.
 _COMPILED: list["Compiled"] = []
 _METH_FASTCALL = 0x80
 _NAME = c_char_p(b"kernel")
@@ -21,7 +21,7 @@ _new_builtin = PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
 
 
 class Compiled:
-    """The function "entry" of a module, of integers and addresses."""
+    """The machine code of a module's function "entry", which takes integers and addresses."""
 
     def __init__(self, module: Any, unrolls: bool = True) -> None:
         entry = module.get_global("entry")
@@ -34,7 +34,7 @@ class Compiled:
         parsed = binding.parse_assembly(str(module), binding.create_context())
         parsed.verify()
         tuning = binding.create_pipeline_tuning_options(2)
-        tuning.loop_unrolling = unrolls  # which takes long, and pays only in loops over samples
+        tuning.loop_unrolling = unrolls  # slow to compile, and useful only in loops over samples
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(parsed, passes)
         self._engine = engine = binding.create_mcjit_compiler(parsed, machine)
@@ -48,10 +48,10 @@ class Compiled:
         )
 
     def with_first(self, first: int) -> Callable[..., int]:
-        """Return a built-in function of the other arguments, which must all be given as integers.
+        """Bind the first argument, and return a built-in function of the others, all integers.
 
-        It costs a tenth of what ctypes does. It keeps the interpreter, since getting that back
-        from another thread can take longer than a short call.
+        Calling it takes a tenth of the time that ctypes does. It holds the GIL, because taking that
+        back from another thread can last longer than a short kernel.
         """
         function: Callable[..., int] = _new_builtin(self._method, first, None)
         return function

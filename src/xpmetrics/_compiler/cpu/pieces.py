@@ -22,16 +22,19 @@ from xpmetrics._compiler.cpu.building import (
 from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
 from xpmetrics._compiler.cpu.threads import Team, run_together
 
-# Operations on samples that are worth a thread. Those of OpenMP are usually awake.
+# The operations that justify one more thread. OpenMP's need fewer, as they are usually awake.
 _WORK_PER_THREAD, _WORK_PER_OPENMP_THREAD = 3 * 2**20, 3 * 2**18
-# With several pieces for each, a thread that starts late holds up no other.
+# With several pieces for each thread, one that starts late does not delay the others.
 PIECES_PER_THREAD = 4
 _TASK = ir.FunctionType(ir.VoidType(), [ADDRESS])
 _GOMP_PARALLEL = ir.FunctionType(ir.VoidType(), [_TASK.as_pointer(), ADDRESS, INTEGER32, INTEGER32])
 
 
 class Split(NamedTuple):
-    """The first numbers in the settings of every kernel. In IR it holds their values."""
+    """How the work is shared among threads. Every kernel's settings start with these numbers.
+
+    While a kernel is being emitted, the fields hold LLVM values in place of integers.
+    """
 
     pieces: Any = 1
     cuts_outputs: Any = 0  # or else the samples
@@ -62,7 +65,7 @@ def is_short(work: int) -> bool:
 
 
 def team_for(work: int, team: Callable[[], Team]) -> Team:
-    """Return the threads that so many operations are worth."""
+    """Return a team with as many threads as this number of operations justifies."""
     size, openmp = team()
     worth = work // (_WORK_PER_OPENMP_THREAD if openmp else _WORK_PER_THREAD)
     return Team(max(min(size, worth), 1), openmp)
@@ -90,7 +93,7 @@ def emit_pieces(
 ) -> None:
     """Run `emit_piece(builder, arguments, split, piece)` for each piece. Settings come first."""
     split = Split(*read_numbers(builder, arguments[0], 0, len(Split._fields)))
-    # Settings for one piece are shared by all calls, so they must not be written to.
+    # Calls with one piece share their settings, so they count pieces in a local variable.
     own = variable(builder, INTEGER)
     builder.store(ZERO, own)
     shared = builder.gep(

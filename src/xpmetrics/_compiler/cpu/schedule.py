@@ -20,7 +20,8 @@ class Schedule:
         self.reductions = {}
         for i in [i for each in self.passes for i in each]:
             name = graph.nodes[i].operation
-            # A group's values are added one by one, which only float32 data has the digits for.
+            # A group's values are added one by one. Only float32 data is accurate enough without
+            # compensation.
             compensated = name == SUM and self.is_grouped and not form.is_upcast_to_float64
             self.reductions[i] = REDUCTIONS[COMPENSATED_SUM if compensated else name]
 

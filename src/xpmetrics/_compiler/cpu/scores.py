@@ -24,7 +24,8 @@ from xpmetrics._compiler.graph import SUM, Program
 from xpmetrics._compiler.programs import FIELD, ScoreProgram
 from xpmetrics._statistics.summary import WEIGHT_FIELD
 
-# It takes the addresses of its settings, the state, the given arrays in a row, and the results.
+# The kernel takes four addresses: its settings, the state, the given arrays end to end, the
+# results.
 SIGNATURE = ir.FunctionType(INTEGER, [ADDRESS] * 4)
 
 

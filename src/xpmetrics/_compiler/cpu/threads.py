@@ -1,4 +1,4 @@
-"""Run work that releases the interpreter on several threads, safely also after a fork."""
+"""Run work that releases the GIL on several threads. This is also safe after a fork."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -21,8 +21,7 @@ def default_team() -> Team:
     given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if given.isdecimal() and int(given) > 0:
         return Team(int(given))
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return Team(len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1)
+    return Team(os.process_cpu_count() or 1)
 
 
 def is_forked() -> bool:
@@ -47,7 +46,7 @@ def _start(work: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def run_together(work: Callable[[], None], threads: int) -> None:
-    """Call `work` here and on other threads. Each call takes from the same tasks until all end."""
+    """Call `work` on this thread and on others. The calls share one queue of tasks."""
     others = [_start(work) for _ in range(1, threads)]
     try:
         work()

@@ -23,16 +23,16 @@ from xpmetrics._compiler.cpu.loops import Load, Loops, SampleLoop
 from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
 
-# Samples of one output in a block. Those of several outputs share the cache.
+# The least and most samples of one output in a block. With several outputs, they share the cache.
 _LONGEST_STEP, _SHORTEST_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
 _GROUPED_STEP = 2**16
 # Merging costs as much for each cell as summarising does for this many samples.
 SAMPLES_PER_CELL = 32
 # A cell of `AcrossOutputs` adds this many values one after the other.
 _RUNS = 256
-# So many of them are taken between a load and a store of the cell, if the arithmetic is this short.
+# If a sample takes few operations, this many runs are added between a load and a store of a cell.
 _RUNS_AT_ONCE, _FEW_OPERATIONS = 4, 24
-# Its cells, with all their slots, fit the first cache.
+# These limits keep the cells of `AcrossOutputs`, with all their slots, in the L1 cache.
 _MOST_SLOTS, _MOST_CELLS, _VECTOR = 2**12, 2**9, 16
 
 
@@ -41,7 +41,7 @@ class Extent(NamedTuple):
 
     samples: int
     outputs: int
-    groups: int  # with the cell for invalid codes
+    groups: int  # including the extra group for invalid codes
     has_adjacent_samples: bool
     has_adjacent_outputs: bool
 
@@ -73,7 +73,7 @@ class _OneOutputAtATime(Loops):
 
 
 class AlongSamples(_OneOutputAtATime):
-    """Takes vectors of one output's samples. The one cell lives in registers."""
+    """Vectorises over the samples of one output. Its one cell stays in registers."""
 
     @staticmethod
     def sizes(schedule: Schedule, extent: Extent) -> Sizes:
@@ -113,7 +113,7 @@ class AlongSamples(_OneOutputAtATime):
         return ONE
 
     def _run(self, at: Load, spare: Any) -> Any:
-        """Return where a block's values lie side by side, after copying them if they do not."""
+        """Return the address of a block's values, first copying them if they are not contiguous."""
         builder, itemsize = self.builder, self.schedule.form.inputs[at[0]].dtype.itemsize
         first = self._sample(at, ZERO)
         spare = builder.bitcast(spare, first.type)
@@ -163,15 +163,15 @@ class IntoGroups(_OneOutputAtATime):
 
 
 class AcrossOutputs(Loops):
-    """Takes vectors of outputs that lie side by side.
+    """Vectorises over outputs that are contiguous in memory.
 
-    A run is a tile of one sample's outputs or, if they are few, those of `fold` samples. Each
+    A run is a tile of one sample's outputs or, if they are few, the outputs of `fold` samples. Each
     place in a run has a cell.
     """
 
     @staticmethod
     def sizes(schedule: Schedule, extent: Extent) -> Sizes:
-        # Longer runs spare steps of the outer loop, but leave more cells to merge.
+        # Longer runs need fewer steps of the outer loop, but leave more cells to merge.
         cells = min(isqrt(extent.samples * extent.outputs // 8), _capacity(schedule))
         fold = cells // extent.outputs
         fold = max(fold - fold % _VECTOR if fold > _VECTOR else fold, 1)
@@ -220,7 +220,7 @@ class AcrossOutputs(Loops):
                 at: [self._run(at, row, count, i) for i in range(depth)]
                 for at in self.schedule.loads
             }
-            # LLVM unrolls the inner loop, and then takes vectors in the outer.
+            # LLVM unrolls the inner loop, and then vectorises the outer one.
             with loop(builder, ZERO, count) as index, loop(builder, ZERO, INTEGER(depth)) as level:
 
                 def address_of(at: Load) -> Any:
@@ -242,7 +242,7 @@ class AcrossOutputs(Loops):
         return least(self.builder, self.length, self.fold)
 
     def _source(self, at: Load, scratch: Any) -> tuple[Any, Any, Any]:
-        """Return whether a run's values lie apart, their offsets if so, and room for a copy."""
+        """Return whether a run is not contiguous, its values' offsets, and space to copy them to."""
         builder, table = self.builder, self.tables[at[0]]
         given = self.schedule.form.inputs[at[0]]
         down, across = table.strides[0], table.strides[1]
@@ -275,7 +275,7 @@ Walk: TypeAlias = type[AlongSamples | IntoGroups | AcrossOutputs]
 
 
 def walk_for(schedule: Schedule, extent: Extent) -> Walk:
-    """Choose by how y_true lies in memory, and never by its length."""
+    """Choose the loop order from y_true's strides. Its length is ignored, to avoid recompiling."""
     if schedule.is_grouped:
         return IntoGroups
     has_members = any([given.members for given in schedule.form.inputs])
