@@ -1,1 +1,1 @@
-"""Is a score real? Intervals, comparisons, the F test and leave-one-out R²."""
+"""Confidence intervals, comparisons of models, and tests of least-squares fits."""

@@ -110,7 +110,7 @@ def _infer(procedure: Procedure) -> list[Array]:
 
     low = _agreeing_lower_end(resamples.low, estimate, test, is_significant)
     high = 0 - _agreeing_lower_end(-resamples.high, -estimate, test, is_significant)
-    # A p-value of 0.05 must not pass for less than 1 - 0.95, which rounds up.
+    # 1 - 0.95 is slightly above 0.05, so raise p-values that would wrongly compare as below it.
     p_value = np.where(is_significant, p_value, np.maximum(p_value, options.alpha))
     return [low, high, resamples.standard_error, p_value]
 
@@ -118,7 +118,7 @@ def _infer(procedure: Procedure) -> list[Array]:
 def _agreeing_lower_end(
     end: Array, estimate: Array, test: SwapTest, is_significant: Array
 ) -> Array:
-    """Keep the bootstrap's end if it is on the right side of 0, and else take the test's own."""
+    """Keep the bootstrap's end if its sign agrees with the test. Otherwise derive one from the test."""
     must_be_positive = is_significant & (estimate > 0)
     from_test = estimate - test.critical_difference
     from_test = np.where(must_be_positive, from_test, np.minimum(from_test, 0))

@@ -1,7 +1,8 @@
-"""Percentile and BCa intervals from resampled scores, widened where few units carry the score.
+"""Percentile and BCa intervals from resampled scores, widened for few independent units.
 
-Every array has a first axis for the resamples. A resample without a score counts against whichever
-end is being found, so a few of them widen an interval and many make it NaN.
+A unit is a row, cluster or block. Every array has a first axis for the resamples. A resample
+without a score counts against whichever end is being found, so a few of them widen an interval and
+many make it NaN.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from xpmetrics._typing import Array
 
 
 class Correction(NamedTuple):
-    """What BCa learns of a score's distribution. Zeros give the percentile interval."""
+    """BCa's estimates of a score's bias and skew. Zeros give the percentile interval."""
 
     bias: Array = 0.0
     acceleration: Array = 0.0

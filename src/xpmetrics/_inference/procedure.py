@@ -17,8 +17,8 @@ from xpmetrics._typing import Array, Score
 Method: TypeAlias = Literal["auto", "bca", "percentile"]
 Seed: TypeAlias = "int | np.random.Generator | None"
 
-# Draws are scored together until they hold this many values. A kernel would spread more over
-# threads, and take the core on which the next rows are drawn.
+# Draws are scored in batches of about this many values. On more, a kernel would start threads and
+# take the core that is drawing the next rows.
 _VALUES_AT_ONCE = 2**18
 
 
@@ -58,7 +58,7 @@ class Resamples(NamedTuple):
 
 
 class Procedure:
-    """Draws from a study by one scheme."""
+    """Draws resamples of a study's data by one scheme, and scores them."""
 
     def __init__(self, study: Study, scheme: Scheme, options: Options) -> None:
         self.study, self.scheme, self.options = study, scheme, options
@@ -71,7 +71,7 @@ class Procedure:
         is_bca = options.method == "bca" or (
             options.method == "auto" and not self.study.needs_all_samples
         )
-        # A generator of its own leaves the resamples the same for either method.
+        # The jackknife has its own generator, so that both methods get the same resamples.
         groups = scheme.jackknife_groups(np.random.default_rng(rng.integers(2**63)))
         left_out = int(groups.max()) + 1 if is_bca else 0
 

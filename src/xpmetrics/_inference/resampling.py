@@ -53,7 +53,7 @@ class Resampler:
             name: self.engine.xp.reshape(array, (self.models * self.length, -1, *array.shape[1:]))
             for name, array in whole.items()
         }
-        # One model needs no arrays apart, which spares sending the rows to the device twice.
+        # With one model all arrays use the same rows, which are then sent to the device only once.
         self._of_model = [name for name in whole if self.models > 1 and name in _OF_MODEL]
         self.row_size = self.models * prod(self.arrays["y_pred"].shape[1:])
 
@@ -98,7 +98,8 @@ class Resampler:
         xp = self.engine.xp
         arrays = {name: xp.reshape(a, (resamples, -1, *a.shape[2:])) for name, a in arrays.items()}
 
-        # The resamples are summarised as outputs, and finished as groups.
+        # Each resample is summarised like an output. It is then scored like a group, so that
+        # `multioutput` does not average over the resamples.
         shape, outputs = tuple(arrays["y_true"].shape), self.plan.layout.outputs
         layout = Layout(shape, (1,), (resamples, *outputs), (), self.plan.layout.members)
         plan = self.plan._replace(layout=layout, nan_policy="propagate")
@@ -113,7 +114,7 @@ class Resampler:
 
 
 def _paired(xp: Namespace, both: Arrays, widest: DType) -> Arrays:
-    """Count only the samples that both models count, in floats wide enough to tell ties."""
+    """Keep only the samples that count for both models, in the widest float so that ties are exact."""
     both = {name: xp.astype(array, widest, copy=False) for name, array in both.items()}
     if WEIGHT in both:
         weights = xp.reshape(both[WEIGHT], (2, -1))

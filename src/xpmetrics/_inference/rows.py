@@ -129,7 +129,7 @@ def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...])
     like = scores[name]
     first = rows - len([i for i in samples if i < rows])
     order = (first, *[i for i in range(like.ndim) if i != first])
-    # Unless NaN spoils the average, it marks the rows without samples.
+    # If the average is a number, a NaN score marks a row without samples, which is left out.
     policy: NanPolicy = "propagate" if is_spoilt else "omit"
     zeros = engine_for({"like": like}).xp.zeros_like(like)
     return Study(mean_error, zeros, scores, {}, order, None, policy, clusters)

@@ -1,7 +1,7 @@
-"""Put two models' predictions on one scale, as far as their metric cannot tell.
+"""Put two models' predictions on one scale, in ways that their metric ignores.
 
-Swaps mix the two. A difference in scale would then lower both correlations, and hide which is
-higher.
+The swap test mixes the two models' predictions. A difference in scale would then lower both
+correlations, and hide which is higher.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from xpmetrics._typing import Array, Arrays
 
 @np.errstate(all="ignore")
 def on_one_scale(engine: Engine, both: Arrays, invariance: Invariance) -> Arrays:
-    """Take the samples of one model and then the other, with the same weights for each."""
+    """Rescale y_pred in `both`, which holds the samples of one model and then those of the other."""
     like = both["y_pred"]
 
     def by_model(name: str, default: float) -> Array:
@@ -39,8 +39,8 @@ def _rescaled(high: Array, low: Array, invariance: Invariance) -> Array:
         values.imag = low
         _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
         return np.where(np.isnan(high), np.nan, (ties.cumsum() - ties / 2)[places])
-    # With a mean and a deviation, one outlier would both lower a model's score and shrink its
-    # other predictions, and heavy tails would give too many small p-values.
+    # Use medians. With a mean and a standard deviation, one outlier would both lower a model's
+    # score and shrink its other predictions, so heavy tails would give too many small p-values.
     values = (high - np.median(high) if invariance == "scale and offset" else high) + low
     sizes = np.abs(values[values != 0])
     # The floor keeps the squares of the largest values in range.

@@ -20,6 +20,8 @@ class Draw(NamedTuple):
 
 
 class Scheme(ABC):
+    """A way to draw resamples: by row, by block or by cluster."""
+
     def __init__(self, length: int) -> None:
         self.length = length
         self.units = length  # how many independent pieces the rows make
@@ -74,7 +76,7 @@ class Blocks(Scheme):
 
 
 class Clusters(Scheme):
-    """As many clusters as there are, each with all its rows."""
+    """Draws as many clusters as the data has, each with all its rows."""
 
     def __init__(self, codes: Array) -> None:
         super().__init__(len(codes))

@@ -24,7 +24,7 @@ def swap_test(procedure: Procedure) -> SwapTest:
     spread = standard_error(np.concatenate([differences, -differences]))
 
     # Differences that are equal but for rounding must count as ties. The last term is the size of
-    # one unit's score, which bounds the rounding where the terms of a mean cancel.
+    # one unit's score, which bounds the rounding if the terms of a mean cancel.
     scale = np.abs(procedure.scores_of_models).max(axis=0)
     scale = scale + np.nan_to_num(spread, posinf=0) * procedure.scheme.units**0.5
     observed = np.abs([procedure.estimate, *unswapped]).min(axis=0)
@@ -38,10 +38,11 @@ def swap_test(procedure: Procedure) -> SwapTest:
 
 
 def _score_swaps(procedure: Procedure) -> tuple[Array, Array]:
-    """Return the differences after swaps, and without a swap but rounded as those are.
+    """Return the differences between the scores with swaps, and those without any.
 
-    The swaps are random, unless there are no more of them than `n_resamples`. Rounding depends on
-    the size of a chunk, so the first and the last draw, in chunks of either size, swap nothing.
+    The swaps are random, unless there are at most `n_resamples` possible ones. Rounding depends on
+    how many draws are scored together, which takes two values. So the first and the last draw swap
+    nothing, to give the observed difference with either rounding.
     """
     scheme, options = procedure.scheme, procedure.options
     unit_of_row = scheme.unit_of_row()

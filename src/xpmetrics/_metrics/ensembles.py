@@ -27,7 +27,8 @@ def _total(xp: Namespace, values: Array, counted: Array | None) -> Array:
 
 
 def _crps(xp: Namespace, y: Array, p: Array, e: Array, fair: bool, counted: Array | None) -> Array:
-    # The pinball losses of the sorted members add up to it, and none of them is negative.
+    # The CRPS is a sum of pinball losses of the sorted members. None is negative, so nothing
+    # cancels.
     members = _size(xp, p, counted)
     above = xp.arange(e.shape[-1], dtype=e.dtype, device=getattr(e, "device", None))
     if counted is None:
@@ -50,7 +51,8 @@ def _error_of_mean(xp: Namespace, y: Array, p: Array, e: Array, counted: Array |
 def _variance(xp: Namespace, y: Array, p: Array, e: Array, counted: Array | None) -> Array:
     """Return the members' variance, times (m + 1) / m."""
     members = _size(xp, p, counted)
-    # Of the members and their errors, the smaller have lost fewer digits to rounding.
+    # The members and their errors have the same variance. The smaller of them give it more
+    # accurately.
     errors_are_smaller = _total(xp, xp.abs(e), counted) < _total(xp, xp.abs(p), counted)
     values = xp.where(errors_are_smaller[..., None], e, p)
     for _ in range(2):  # the second time takes out the rounding of the first mean

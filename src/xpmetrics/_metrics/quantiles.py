@@ -44,7 +44,7 @@ def _twice_over_target(xp: Namespace, tally: Tally, loss: Array, target: Array) 
 def _is_at_or_below(member: int, batch: Batch) -> Array:
     quantile = map_parts(lambda part: part[..., member], batch.columns["y_pred"])
     error = difference(batch.columns["y_true"], quantile)
-    return batch.apply(lambda xp, e: xp.logical_not(e > 0), error)  # so that inf is at inf
+    return batch.apply(lambda xp, e: xp.logical_not(e > 0), error)  # true also if both are inf
 
 
 @built_in

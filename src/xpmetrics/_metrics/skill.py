@@ -99,11 +99,11 @@ def _skill(nan_policy: NanPolicy, num_groups: int | None, call: Call) -> dict[st
 def _gaps(
     y_true: ArrayLike, y_pred: ArrayLike, definition: Definition, nan_policy: NanPolicy
 ) -> Arrays:
-    """Return columns that no metric reads, and that drop the samples which this model lacks."""
+    """Return extra columns that drop the samples which this model lacks from the other's score."""
     name, has_members = "y_pred", definition.demands.members
     engine = engine_for({name: y_pred})
     parts = engine.read({name: engine.detach(y_pred)})
-    # A wrong shape is to be reported of the model, not of its gaps.
+    # Check the shapes first, so that an error names the model and not these columns.
     shapes = {"y_true": shape_of(y_true), name: parts[name].shape}
     resolve_layout(
         {key: with_unknown(each) for key, each in shapes.items()}, None, definition.demands

@@ -36,7 +36,7 @@ def sums_about_baseline(
     xp: Namespace, tally: Tally, total: Array, regression: Array, residual: Array
 ) -> SumOfSquares:
     sums = (total, regression, residual, total - regression - residual)
-    # A NaN in one column spoils the whole output, not only the sums that read that column.
+    # A NaN in y or p makes all four sums NaN, not only those that read it.
     spoilt = xp.isnan(total) | xp.isnan(residual)
     return SumOfSquares(*[xp.where(spoilt, xp.nan, part) for part in sums])
 

@@ -1,6 +1,7 @@
 """Read the call stack, for what a framework knows but does not pass to its metrics.
 
-Unlike a link to its owner, the stack serves a metric wherever it is held, and after any copy.
+A reference to the trainer would have to be set up for each metric, and would break when the metric
+is copied. The stack works wherever the metric is stored.
 """
 
 import sys
@@ -30,9 +31,4 @@ def module_of(frame: FrameType) -> str:
 
 def identity_of(frame: FrameType) -> object:
     """Return a token of this one call. Keeping the frame itself would keep its arrays alive."""
-    variables, key = frame.f_locals, "xpmetrics call"
-    token = variables.setdefault(key, object())
-    if isinstance(variables, dict):  # before Python 3.13 a copy, which would hold the arrays too
-        variables.clear()
-        variables[key] = token
-    return token
+    return frame.f_locals.setdefault("xpmetrics call", object())

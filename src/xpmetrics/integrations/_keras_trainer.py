@@ -30,7 +30,8 @@ def key_in_logs(metric: Any, own_keys: list[str]) -> str | None:
     unweighted = compiled._flat_metrics
     for each in unweighted if own_list in unweighted else compiled._flat_weighted_metrics:
         for other in each.metrics if each and each.output_name == own_list.output_name else ():
-            # Keras numbers metrics of one name as this metric numbers its outputs.
+            # Keras adds numbers to repeated names, which may collide with this metric's output
+            # keys.
             is_namesake = other.name == metric.name and other.get_config() != metric.get_config()
             if own_keys and (is_namesake or other.name in own_keys):
                 raise ValueError(
@@ -41,7 +42,7 @@ def key_in_logs(metric: Any, own_keys: list[str]) -> str | None:
 
 
 def unique_name(metric: Any) -> str:
-    """Number a metric among its namesakes in the compiled model that is calling it, if one is."""
+    """Return the metric's name, numbered if the calling model has several of that name."""
     holders = [f.f_locals.get("self") for f in callers() if module_of(f).endswith("compile_utils")]
     namesakes = [
         m for m in getattr(holders and holders[-1], "metrics", ()) if m.name == metric.name
@@ -61,7 +62,10 @@ def running_batch() -> tuple[Any, int] | None:
 
 
 def on_true_device(batch: Any) -> Any:
-    """Keras builds on `meta`, which has float64 even if the device that it then uses has none."""
+    """Move a `meta` tensor to the device that Keras will train on.
+
+    Keras builds on `meta`, which has float64 even if the real device does not.
+    """
     if not getattr(batch, "is_meta", False):
         return batch
     device = import_module(device_scope.__module__).DEFAULT_DEVICE

@@ -10,7 +10,7 @@ from xpmetrics.integrations._lightning_trainer import is_logging_an_epochs_mean
 
 
 class Entry(torchmetrics.Metric):
-    """One of an adapter's numbers. Lightning computes and resets it; the adapter holds it."""
+    """One score of an adapter, as a metric that Lightning can compute and reset."""
 
     full_state_update = False
     __jit_unused_properties__: ClassVar[list[str]] = [
@@ -20,7 +20,7 @@ class Entry(torchmetrics.Metric):
 
     def __init__(self, adapter: Any, key: str) -> None:
         super().__init__(sync_on_compute=False, compute_with_cache=False)
-        self.__dict__["_adapter"] = adapter  # its owner, and so no submodule
+        self.__dict__["_adapter"] = adapter  # `setattr` would register its owner as a submodule
         self.key = key
 
     @property

@@ -24,8 +24,8 @@ class Source(NamedTuple):
 class Record:
     """What one rank saw of one source."""
 
-    surplus: int = 0
-    doubt: str | None = None  # why a repeat could not be found
+    surplus: int = 0  # as in `Shard`
+    doubt: str | None = None  # why the repeated row could not be identified, if it could not
     keeps_rows: bool = True  # whether every update so far had as many rows as its batch
     # Fingerprints of the targets, which show whether the row left out was the repeat.
     rank: int = 0
@@ -38,10 +38,7 @@ class Record:
 
 
 class RowLedger:
-    """The sources of the rows since the last reset.
-
-    A fault that only some ranks can see is recorded here, and raised when the ranks meet.
-    """
+    """The sources of the rows since the last reset."""
 
     def __init__(self) -> None:
         self.records: dict[Source, Record] = defaultdict(Record)
@@ -136,7 +133,7 @@ def check_no_repeats(ledgers: list[RowLedger]) -> None:
     """Refuse a score of all these ranks that would count a row twice."""
     for source in sorted({source for ledger in ledgers for source in ledger.records}, key=repr):
         records = [ledger.records[source] for ledger in ledgers if source in ledger.records]
-        # A sampler of one's own may give one rank more rows and another fewer, without repeats.
+        # A custom sampler may give one rank more rows and another fewer, without repeating any.
         if sum(record.surplus for record in records) <= 0:
             continue
         for record in records:
@@ -153,7 +150,7 @@ def check_no_repeats(ledgers: list[RowLedger]) -> None:
 
 
 def _reordering(record: Record, records: list[Record]) -> str | None:
-    """Notice that the repeat was another row of the last batch than the one left out."""
+    """Describe the problem if the repeated row was not the last of its batch, which was dropped."""
     originals = {row for r in records if r.rank == record.rank_of_original for row in r.first_batch}
     is_original = [row in originals for row in record.last_batch]
     if any(is_original) and not is_original[-1]:
@@ -170,7 +167,7 @@ def _fingerprints(target: ArrayLike) -> Any:
 
 
 def _hides_last_row(batch: dict[str, ArrayLike], rows: int) -> bool:
-    """Tell whether the caller's mask or weights leave out just the last of so many rows."""
+    """Tell whether the caller's mask or weights already leave out the last row, and only that."""
     for name in batch.keys() & {MASK, WEIGHT}:
         counted = torch.as_tensor(batch[name]) != 0
         axes = [axis for axis, size in enumerate(counted.shape) if size == rows] or [0]

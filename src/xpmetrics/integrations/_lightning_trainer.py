@@ -28,7 +28,7 @@ _HALVES = (torch.bfloat16, torch.float16)
 
 
 class Run(NamedTuple):
-    """What shows later whether a trainer's run has failed."""
+    """A snapshot of a trainer's progress, from which to tell later whether its run failed."""
 
     state: Any
     progress: Any
@@ -103,7 +103,8 @@ class TrainerCall:
             return False
         if target.dtype == cast_to:
             return True
-        # The step may have widened it again, unless the batch holds something that was not cast.
+        # The step may have cast the target back up. Assume so if all that it could come from was
+        # cast.
         tensors: list[torch.Tensor] = []
         batch = self.step and self.step["batch"]
         apply_to_collection(batch, torch.Tensor, tensors.append, allow_frozen=True)

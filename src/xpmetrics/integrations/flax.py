@@ -132,7 +132,7 @@ class FlaxMetric(nnx.metrics.Metric):
 
 
 def _metric_set_for(chosen: Chosen, settings: tuple[Any, ...]) -> MetricSet:
-    """Share one among like adapters, since `nnx.jit` traces again for each that it has not seen."""
+    """Share one MetricSet among equal adapters, because `nnx.jit` retraces for each new one."""
     arguments = (chosen.name, chosen.function, tuple(chosen.keywords.items()), *settings)
     try:
         hash(arguments)

@@ -96,7 +96,7 @@ class KerasMetric(keras.metrics.Metric):
         """Make the variables from an example batch of y_true, as a stateless loop needs first."""
         if self._fields:
             return
-        # Keras adds up the variables of torch.distributed ranks, which would spoil means. So each
+        # Keras adds up the variables of torch.distributed ranks, which is wrong for means. So each
         # rank fills one row and leaves the others zero, and `result` merges the rows.
         self._rank, self._ranks = _rank_and_count()
         empty = self._metric_set.init(on_true_device(keras.ops.convert_to_tensor(y_batch)))
@@ -128,7 +128,7 @@ class KerasMetric(keras.metrics.Metric):
             # Keras is only building. After an error it tries again with real tensors, and a state
             # left on `meta` would then hide that error behind one about devices.
             return
-        # The other variable only marks the state.
+        # The first variable holds all the fields. The other only identifies the state.
         field, variable = next(iter(self._fields.items()))
         if self._ranks == 1:
             variable.assign(state[field])
@@ -184,7 +184,7 @@ class KerasMetric(keras.metrics.Metric):
         values = {field: variable.value for field, variable in self._fields.items()}
         if self._ranks > 1:
             return {field: rows[rank] for field, rows in values.items()}
-        # TensorFlow gives variables, which it does not tell the rank of.
+        # On TensorFlow the values are variables, which have no `ndim`. Indexing makes them tensors.
         return {field: v if hasattr(v, "ndim") else v[...] for field, v in values.items()}
 
 
@@ -192,7 +192,7 @@ keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
 
 
 def _on_leading_axes(selector: ArrayLike | None, y_true: ArrayLike) -> ArrayLike | None:
-    """Say that weights or a mask of (batch, time) lie on those axes, as in Keras they always do."""
+    """Give weights or a mask the data's rank, since in Keras they always lie on the leading axes."""
     if selector is None or len(shape := shape_of(selector)) < 2:
         return selector
     missing = len(shape_of(y_true)) - len(shape)
@@ -239,7 +239,7 @@ def _plain(value: Any) -> Any:
 
 
 def _with_tuples(value: Any) -> Any:
-    """Undo `_plain`. A metric's options must be tuples, and its arrays may be."""
+    """Undo `_plain`, with tuples in place of lists."""
     if isinstance(value, dict):
         return {key: _with_tuples(item) for key, item in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list | tuple) else value

@@ -95,8 +95,8 @@ class LightningMetrics(torchmetrics.Metric):
             sync_on_compute=sync_on_compute, process_group=process_group, compute_with_cache=False
         )
         self._names = names = Names.checked(output_names, group_names, num_groups, prefix)
-        # Not declared with `add_state`, whose tensors are cast with the module and are shared
-        # between the members of a collection that agree on its first batch.
+        # The accumulator is not declared with `add_state`. Declared tensors are cast with the
+        # module, and a collection shares them between members that agree on its first batch.
         self._accumulator = Accumulator(
             metrics,
             axis=check_axis(axis),

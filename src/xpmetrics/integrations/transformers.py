@@ -60,7 +60,8 @@ class ComputeMetrics:
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         """Add an `EvalPrediction`. With `compute_result`, return the scores and start afresh."""
-        # The Trainer marks an evaluation's last batch, but neither its first nor its failure.
+        # The Trainer signals only an evaluation's last batch. So detect a new evaluation from the
+        # stack, in case the previous one failed.
         loop = find_caller("", "evaluation_loop")
         if (evaluation := loop and identity_of(loop)) is not self._evaluation:
             self.reset()
