@@ -70,8 +70,8 @@ def read_labels(
             raise ValueError(f"{name} holds only nulls. Give the samples labels.")
         if nan_policy == "omit":
             codes = np.ma.masked_less(codes, 0)
-            # With a mask or weights, the null may be absent. If it counts, it is reported as an invalid
-            # code.
+        elif MASK not in data and WEIGHT not in data:
+            # A mask or weights might hide the null, so then it is left to the check of the codes.
             at = np.argwhere(codes < 0)[0].tolist()
             raise ValueError(
                 f"{name} has a null at index {at[0] if len(at) == 1 else tuple(at)}. Give it a "

@@ -21,7 +21,7 @@ METRICS: dict[str, Callable[..., Any]] = {}
 
 
 class Recipe:
-    """What the `metric` decorator keeps: it builds and caches a definition for each choice of options."""
+    """Builds and caches the definition of a decorated metric for each choice of its options."""
 
     function: Callable[..., Any]
     counts_members = False

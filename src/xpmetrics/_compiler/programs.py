@@ -58,7 +58,7 @@ def is_bfloat16(dtype: DType) -> bool:
 
 
 class Form(NamedTuple):
-    """Everything that a summarising kernel depends on. It includes no length, so kernels are reused."""
+    """All that a summarising kernel depends on. It has no length, so one kernel serves any."""
 
     statistics: tuple[Statistic, ...]
     inputs: tuple[Input, ...]

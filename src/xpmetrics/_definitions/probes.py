@@ -81,7 +81,7 @@ def _samples(members: int) -> tuple[Array, Array, Array]:
 
 
 def _values(term: Elementwise, members: int, count: int) -> Array | None:
-    """Evaluate the term on the first `count` samples, or return None if it fails on NumPy arrays."""
+    """Evaluate the term on the first `count` samples, or return None if it fails on NumPy."""
     y, p, argument = (each[:count].copy() for each in _samples(members))
     arguments = [argument if isinstance(given, Column) else given for given in term.arguments]
     try:

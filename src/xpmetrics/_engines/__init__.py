@@ -91,7 +91,7 @@ def as_host_data(name: str, value: ArrayLike) -> ArrayLike:
 
 
 def is_compiling() -> bool:
-    """Tell whether `torch.compile` is tracing the Python code, in which case no cache may be used."""
+    """Tell whether `torch.compile` is tracing the Python code. No cache may be used then."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_compiling()
 

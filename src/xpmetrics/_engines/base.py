@@ -83,7 +83,7 @@ class Engine(ABC):
     def scores(
         self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        """Finish a summary. The flag tells the precision of the data."""
+        """Turn a summary into scores, which are float32 if `is_float32_or_less`."""
 
     @abstractmethod
     def is_short_float(self, array: Array) -> bool:
@@ -131,7 +131,7 @@ class Engine(ABC):
         return False
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
-        """Raise `refusal(situation)` if the values of these arrays cannot be read, as under `jit`."""
+        """Raise `refusal(situation)` if these arrays' values cannot be read, as under `jit`."""
         return
 
     def is_on_cpu(self, array: Array) -> bool:

@@ -118,7 +118,7 @@ def _infer(procedure: Procedure) -> list[Array]:
 def _agreeing_lower_end(
     end: Array, estimate: Array, test: SwapTest, is_significant: Array
 ) -> Array:
-    """Keep the bootstrap's end if its sign agrees with the test. Otherwise derive one from the test."""
+    """Keep the bootstrap's end if its sign agrees with the test, and otherwise use the test's."""
     must_be_positive = is_significant & (estimate > 0)
     from_test = estimate - test.critical_difference
     from_test = np.where(must_be_positive, from_test, np.minimum(from_test, 0))

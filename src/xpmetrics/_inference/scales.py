@@ -14,7 +14,7 @@ from xpmetrics._typing import Array, Arrays
 
 @np.errstate(all="ignore")
 def on_one_scale(engine: Engine, both: Arrays, invariance: Invariance) -> Arrays:
-    """Rescale y_pred in `both`, which holds the samples of one model and then those of the other."""
+    """Rescale y_pred in `both`, which holds the samples of one model and then the other's."""
     like = both["y_pred"]
 
     def by_model(name: str, default: float) -> Array:

@@ -11,6 +11,7 @@ Table: TypeAlias = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
 # Up to this many values, wrapping a frame costs more than scoring it.
+_FEW = 2**16
 # Up to this many values, wrapping a frame in Narwhals would take longer than scoring it.
 
 

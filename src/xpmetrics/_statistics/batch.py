@@ -165,7 +165,7 @@ class Batch:
         return self.anchor_at(anchor + step)
 
     def values_of(self, term: Term) -> Array:
-        """Evaluate a term. An engine may do so in blocks, so it must read only the batch it gets."""
+        """Evaluate a term. This may run in blocks, so the term must read only its argument."""
         return term(self)
 
     def sum(self, term: Term) -> Array:

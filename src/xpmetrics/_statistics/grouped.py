@@ -14,7 +14,7 @@ from xpmetrics._typing import Array, Namespace, NanPolicy
 
 
 class GroupedBatch(Batch):
-    """Vectors of samples. Each cell of the segments stands for one output of one group."""
+    """Flattened samples. Each cell of `segments` stands for one output of one group."""
 
     @classmethod
     def summary_of(

@@ -116,7 +116,7 @@ def invalid_codes(xp: Namespace, codes: Array, groups: int) -> Array:
 def screen(
     xp: Namespace, samples: Samples, nan_policy: NanPolicy, fewest_members: int = 0
 ) -> tuple[dict[str, Number], Array | None]:
-    """Return the columns and a combined weight, both 0 at absent samples. Invalid weights are NaN."""
+    """Return the columns and one weight, both 0 at absent samples. Invalid weights are NaN."""
     present = find_present(xp, samples, nan_policy, fewest_members)
     if present is None:
         return samples.columns, None

@@ -234,7 +234,7 @@ def merge_batch(
     batch: Summary,
     merge_two: Callable[[tuple[Statistic, ...], Summary, Summary], Summary],
 ) -> list[Array]:
-    """Merge a batch's summary into fields. Its extra statistics, which only check it, are dropped."""
+    """Merge a batch's summary into fields, without the extra statistics that only check it."""
     summary = unpack(statistics, fields)
     batch = Summary(batch.size, batch.weight, batch.states[: len(statistics)])
     return leaves(merge_two(statistics, summary, shaped_like(xp, batch, summary)))

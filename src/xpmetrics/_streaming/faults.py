@@ -36,7 +36,7 @@ def first_of(earlier: str | None, later: str | None) -> str | None:
 
 
 def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str | None) -> None:
-    """Warn of the fault behind a NaN score. If none was recorded, infer the cause from the state."""
+    """Warn of the fault behind a NaN score. If none was recorded, infer it from the state."""
     engine = engine_for({"state": stream.first(state)})
     if fault == "" or not shows_nan(engine, scores.values()):
         return

@@ -28,7 +28,7 @@ class Packing:
         return {key: xp.stack([state[name] for name in names], axis=-1), **others}
 
     def apart(self, state: State) -> State:
-        """Return the state with an array for each field. Anything but a packed state is unchanged."""
+        """Give each field of a packed state its own array. Return anything else unchanged."""
         for key, names in self._fields.items():
             if isinstance(state, dict) and key in state:
                 if tuple(state[key].shape[-1:]) != (len(names),):

@@ -39,7 +39,7 @@ class Replays:
         self.steps.append(step)
 
     def _fits(self, kind: Kind, held: Content, recent: object) -> bool:
-        """Tell whether such batches have the same outputs as all others, without using the device."""
+        """Tell whether such batches have the outputs of all others, without using the device."""
         kinds = [step.kind for step in self.steps[:1]]
         kinds += [recent.kind] if isinstance(recent, Running) else []
         others = [(each.stream, each.outputs) for each in kinds]

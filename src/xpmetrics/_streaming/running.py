@@ -58,7 +58,7 @@ class Step(Prepared):
             return -1
 
     def scores(self, state: int) -> dict[str, Score] | None:
-        """Return None if there is more to do than to run a kernel."""
+        """Score the state at this address, or return None if a kernel alone cannot."""
         stream, engine, *_ = self.kind
         if not ((delivery := self._delivery) and engine.is_eager()):
             return None
@@ -76,7 +76,7 @@ class Step(Prepared):
 
 
 def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> Step | None:
-    """Compile an update, or return None unless one kernel can do it regardless of earlier batches."""
+    """Compile an update, if one kernel can do all of it regardless of earlier batches."""
     if (outlines := engine.outlines(arguments)) is None:
         return None
     try:
@@ -161,7 +161,7 @@ class Running:
         return held._replace(state=dict(zip(stream.fields, fields, strict=True)), fault=self.fault)
 
     def scores(self, held: Content) -> dict[str, Score] | None:
-        """Return None if there is more to do than to run a kernel."""
+        """Return the scores, or None if a kernel alone cannot compute them."""
         is_usual = self.fault == "" and held.is_float32_or_less == self.kind.is_float32_or_less
         return self._step.scores(self._address) if is_usual else None
 

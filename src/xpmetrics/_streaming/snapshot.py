@@ -23,7 +23,7 @@ def from_host(state: State, engine: Engine, like: Array) -> State:
 
 
 def _as_float32(state: State) -> State:
-    """Split each number into two float32. As in a batch, overflow gives NaN and underflow never 0."""
+    """Split each number into two float32. Overflow gives NaN, and underflow never gives 0."""
     narrowed = {}
     for name in [name.removesuffix(".high") for name in state if name.endswith(".high")]:
         high, low = state[f"{name}.high"], state[f"{name}.low"]

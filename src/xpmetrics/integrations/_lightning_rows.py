@@ -38,7 +38,10 @@ class Record:
 
 
 class RowLedger:
-    """The sources of the rows since the last reset."""
+    """Where the rows since the last reset came from.
+
+    A problem that only some ranks can see is recorded here, and raised when the ranks synchronise.
+    """
 
     def __init__(self) -> None:
         self.records: dict[Source, Record] = defaultdict(Record)

@@ -192,7 +192,7 @@ keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
 
 
 def _on_leading_axes(selector: ArrayLike | None, y_true: ArrayLike) -> ArrayLike | None:
-    """Give weights or a mask the data's rank, since in Keras they always lie on the leading axes."""
+    """Give weights or a mask the data's rank, since Keras always puts them on the leading axes."""
     if selector is None or len(shape := shape_of(selector)) < 2:
         return selector
     missing = len(shape_of(y_true)) - len(shape)

@@ -1,4 +1,7 @@
-"""Logarithms and exponentials as arithmetic, right to about the last place."""
+"""Logarithms and exponentials as plain arithmetic, accurate to about the last bit.
+
+LLVM would call the C library for one value at a time, but it can vectorise this form.
+"""
 
 from collections.abc import Sequence
 from math import factorial, inf, nan, sqrt

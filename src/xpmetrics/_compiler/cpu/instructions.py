@@ -42,6 +42,7 @@ def compute(
 ) -> list[Any]:
     """Emit the instructions that compute the nodes `results`. `load` reads an input."""
 
+    def emit(node: Node, *operands: Any) -> Any:
         if load is not None and node.operation == "input":
             return load(node.detail)
         return _emit(builder, node, *operands)

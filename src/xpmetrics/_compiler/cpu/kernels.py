@@ -52,7 +52,7 @@ NO_MEMORY, NO_DATA = -1, -2
 
 
 class _Settings(NamedTuple):
-    """A kernel's settings. In memory they follow the `Split`, and precede three strides per input."""
+    """A kernel's settings, stored after the `Split` and before three strides for each input."""
 
     groups: Any  # including the extra group for invalid codes; 1 without groups
     outputs: Any

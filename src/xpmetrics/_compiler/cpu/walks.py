@@ -242,7 +242,7 @@ class AcrossOutputs(Loops):
         return least(self.builder, self.length, self.fold)
 
     def _source(self, at: Load, scratch: Any) -> tuple[Any, Any, Any]:
-        """Return whether a run is not contiguous, its values' offsets, and space to copy them to."""
+        """Return whether a run is not contiguous, its values' offsets, and space for a copy."""
         builder, table = self.builder, self.tables[at[0]]
         given = self.schedule.form.inputs[at[0]]
         down, across = table.strides[0], table.strides[1]

@@ -26,7 +26,7 @@ def cut_block(arrays: Arrays, slices: dict[int, slice]) -> Arrays:
 
 
 def without_absent_rows(table: Arrays) -> Arrays:
-    """If a mask or weight only selects whole rows, apply it and drop it, since weights slow sorts."""
+    """Apply and remove a mask or weight that only selects whole rows, since weights slow sorts."""
     for key in (MASK, WEIGHT):
         if key not in table or table[key].dtype.kind == "V":
             continue

@@ -153,12 +153,8 @@ class _JaxEngine(GenericEngine):
         self.check_readable(list(arrays), cannot_keep)
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
-        if _any_traced(arrays):
+        if any(isinstance(array, jax.core.Tracer) for array in arrays):
             raise refusal("under `jax.jit`, `grad` or `vmap`")
-
-
-def _any_traced(arrays: Iterable[Array]) -> bool:
-    return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
 JAX = _JaxEngine(gradients.NAMESPACE, "jax", remember=True)

@@ -21,10 +21,10 @@ def kernel_switch() -> str:
 
 def cannot_capture() -> RuntimeError:
     return RuntimeError(
-        "This update of an Accumulator cannot be captured in a CUDA graph. Update it with a similar "
-        "batch before the capture, and then `reset` it. If you have, no single Triton kernel does "
-        "the update, as with medians, groups, host data or a window: capture the update of a "
-        "MetricSet instead."
+        "This update of an Accumulator cannot be captured in a CUDA graph. Update it with a "
+        "similar batch before the capture, and then `reset` it. If you have, no single Triton "
+        "kernel does the update, as with medians, groups, host data or a window: capture the "
+        "update of a MetricSet instead."
     )
 
 
@@ -115,7 +115,7 @@ class KernelEngine(ABC):
 
     @abstractmethod
     def packed(self, fields: Fields, layout: Layout) -> tuple[Array, int] | None:
-        """Return a new state with these fields and its address, or None if they are on another device."""
+        """Return a new state with these fields and its address. None if on another device."""
 
     @abstractmethod
     def unpacked(self, state: Array, layout: Layout) -> Fields:

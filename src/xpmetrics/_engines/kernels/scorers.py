@@ -17,7 +17,7 @@ from xpmetrics._typing import Array, Shape
 
 
 class Scorer:
-    """The traced formulas for states of one shape. Their kernel writes all results to one vector."""
+    """The traced formulas for states of one shape. Their kernel writes one vector of results."""
 
     def __init__(self, scoring: Scoring, layout: Layout) -> None:
         program, self._examples = _traced(scoring)

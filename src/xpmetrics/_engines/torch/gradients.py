@@ -80,7 +80,7 @@ class DifferentiableCall(PreparedCall):
     def gradients(
         self, samples: int, state: int, tensors: Sequence[Array], seeds: Sequence[Any]
     ) -> list[Any] | None:
-        """Compute the gradients with a kernel, or return None if PyTorch has to record the steps."""
+        """Compute the gradients with a kernel, or return None if PyTorch has to record them."""
         engine, used = self.engine, [seed for seed in seeds if seed is not None]
         if torch.is_grad_enabled() or not (used and engine.is_eager()):
             return None

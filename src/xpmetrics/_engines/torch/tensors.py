@@ -85,7 +85,7 @@ class TensorKernels(KernelEngine):
 
     @abstractmethod
     def geometry(self, outlines: Outlines, axes: tuple[int, ...]) -> Hashable | None:
-        """Return the strides of aligned arrays in the form that a kernel takes, or None if it cannot."""
+        """Return the strides of aligned arrays as a kernel takes them, or None if it cannot."""
 
     @abstractmethod
     def gradient_writer(
@@ -97,7 +97,7 @@ class TensorKernels(KernelEngine):
         outputs: int,
         score_dtype: DType,
     ) -> GradientWriter:
-        """Compile the gradient kernels. `gradients` gives each one's dtype and number of members."""
+        """Compile the gradient kernels. `gradients` gives each gradient's dtype and members."""
 
     def _delivery(self, scorer: Any, kernel: Any, is_float32: bool) -> Delivery:
         shapes, sizes = scorer.shapes, scorer.sizes
