@@ -6,19 +6,19 @@ import numpy as np
 
 from xpmetrics._calls.call import Call
 from xpmetrics._calls.groups import check_num_groups, read_labels, with_labels
-from xpmetrics._calls.metric_lists import Metrics, Request, bind, describe, given
+from xpmetrics._calls.metric_lists import Metrics, Request, bind, describe, optional_arrays
 from xpmetrics._calls.naive_scale import is_scaled_by_group, with_scale
 from xpmetrics._calls.one_shot import collect, score_together
-from xpmetrics._calls.positions import by_position, may_be_wrapped
+from xpmetrics._calls.positions import by_position, is_xarray_or_dask
 from xpmetrics._definitions.definition import demands_of
-from xpmetrics._engines import unconverted
+from xpmetrics._engines import no_autograph
 from xpmetrics._inputs.names import GROUPS, SELECTORS
 from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, NanPolicy, Score
 
 _COMMON = ("y_true", "y_pred", *SELECTORS)
 
 
-@unconverted
+@no_autograph
 def evaluate(
     metrics: Metrics,
     y_true: ArrayLike,
@@ -71,9 +71,9 @@ def evaluate(
     {'group': array(['a', 'b'], dtype=object), 'max_error': array([0., 1.])}
     """
     data = collect(y_true, y_pred, sample_weight, mask, groups)
-    data.update(given(baseline, std, per_sample))
+    data.update(optional_arrays(baseline, std, per_sample))
     call = Call(bind(metrics), data, axis, multioutput, member_axis)
-    if member_axis is None and not may_be_wrapped(y_true, y_pred):
+    if member_axis is None and not is_xarray_or_dask(y_true, y_pred):
         return score_call(nan_policy, num_groups, call)
     return by_position(partial(score_call, nan_policy, num_groups), call)
 

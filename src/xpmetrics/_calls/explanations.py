@@ -24,7 +24,7 @@ def may_be_invalid(arrays: Arrays, definitions: Sequence[Definition]) -> bool:
     return WEIGHT in arrays or MASK in arrays or GROUPS in arrays
 
 
-def shows_nan(engine: Engine, scores: Iterable[Any]) -> bool:
+def has_nan_on_cpu(engine: Engine, scores: Iterable[Any]) -> bool:
     """Tell whether the scores are on the CPU and one of them is NaN."""
     for score in map(first_field, scores):
         if not engine.is_on_cpu(score):

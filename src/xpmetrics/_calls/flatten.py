@@ -5,11 +5,11 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from xpmetrics._engines import engine_for, unconverted
+from xpmetrics._engines import engine_for, no_autograph
 from xpmetrics._typing import Array, Score
 
 
-@unconverted
+@no_autograph
 def flatten_scores(
     scores: Mapping[str, Score],
     *,

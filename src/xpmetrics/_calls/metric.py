@@ -9,10 +9,10 @@ from xpmetrics._calls.call import Call
 from xpmetrics._calls.evaluate import score_call
 from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._calls.one_shot import collect, score, score_together
-from xpmetrics._calls.positions import by_position, may_be_wrapped
+from xpmetrics._calls.positions import by_position, is_xarray_or_dask
 from xpmetrics._calls.recipe import METRICS, Recipe, recipe_of
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._engines import is_compiling, unconverted
+from xpmetrics._engines import is_compiling, no_autograph
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
@@ -124,7 +124,7 @@ def built_in(function: Metric[Own]) -> Metric[Own]:
 
 
 def function_of(recipe: Recipe) -> Callable[..., Score]:
-    @unconverted
+    @no_autograph
     def function(
         y_true: ArrayLike,
         y_pred: ArrayLike,
@@ -138,7 +138,7 @@ def function_of(recipe: Recipe) -> Callable[..., Score]:
         **own: Any,
     ) -> Score:
         arguments = collect(y_true, y_pred, sample_weight, mask)
-        if member_axis is not None or may_be_wrapped(y_true, y_pred):
+        if member_axis is not None or is_xarray_or_dask(y_true, y_pred):
             bindings = {recipe.name: (recipe, {**own, MULTIOUTPUT: multioutput})}
             call = Call(bindings, arguments, axis, None, member_axis)
             return by_position(partial(score_call, nan_policy, None), call)[recipe.name]

@@ -63,7 +63,7 @@ def bind(metrics: Metrics) -> Bindings:
     return bindings
 
 
-def given(
+def optional_arrays(
     baseline: ArrayLike | None, std: ArrayLike | None, others: dict[str, ArrayLike]
 ) -> dict[str, ArrayLike]:
     """Return the per-sample arguments that are not None."""
@@ -86,7 +86,7 @@ def per_batch_keywords(bindings: Bindings) -> dict[str, bool]:
     return {name: needed for name, needed in unbound(bindings).items() if name != TRAIN_GROUPS}
 
 
-def unused(name: str) -> TypeError:
+def unused_keyword_error(name: str) -> TypeError:
     if name == "fuse":
         return TypeError("fuse is no keyword here. Pass `xpmetrics.fuse(metrics)` as the metrics.")
     return TypeError(
@@ -104,7 +104,7 @@ def describe(
     """Apply each metric's keywords, and the shared ones that it does not bind."""
     for name in arrays:
         if name not in unbound(bindings):
-            raise unused(name)
+            raise unused_keyword_error(name)
     requests = {}
     for key, (recipe, keywords) in bindings.items():
         own = {**{n: value for n, value in arrays.items() if n in recipe.per_sample}, **keywords}

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any, TypeAlias
 
-from xpmetrics._calls.explanations import explain_nan, may_be_invalid, shows_nan
+from xpmetrics._calls.explanations import explain_nan, has_nan_on_cpu, may_be_invalid
 from xpmetrics._definitions.averaging import WEIGHTED, averaging_of, take_weights
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.faults import check_nan_policy
-from xpmetrics._definitions.plan import check_weights_count, inputs_of, make_plan
+from xpmetrics._definitions.plan import check_weights_have_effect, inputs_of, make_plan
 from xpmetrics._engines import engine_for, is_compiling
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.host.floats import as_scored
@@ -77,7 +77,7 @@ def _prepare(engine: KernelEngine, settings: Settings, arguments: Arrays) -> Pre
         return None
     inputs = inputs_of(outlines)
     plan = make_plan(inputs, definitions, averagings, axis, nan_policy, demands)
-    check_weights_count(plan, inputs)
+    check_weights_have_effect(plan, inputs)
     plan, is_float32_or_less = as_scored(plan, inputs)
     delivery = engine.delivery(plan, is_float32_or_less) if plan.is_compiled else None
     if delivery is None or (launch := engine.launch_for(plan, outlines, delivery)) is None:
@@ -117,7 +117,7 @@ def _check_and_score(settings: Settings, arguments: dict[str, ArrayLike]) -> lis
     scores = run(arrays, output_weights)
     # The host engine raises for invalid values. With other engines they give NaN, so warn of them.
     is_at_risk = WEIGHTED in averagings or may_be_invalid(arrays, definitions)
-    if is_at_risk and owner is not HOST and shows_nan(owner, scores):
+    if is_at_risk and owner is not HOST and has_nan_on_cpu(owner, scores):
         plan = make_plan(inputs_of(arrays), definitions, averagings, axis, nan_policy, demands)
         # The delegate's views may be in a form that only it can read.
         own = {key: arguments[key] for key in arrays if owner.owns(arguments.get(key))}

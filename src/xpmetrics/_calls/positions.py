@@ -13,7 +13,7 @@ from xpmetrics._typing import ArrayLike, Score
 Scorer: TypeAlias = Callable[[Call], dict[str, Score]]
 
 
-def may_be_wrapped(y_true: ArrayLike, y_pred: ArrayLike) -> bool:
+def is_xarray_or_dask(y_true: ArrayLike, y_pred: ArrayLike) -> bool:
     """Tell whether either is an xarray or Dask object. All of those have `__dask_graph__`."""
     return hasattr(type(y_true), "__dask_graph__") or hasattr(type(y_pred), "__dask_graph__")
 
@@ -33,7 +33,7 @@ def by_position(score: Scorer, call: Call, stays_lazy: bool = True) -> dict[str,
         }
         call = call._replace(data={**call.data, **moved})
         check_take_members(call.requests().values())
-    if stays_lazy and may_be_wrapped(*sides[:2]) and "dask.array" in sys.modules:
+    if stays_lazy and is_xarray_or_dask(*sides[:2]) and "dask.array" in sys.modules:
         from xpmetrics._calls.dask_backed import with_dask_arrays
 
         call = with_dask_arrays(call)

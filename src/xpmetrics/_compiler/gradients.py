@@ -21,7 +21,7 @@ from xpmetrics._compiler.programs import (
     trace_scores,
 )
 from xpmetrics._compiler.traced import Traced, apply, lift, where
-from xpmetrics._statistics.batch import Batch, Source
+from xpmetrics._statistics.batch import Batch, LazyValues
 from xpmetrics._statistics.summary import Mergeable, Summary, field_names, leaves, pack, unpack
 from xpmetrics._typing import Array
 
@@ -100,10 +100,10 @@ def trace_backward(
 class _OneSample(Batch):
     """A batch that does not reduce, so that each sum stays the term of one sample."""
 
-    def mark(self, condition: Array) -> Array:
+    def nan_if_any(self, condition: Array) -> Array:
         return 0.0
 
-    def _checked(self, total: Array, values: Source) -> Array:
+    def _range_checked(self, total: Array, values: LazyValues) -> Array:
         return total
 
     def _full(self, value: int) -> Array:

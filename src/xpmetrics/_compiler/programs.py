@@ -74,7 +74,7 @@ class Form(NamedTuple):
 class _TracedBatch(Batch):
     is_grouped = False
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         if self.weight is None and not (self.is_grouped and self.is_upcast_to_float64):
             return self._any_sample(values)
         # Use the mean, which takes one pass where finding the heaviest sample takes two. Rounded to
@@ -91,10 +91,10 @@ class _TracedBatch(Batch):
     def _dot(self, a: Array, b: Array) -> Array:
         return _reduced(SUM, a, b)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         return _reduced(MAX, values)
 
-    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+    def _max_if_out_of_range(self, total: Array, magnitudes: Array) -> Array:
         return _reduced(CONDITIONAL_MAX, (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
 
     def _any(self, condition: Array) -> Array:

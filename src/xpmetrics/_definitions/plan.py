@@ -77,7 +77,7 @@ def make_plan(
     return Plan(definitions, averagings, statistics, layout, nan_policy)
 
 
-def check_weights_count(plan: Plan, inputs: Inputs) -> None:
+def check_weights_have_effect(plan: Plan, inputs: Inputs) -> None:
     """Refuse weights that differ only between outputs, which an even average would cancel."""
     layout = plan.layout
     shapes = {key: with_unknown(shape) for key, _, shape in inputs} | dict(layout.reshapes)
@@ -97,7 +97,7 @@ def check_weights_count(plan: Plan, inputs: Inputs) -> None:
         )
 
 
-def pooled_if_equal(plan: Plan, inputs: Inputs) -> Plan:
+def pooled_if_equivalent(plan: Plan, inputs: Inputs) -> Plan:
     """Treat all values as one output, which is faster, if that gives the same score.
 
     It does for a uniform average of means over equally many samples. Call this only for float32
@@ -165,11 +165,11 @@ def finish(
                 fields = [variance_weighted_average(xp, flat(each), counted, by) for each in fields]
             else:
                 fields = [uniform_average(xp, flat(each), counted) for each in fields]
-        results.append(in_form_of(xp, found, fields))
+        results.append(assemble_score(xp, found, fields))
     return results
 
 
-def in_form_of(xp: Namespace, example: Any, fields: list[Array]) -> Any:
+def assemble_score(xp: Namespace, example: Any, fields: list[Array]) -> Any:
     """Assemble a score from its fields, in the form that the formula returned as `example`."""
     if isinstance(example, list):
         return xp.stack(fields, axis=-1)

@@ -33,7 +33,7 @@ def fingerprint(definition: Definition) -> list[float]:
     sums = []
     for term in _own_terms(definition):
         if (values := _values(term, _members_of(definition), _SAMPLES)) is not None:
-            weighted = comparable(values) * (1 + _spread(_SAMPLES, 7))
+            weighted = comparable(values) * (1 + _quasi_random(_SAMPLES, 7))
             sums += weighted.reshape(_SUMS, -1).sum(axis=1).tolist()
     return sums
 
@@ -43,10 +43,10 @@ def comparable(values: Array) -> Array:
     return np.nan_to_num(np.arcsinh(values), nan=777.0, posinf=999.0, neginf=-888.0)
 
 
-def plain_samples(definition: Definition) -> tuple[Array, Array]:
+def ordinary_samples(definition: Definition) -> tuple[Array, Array]:
     """Return a small target and prediction that lie in the usual domains."""
-    y, members = 1 + _spread(32, 2), _members_of(definition)
-    p = y[:, None] + _spread(32, 3)[:, None] - 0.5 + np.arange(members or 1) / 8
+    y, members = 1 + _quasi_random(32, 2), _members_of(definition)
+    p = y[:, None] + _quasi_random(32, 3)[:, None] - 0.5 + np.arange(members or 1) / 8
     return y, p if members else p[:, 0]
 
 
@@ -60,7 +60,7 @@ def _members_of(definition: Definition) -> int:
     return most if most is not None else max(fewest, 3)
 
 
-def _spread(count: int, prime: int) -> Array:
+def _quasi_random(count: int, prime: int) -> Array:
     """Return numbers that fill [0, 1) evenly, the same on every machine."""
     return np.arange(1, count + 1) * np.sqrt(prime) % 1
 
@@ -69,10 +69,10 @@ def _spread(count: int, prime: int) -> Array:
 def _samples(members: int) -> tuple[Array, Array, Array]:
     """Return y, p and a positive argument, of sizes from 1e-9 to 1e12 and with some zeros."""
     at = np.arange(_SAMPLES)
-    y = 10 ** (21 * _spread(_SAMPLES, 2) - 9) * np.where(at % 4 == 3, -1, 1)
-    ratios = 10 ** (3 * _spread(_SAMPLES * (members or 1), 3) - 1.5).reshape(_SAMPLES, -1)
+    y = 10 ** (21 * _quasi_random(_SAMPLES, 2) - 9) * np.where(at % 4 == 3, -1, 1)
+    ratios = 10 ** (3 * _quasi_random(_SAMPLES * (members or 1), 3) - 1.5).reshape(_SAMPLES, -1)
     p = np.sort(y[:, None] * ratios * np.where(at % 7 == 6, -1, 1)[:, None])
-    argument = np.abs(y) * 10 ** (2 * _spread(_SAMPLES, 5) - 1)
+    argument = np.abs(y) * 10 ** (2 * _quasi_random(_SAMPLES, 5) - 1)
     y[at % 61 == 60], p[at % 67 == 66] = 0, 0
     p[at % 71 == 70] = y[at % 71 == 70, None]
     # Rounding removes the last digits, in which libraries' powers differ.

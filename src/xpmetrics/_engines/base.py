@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.plan import Inputs, Plan, check_weights_count, make_plan
+from xpmetrics._definitions.plan import Inputs, Plan, check_weights_have_effect, make_plan
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
@@ -54,7 +54,7 @@ class Engine(ABC):
         """Return the function that scores arrays like these. It takes what `make_plan` does."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
         plan = make_plan(inputs, *settings)
-        check_weights_count(plan, inputs)
+        check_weights_have_effect(plan, inputs)
         return self.runner(plan, data)
 
     @abstractmethod

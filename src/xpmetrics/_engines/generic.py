@@ -16,7 +16,7 @@ from xpmetrics._definitions.plan import (
     convert_scores,
     finish,
     inputs_of,
-    pooled_if_equal,
+    pooled_if_equivalent,
 )
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.floats import portable
@@ -115,7 +115,7 @@ class GenericEngine(Engine):
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
         is_upcast_to_float64 = self._can_upcast_to_float64(arrays, dtype)
-        plan = pooled_if_equal(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
+        plan = pooled_if_equivalent(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
         arrays = self.align(plan.layout, arrays)
         if plan.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
             # An output of weight 0 in every metric is marked absent, to keep its NaN from

@@ -142,8 +142,8 @@ class _TensorFlowBatch(Batch):
     def maximum(self, values: Array) -> Array:
         return self._unless_empty(super().maximum(values), 0.0)
 
-    def _heaviest(self, values: Array) -> Array:
-        return self._unless_empty(super()._heaviest(values), 0.0)
+    def _heaviest_sample(self, values: Array) -> Array:
+        return self._unless_empty(super()._heaviest_sample(values), 0.0)
 
     def _any_sample(self, values: Array) -> Array:
         axes = self.layout.axes

@@ -49,9 +49,9 @@ def disagreement(a: AxisLabels, b: AxisLabels) -> str | None:
         are_two_names = a.dimension and b.dimension and a.dimension != b.dimension
         names = f"{a.dimension!r} and {b.dimension!r}"
         return f"different dimension names on {{}} ({names})" if are_two_names else None
-    a, b = _of_one_type(a, b)
+    a, b = _made_comparable(a, b)
     at = first_difference(a.values, b.values)
-    if at is None or _is_exempt(a, b):
+    if at is None or _are_unrelated(a, b):
         return None
     ours, theirs = ([str(label) for label in each.values[at : at + 3]] for each in (a, b))
     # Only short axes are checked for a reordering, because building large sets is slow.
@@ -60,7 +60,7 @@ def disagreement(a: AxisLabels, b: AxisLabels) -> str | None:
     return f"{what} (from position {at}: {ours} and {theirs})"
 
 
-def _of_one_type(a: AxisLabels, b: AxisLabels) -> tuple[AxisLabels, AxisLabels]:
+def _made_comparable(a: AxisLabels, b: AxisLabels) -> tuple[AxisLabels, AxisLabels]:
     """Convert two pandas indexes to text if their types differ too much for labels to be equal."""
     pair = (a.values, b.values)
     if not all([getattr(index, "nlevels", 0) == 1 for index in pair]) or pair[0] is pair[1]:
@@ -74,8 +74,10 @@ def _of_one_type(a: AxisLabels, b: AxisLabels) -> tuple[AxisLabels, AxisLabels]:
         (index.tz_localize(None) if has_zone else index).astype(str)
         for index, has_zone in zip(pair, zones, strict=True)
     )
-    is_fresh = [index.dtype.kind in "iu" and _counts_from_zero(np.asarray(index)) for index in pair]
-    return (a, b) if any(is_fresh) else (a._replace(values=ours), b._replace(values=theirs))
+    is_default_index = [
+        index.dtype.kind in "iu" and _counts_from_zero(np.asarray(index)) for index in pair
+    ]
+    return (a, b) if any(is_default_index) else (a._replace(values=ours), b._replace(values=theirs))
 
 
 def first_difference(a: Any, b: Any) -> int | None:
@@ -85,7 +87,7 @@ def first_difference(a: Any, b: Any) -> int | None:
     x, y = _as_array(a), _as_array(b)
     kinds = {x.dtype.kind, y.dtype.kind}
     if kinds <= set("iuf") and "f" in kinds:
-        differs = _are_apart(x.astype(np.float64), y.astype(np.float64))
+        differs = _differ_beyond_rounding(x.astype(np.float64), y.astype(np.float64))
     elif kinds <= set("iu") or kinds in ({"M"}, {"m"}):
         differs = (x != y) & ((x == x) | (y == y))
     else:
@@ -103,7 +105,7 @@ def _differ(a: Any, b: Any) -> bool:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _are_apart(x: Array, y: Array) -> Array:
+def _differ_beyond_rounding(x: Array, y: Array) -> Array:
     """Tell which labels differ by more than float32 rounding.
 
     The tolerance is at most a quarter of the gap to a neighbour, so a shift by one step is found.
@@ -115,7 +117,7 @@ def _are_apart(x: Array, y: Array) -> Array:
     return ~((np.abs(x - y) <= allowed) | (x == y) | (np.isnan(x) & np.isnan(y)))
 
 
-def _is_exempt(a: AxisLabels, b: AxisLabels) -> bool:
+def _are_unrelated(a: AxisLabels, b: AxisLabels) -> bool:
     """Tell whether two differing sets of labels say nothing about how the values pair up.
 
     That is so if one is a default index 0, 1, 2, ... and the other is no shuffle of it, or if two

@@ -34,7 +34,7 @@ def shape_of(source: ArrayLike) -> Shape:
 def read_host(name: str, source: ArrayLike) -> Arrays:
     """Return `source` as an array of real numbers, with a MISSING or LOW array if it needs one."""
     source = without_unit(source)
-    few = frames.few_values(source)
+    few = frames.values_if_small(source)
     if few is not None and few.dtype.kind in "fiub" and not _may_hold_rounded_integers(few):
         return {name: few}
     if (table := frames.as_table(source)) is not None:
@@ -43,7 +43,7 @@ def read_host(name: str, source: ArrayLike) -> Arrays:
     arrays = {name: _as_real(name, np.asarray(array))}
     # NumPy loads `ma` on first use, and until then nothing can be masked.
     if "numpy.ma" in sys.modules:
-        hidden = _hidden(source if isinstance(source, list | tuple) else array, array.ndim)
+        hidden = _numpy_mask(source if isinstance(source, list | tuple) else array, array.ndim)
         arrays |= {} if hidden is None else {name + MISSING: hidden}
     declared = getattr(source, "dtype", None)
     if getattr(declared, "kind", None) != "f" and _may_hold_rounded_integers(arrays[name]):
@@ -72,14 +72,14 @@ def _as_real(name: str, values: Array) -> Array:
     return values
 
 
-def _hidden(source: ArrayLike, rank: int) -> Array | None:
+def _numpy_mask(source: ArrayLike, rank: int) -> Array | None:
     """Return the mask of a masked array, or of the masked arrays in a list."""
     if not isinstance(source, list | tuple):
         mask = np.ma.getmask(np.asanyarray(source))
         return None if mask is np.ma.nomask else mask
     if rank < 2 or (rank == 2 and set(map(type, source)) <= {list, tuple, np.ndarray}):
         return None
-    masks = [_hidden(row, rank - 1) for row in source]
+    masks = [_numpy_mask(row, rank - 1) for row in source]
     if (example := next((mask for mask in masks if mask is not None), None)) is None:
         return None
     return np.stack([np.zeros_like(example) if mask is None else mask for mask in masks])

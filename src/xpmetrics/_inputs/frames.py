@@ -11,7 +11,7 @@ Table: TypeAlias = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
 # Up to this many values, wrapping a frame costs more than scoring it.
-_FEW = 2**16
+_MAX_SMALL_SIZE = 2**16
 # Up to this many values, wrapping a frame in Narwhals would take longer than scoring it.
 
 
@@ -32,14 +32,14 @@ def is_dask_frame(source: ArrayLike) -> bool:
     return dask is not None and isinstance(source, dask.DataFrame | dask.Series | dask.Index)
 
 
-def few_values(source: ArrayLike) -> Array | None:
+def values_if_small(source: ArrayLike) -> Array | None:
     """Convert a small container without Narwhals, or return None.
 
     Only containers whose own `to_numpy` never turns dates into numbers take this shortcut.
     """
     polars = sys.modules.get("polars")
     is_safe = _is_pandas(source) or (polars is not None and isinstance(source, polars.Series))
-    return source.to_numpy() if is_safe and prod(source.shape) <= _FEW else None
+    return source.to_numpy() if is_safe and prod(source.shape) <= _MAX_SMALL_SIZE else None
 
 
 def in_memory(source: ArrayLike) -> ArrayLike:

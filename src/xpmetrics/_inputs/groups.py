@@ -29,7 +29,7 @@ def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
     if values.ndim == 0:
         raise TypeError(f"{name} must hold a label for each sample, but is {source!r:.60}.")
     if np.ma.is_masked(values):
-        return _beside_nulls(name, np.ma.compressed(values), np.ma.getmaskarray(values))
+        return _encode_with_nulls(name, np.ma.compressed(values), np.ma.getmaskarray(values))
     encoder = _ENCODERS.get(values.dtype.kind, _by_sorting)
     labels, codes = encoder(name, np.asarray(values).ravel())
     return labels, codes.reshape(values.shape)
@@ -53,7 +53,7 @@ def _encode_table(name: str, table: frames.Table) -> tuple[Array, Array]:
         return encode(name, np.array([column.to_list() for column in columns], object).T)
     (series,) = columns
     if series.null_count():  # which would turn long integers into rounded floats
-        labels, codes = _beside_nulls(
+        labels, codes = _encode_with_nulls(
             name, series.drop_nulls().to_numpy(), series.is_null().to_numpy()
         )
     else:
@@ -65,7 +65,7 @@ def _encode_table(name: str, table: frames.Table) -> tuple[Array, Array]:
     return labels, codes if frames.is_series(table) else codes[:, None]
 
 
-def _beside_nulls(name: str, present: Array, is_null: Array) -> tuple[Array, Array]:
+def _encode_with_nulls(name: str, present: Array, is_null: Array) -> tuple[Array, Array]:
     codes = np.full(is_null.shape, -1)
     labels, codes[~is_null] = encode(name, present)
     return labels, codes

@@ -20,7 +20,7 @@ from xpmetrics._inputs.units import is_xarray, unit_of
 from xpmetrics._typing import ArrayLike, Axis, Shape
 
 # An argument's labels, by the axis of the data that they lie on.
-Placed: TypeAlias = dict[int, AxisLabels]
+LabelsByAxis: TypeAlias = dict[int, AxisLabels]
 
 _IN_UNITS_OF_THE_TARGET = (
     "y_true",
@@ -59,7 +59,7 @@ def check_labels(arguments: dict[str, ArrayLike], axis: Axis) -> None:
             _check_other_coordinates(f"{name} and {other}", labelled[name], labelled[other])
 
 
-def check_along(name: str, source: ArrayLike, others: dict[str, Placed], place: int) -> None:
+def check_along(name: str, source: ArrayLike, others: dict[str, LabelsByAxis], place: int) -> None:
     """Raise if a vector's labels disagree with those of the other arguments on axis `place`."""
     own = dict(enumerate(labels_of(source)[:1]))
     for other, placed in others.items():
@@ -67,7 +67,7 @@ def check_along(name: str, source: ArrayLike, others: dict[str, Placed], place: 
             check_pair(f"{other} and {name}", {place: placed[place]}, {place: own[0]})
 
 
-def check_pair(pair: str, ours: Placed, theirs: Placed) -> None:
+def check_pair(pair: str, ours: LabelsByAxis, theirs: LabelsByAxis) -> None:
     their_places = {labels.dimension: place for place, labels in theirs.items()}
     for place, labels in ours.items():
         if labels.dimension and their_places.get(labels.dimension, place) != place:
@@ -95,7 +95,7 @@ def units_of(arguments: dict[str, ArrayLike]) -> dict[str, str]:
     return {name: unit for name in comparable if (unit := unit_of(arguments[name])) is not None}
 
 
-def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Placed]:
+def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, LabelsByAxis]:
     """Assign each argument's labels to the axes of the data that its values will lie on."""
     placed = {}
     for name, source in arguments.items():

@@ -96,7 +96,7 @@ def resolve_layout(shapes: dict[str, Shape], axis: Axis, demands: Demands) -> La
         _check_members(shapes["y_true"], shapes["y_pred"], *demands.members)
         shape, members = shapes["y_pred"][:-1], shapes["y_pred"][-1:]
     if isinstance(axis, tuple):
-        axes = _named_axes(axis, len(shape))
+        axes = _explicit_axes(axis, len(shape))
     elif axis is None:
         axes = tuple(range(len(shape)))
     else:
@@ -204,7 +204,7 @@ def _automatic_axes(
     return (0,)
 
 
-def _named_axes(given: tuple[int, ...], rank: int) -> tuple[int, ...]:
+def _explicit_axes(given: tuple[int, ...], rank: int) -> tuple[int, ...]:
     axes = sorted({i % rank for i in given if -rank <= i < rank})
     if not axes or len(axes) != len(given):
         raise ValueError(

@@ -11,7 +11,7 @@ from xpmetrics._calls.metric_lists import Metric, bind
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._calls.positions import by_position
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._engines import engine_for, unconverted
+from xpmetrics._engines import engine_for, no_autograph
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis, resolve_layout, with_unknown
@@ -23,7 +23,7 @@ from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, N
 _KEY = "skill_score"
 
 
-@unconverted
+@no_autograph
 def skill_score(
     metric: Metric,
     y_true: ArrayLike,

@@ -14,7 +14,7 @@ from xpmetrics._typing import Array, Namespace, Shape
 # A function that gives one value for each sample of a batch.
 Term: TypeAlias = Callable[["Batch"], Array]
 # Returns the values of a term. An engine decides whether they are stored or computed each time.
-Source: TypeAlias = Callable[[], Array]
+LazyValues: TypeAlias = Callable[[], Array]
 
 
 class Centred(NamedTuple):
@@ -63,7 +63,7 @@ class Batch:
             self.count = self.total_weight = self.divisor = self._full(length)
         else:
             self.count = self._add_up(xp.astype(weight != 0, weight.dtype))
-            self._weigh(xp, self._add_up(weight))
+            self._set_total_weight(xp, self._add_up(weight))
 
     def difference(self, left: str, right: str) -> Array:
         """Subtract one column from another."""
@@ -86,13 +86,13 @@ class Batch:
         """Return `function(xp, *operands)`: a float for each sample, and 0 for absent ones."""
         xp, like = self.xp, high(self.columns["y_true"])
         values = xp.astype(check_term(function(xp, *operands), like.shape), like.dtype, copy=False)
-        return self.counted_or(values, 0.0)
+        return self.fill_absent(values, 0.0)
 
-    def counted_or(self, values: Array, fill: Array) -> Array:
+    def fill_absent(self, values: Array, fill: Array) -> Array:
         """Put `fill` at the absent samples, so that their values reach no sum and no gradient."""
         return values if self.weight is None else self.xp.where(self.weight != 0, values, fill)
 
-    def mark(self, condition: Array) -> Array:
+    def nan_if_any(self, condition: Array) -> Array:
         """Return NaN for the outputs in which a counted sample meets the condition, else 0."""
         xp = self.xp
         condition = any_member(xp, condition, high(self.columns["y_true"]).ndim)
@@ -136,7 +136,7 @@ class Batch:
 
         Such a sample is at most √n standard deviations from the mean.
         """
-        return map_parts(self._heaviest, self.columns[name])
+        return map_parts(self._heaviest_sample, self.columns[name])
 
     def anchor_at(self, value: Array) -> Array:
         """Turn a value into a constant that can be subtracted from the columns."""
@@ -173,22 +173,24 @@ class Batch:
 
     def sum_of_small_terms(self, term: Term) -> Array:
         """Return the sum of a term, guarded against tiny weights that underflow every product."""
-        values = self._source(term)
+        values = self._lazy_values(term)
         total = self._sum(values())
         if self.weight is None or self.is_upcast_to_float64:
             return total
         is_minute = self.total_weight < self.count * float(self.xp.finfo(total.dtype).eps)
-        return total + self._range_mark(self.xp.where(is_minute & (total == 0), total, 1.0), values)
+        return total + self._range_correction(
+            self.xp.where(is_minute & (total == 0), total, 1.0), values
+        )
 
     def sum_of_magnitudes(self, term: Term) -> Array:
-        values = self._source(term)
-        return self._checked(self._sum(self.xp.abs(values())), values)
+        values = self._lazy_values(term)
+        return self._range_checked(self._sum(self.xp.abs(values())), values)
 
     def sum_of_squares(self, term: Term) -> Array:
-        return self._sum_of_squares(self._source(term))
+        return self._sum_of_squares(self._lazy_values(term))
 
     def sum_and_sum_of_squares(self, term: Term) -> tuple[Array, Array]:
-        values = self._source(term)
+        values = self._lazy_values(term)
         return self._sum(values()), self._sum_of_squares(values)
 
     def sum_of_log_weights(self) -> Array:
@@ -199,17 +201,17 @@ class Batch:
     def sum_of_products(self, a: Array, b: Array) -> Array:
         return self._dot(self._weighted(a), b)
 
-    def _weigh(self, xp: Namespace, total: Array) -> None:
+    def _set_total_weight(self, xp: Namespace, total: Array) -> None:
         self.total_weight = xp.where(xp.isfinite(total), total, xp.nan)
         self.divisor = xp.where(total > 0, total, 1.0)
 
-    def _source(self, term: Term) -> Source:
+    def _lazy_values(self, term: Term) -> LazyValues:
         values = term(self)
         return lambda: values
 
-    def _sum_of_squares(self, source: Source) -> Array:
+    def _sum_of_squares(self, source: LazyValues) -> Array:
         values = source()
-        return self._checked(self._dot(self._weighted(values), values), source)
+        return self._range_checked(self._dot(self._weighted(values), values), source)
 
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else self.weight * values
@@ -217,10 +219,10 @@ class Batch:
     def _sum(self, values: Array) -> Array:
         return self._add_up(values) if self.weight is None else self._dot(self.weight, values)
 
-    def _checked(self, total: Array, values: Source) -> Array:
-        return total if self.is_upcast_to_float64 else total + self._range_mark(total, values)
+    def _range_checked(self, total: Array, values: LazyValues) -> Array:
+        return total if self.is_upcast_to_float64 else total + self._range_correction(total, values)
 
-    def _range_mark(self, total: Array, values: Source) -> Array:
+    def _range_correction(self, total: Array, values: LazyValues) -> Array:
         """Return what to add to a sum so that overflow and underflow cannot pass for a result.
 
         A sum that overflowed becomes NaN. One that underflowed to 0 becomes the smallest normal
@@ -230,29 +232,29 @@ class Batch:
         magnitudes = xp.abs(values())
         if self.weight is not None:
             magnitudes = xp.where(self.weight != 0, magnitudes, 0.0)
-        peak = self._peak_behind(total, magnitudes)
+        peak = self._max_if_out_of_range(total, magnitudes)
         smallest = float(xp.finfo(total.dtype).smallest_normal)
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
 
-    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+    def _max_if_out_of_range(self, total: Array, magnitudes: Array) -> Array:
         """Return the maximum. An engine may skip this unless the total is 0 or infinite."""
-        return self._peak(magnitudes)
+        return self._fast_max(magnitudes)
 
     def _any(self, condition: Array) -> Array:
         return self.xp.any(condition, axis=self.layout.axes)
 
     def _max(self, values: Array) -> Array:
-        return self._peak(values)
+        return self._fast_max(values)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         """Return the maximum. Unlike `_max`, this may lose a NaN."""
         return self.xp.max(values, axis=self.layout.axes)
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         xp, axes = self.xp, self.layout.axes
         if self.weight is None:
             return self.anchor_at(self._any_sample(values))

@@ -40,7 +40,7 @@ class Divergence(Mergeable):
         def term(batch: Batch) -> Array:
             y_true, centre = rounded(batch.columns["y_true"]), batch.per_output(rounded(mean))
             error = batch.deviation("y_true", anchor) - batch.per_output(offset)
-            y_true, error = batch.counted_or(y_true, centre), batch.counted_or(error, 0.0)
+            y_true, error = batch.fill_absent(y_true, centre), batch.fill_absent(error, 0.0)
             return batch.apply(self.divergence, y_true, centre, error, self.option)
 
         return batch.sum_of_small_terms(term)

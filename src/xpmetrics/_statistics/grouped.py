@@ -29,7 +29,7 @@ class GroupedBatch(Batch):
         """Summarise samples by group. An invalid code that counts makes every weight NaN."""
         xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
         columns, weight = screen(xp, samples, nan_policy, fewest_members(statistics))
-        codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
+        codes, has_invalid_code = cls._valid_codes(xp, samples.groups, layout.groups, weight)
         cells = xp.astype(codes, ordering.positions(1).dtype, copy=False)
         if width > 1:
             cells = cells * width + xp.reshape(ordering.positions(width), layout.per_output)
@@ -45,7 +45,7 @@ class GroupedBatch(Batch):
         batch = cls(columns, None if weight is None else flat(weight), segments)
         batch.has_rounded_weights = samples.has_rounded_weights
         size, total, states = summarize(statistics, batch)
-        summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
+        summary = Summary(size, xp.where(has_invalid_code, xp.nan, total), states)
         return reshaped(xp, summary, layout.summary_shape) if layout.outputs else summary
 
     @classmethod
@@ -70,13 +70,13 @@ class GroupedBatch(Batch):
         like = high(columns["y_true"])
         if weight is None:
             self.count = segments.count(like)
-            self._weigh(xp, self.count)
+            self._set_total_weight(xp, self.count)
         else:
             self.count = segments.sum(xp.astype(weight != 0, weight.dtype))
-            self._weigh(xp, segments.sum(weight))
+            self._set_total_weight(xp, segments.sum(weight))
 
     def per_output(self, value: Array) -> Array:
-        return self.segments.spread(value)
+        return self.segments.broadcast(value)
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
         # A group's values are added one by one, which loses more digits than a tree does. So the
@@ -103,23 +103,23 @@ class GroupedBatch(Batch):
     def _by_cell(self, values: Array) -> Array:
         return self.xp.take(values, self.segments.order())
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         xp, segments = self.xp, self.segments
         if self.weight is None:
-            found = segments.member(values)
+            found = segments.any_value(values)
         else:
-            heaviest = self.weight == segments.spread(segments.maximum(self.weight))
+            heaviest = self.weight == segments.broadcast(segments.maximum(self.weight))
             found = segments.maximum(xp.where(heaviest, values, -xp.inf))
         return self.anchor_at(xp.where(self.count > 0, found, 0.0))
 
     def _any(self, condition: Array) -> Array:
         return self.segments.any(condition)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         return self.segments.maximum(values)
 
     def _max(self, values: Array) -> Array:
-        return self.xp.where(self._any(self.xp.isnan(values)), self.xp.nan, self._peak(values))
+        return self.xp.where(self._any(self.xp.isnan(values)), self.xp.nan, self._fast_max(values))
 
     def _add_up(self, values: Array) -> Array:
         return self.segments.sum(values)
@@ -179,7 +179,7 @@ class _WithinCells(Ordering):
         return self.segments.maximum(values[0, :])
 
     def per_row(self, values: Array) -> Array:
-        return self.segments.spread(values)[None, :]
+        return self.segments.broadcast(values)[None, :]
 
     def running_share(self, weight: Array) -> tuple[Pair, Pair]:
         totals = self.running_total(weight)

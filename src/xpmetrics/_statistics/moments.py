@@ -12,11 +12,11 @@ from xpmetrics._statistics.pairs import (
     Number,
     Pair,
     add,
+    add_to_low_part,
     choose,
     difference,
     negative,
     rounded,
-    with_more,
 )
 from xpmetrics._statistics.summary import Mergeable, Weights
 from xpmetrics._typing import Array, Namespace
@@ -58,7 +58,7 @@ class Spread(Mergeable):
         underflow = (between == 0) & (gap != 0) & (harmonic > 0)
         between = xp.where(underflow, float(xp.finfo(gap.dtype).smallest_normal), between)
         between = xp.where(xp.isfinite(between), between, xp.nan)
-        return Moments(mean, Addends(a.squares, with_more(b.squares, between)))
+        return Moments(mean, Addends(a.squares, add_to_low_part(b.squares, between)))
 
     def contribution(self, batch: Batch, whole: Moments) -> Moments:
         return Moments(_NO_MEAN, batch.sum_of_squares(lambda b: self._about(b, whole.mean)))
@@ -118,7 +118,7 @@ class CoSpread(Mergeable):
         y, y_gap = merge_means(xp, a.target_mean, b.target_mean, weights)
         p, p_gap = merge_means(xp, a.prediction_mean, b.prediction_mean, weights)
         between = (y_gap * weights.shares().harmonic) * p_gap
-        return CoMoments(y, p, Addends(a.products, with_more(b.products, between)))
+        return CoMoments(y, p, Addends(a.products, add_to_low_part(b.products, between)))
 
     def contribution(self, batch: Batch, whole: CoMoments) -> CoMoments:
         y, p = batch.deviation("y_true", whole[0]), batch.deviation("y_pred", whole[1])

@@ -136,7 +136,7 @@ class Ordering:
         return two_sum(xp.cumulative_sum(coarse, axis=-1), xp.cumulative_sum(fine, axis=-1))
 
 
-class Lineup:
+class OrderedWeights:
     """The weights of ordered samples, for sums over ranges. With None, each sample weighs 1."""
 
     def __init__(self, ordering: Ordering, weight: Array | None) -> None:

@@ -79,7 +79,7 @@ def add_stacked(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
     return [Pair(total.high[i, ...], total.low[i, ...]) for i in range(len(sums))]
 
 
-def with_more(number: Number, more: Array) -> Pair:
+def add_to_low_part(number: Number, more: Array) -> Pair:
     """Add a term to the low part without compensation. Pass the result on to `add`."""
     return Pair(high(number), number.low + more if isinstance(number, Pair) else more)
 

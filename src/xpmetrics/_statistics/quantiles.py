@@ -21,7 +21,7 @@ class Quantile(Statistic):
 
     def summarize(self, batch: Batch) -> Array:
         values = batch.values_of(self.term)
-        return batch.mark(batch.xp.isnan(values)) + _quantile(batch, values, self.level)
+        return batch.nan_if_any(batch.xp.isnan(values)) + _quantile(batch, values, self.level)
 
 
 class DeviationFromQuantile(Statistic):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.extremes import largest
-from xpmetrics._statistics.ordering import Lineup, Ordering, bits_for
+from xpmetrics._statistics.ordering import OrderedWeights, Ordering, bits_for
 from xpmetrics._statistics.pairs import Number, Pair, choose, map_parts, rounded
 from xpmetrics._statistics.summary import Statistic
 from xpmetrics._typing import Array, Namespace
@@ -40,11 +40,11 @@ class RankProducts(_RankStatistic):
     def summarize(self, batch: Batch) -> Association:
         ordering, table = batch.ordering(), _table(batch)
         table = _reordered(ordering, table, _order(ordering, table.y))
-        table = _Table(_centred_ranks(Lineup(ordering, table.weight), table.y), *table[1:])
+        table = _Table(_centred_ranks(OrderedWeights(ordering, table.weight), table.y), *table[1:])
         table = _reordered(ordering, table, _order(ordering, table.p))
-        lineup = Lineup(ordering, table.weight)
-        y, p = table.y, _centred_ranks(lineup, table.p)
-        return Association(*[batch.from_rows(lineup.add_up(t)) for t in (y * p, y * y, p * p)])
+        ordered = OrderedWeights(ordering, table.weight)
+        y, p = table.y, _centred_ranks(ordered, table.p)
+        return Association(*[batch.from_rows(ordered.add_up(t)) for t in (y * p, y * y, p * p)])
 
 
 class PairCounts(_RankStatistic):
@@ -53,15 +53,15 @@ class PairCounts(_RankStatistic):
     def summarize(self, batch: Batch) -> Association:
         ordering, table = batch.ordering(), _table(batch)
         table = _reordered(ordering, table, _order(ordering, table.y))
-        lineup, (start, _) = Lineup(ordering, table.weight), ordering.bounds(1)
-        differ_in_y = lineup.add_up(lineup.between(start, _ties(ordering, table.y)[0]))
+        ordered, (start, _) = OrderedWeights(ordering, table.weight), ordering.bounds(1)
+        differ_in_y = ordered.add_up(ordered.between(start, _ties(ordering, table.y)[0]))
 
         table = _reordered(ordering, table, _order(ordering, table.p))
-        lineup = Lineup(ordering, table.weight)
+        ordered = OrderedWeights(ordering, table.weight)
         tied_in_p, _ = _ties(ordering, table.p)
         tied_in_both, _ = _ties(ordering, table.p, table.y)
-        differ_in_p = lineup.add_up(lineup.between(start, tied_in_p))
-        differ_only_in_y = lineup.add_up(lineup.between(tied_in_p, tied_in_both))
+        differ_in_p = ordered.add_up(ordered.between(start, tied_in_p))
+        differ_only_in_y = ordered.add_up(ordered.between(tied_in_p, tied_in_both))
 
         # The samples are sorted by p and then y, so sorting by y swaps exactly the discordant
         # pairs.
@@ -113,11 +113,11 @@ def _ties(ordering: Ordering, *keys: Number) -> tuple[Array, Array]:
     return ordering.runs(xp.logical_not(ordering.pad(same, 1, 1)))
 
 
-def _centred_ranks(lineup: Lineup, key: Number) -> Array:
+def _centred_ranks(ordered: OrderedWeights, key: Number) -> Array:
     """Return the weight below each value minus that above it: twice its centred rank."""
-    start, stop = _ties(lineup.ordering, key)
-    first, last = lineup.ordering.bounds(stop.shape[1])
-    return lineup.between(first, start) - lineup.between(stop, last)
+    start, stop = _ties(ordered.ordering, key)
+    first, last = ordered.ordering.bounds(stop.shape[1])
+    return ordered.between(first, start) - ordered.between(stop, last)
 
 
 def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array:
@@ -138,7 +138,7 @@ def _inversions(ordering: Ordering, order: Array, weight: Array | None) -> Array
         moves = ordering.true_first((values & bit) == 0)
         weight = None if weight is None else ordering.take(weight, moves)
         # Each value without the bit overtakes those with it that stood before it in its group.
-        ones = Lineup(ordering, None if weight is None else weight[:, half:])
+        ones = OrderedWeights(ordering, None if weight is None else weight[:, half:])
         overtaken = ones.between(places & -bit, moves[:, :half] - places)
         overtaken = overtaken if weight is None else weight[:, :half] * overtaken
         values = ordering.take(values, moves)

@@ -29,7 +29,7 @@ class Segments:
         """Return the values as constants, through which no gradient flows."""
         return values
 
-    def spread(self, per_cell: Array) -> Array:
+    def broadcast(self, per_cell: Array) -> Array:
         """Give each value the entry of its cell."""
         return self.xp.take(per_cell, self.cells)
 
@@ -46,7 +46,7 @@ class Segments:
     def any(self, flags: Array) -> Array:
         return self.maximum(self.xp.astype(flags, self.ordering.dtype)) > 0
 
-    def member(self, values: Array) -> Array:
+    def any_value(self, values: Array) -> Array:
         """Return some value of each cell that has any."""
         return self.maximum(values)
 
@@ -76,7 +76,7 @@ class Segments:
 class ScatteredSegments(Segments):
     """For libraries that can scatter-add. That adds values one by one, so sums need more care."""
 
-    # In float32, `_extracted` stays accurate for up to this many values.
+    # In float32, `_accurate_sum` stays accurate for up to this many values.
     _RUN = 2**13
 
     def sum(self, values: Array) -> Array:
@@ -84,15 +84,15 @@ class ScatteredSegments(Segments):
         if self.is_upcast_to_float64:
             return self._scatter(values, self.cells, self.size)
         if values.dtype != xp.float32 or length <= self._RUN:
-            return self._extracted(values, self.cells, self.size)
+            return self._accurate_sum(values, self.cells, self.size)
         runs = -(-length // self._RUN)
         if runs * self.size > min(16 * length, 2**31 - 1):
             return super().sum(values)
         cells = self.cells * runs + self.ordering.positions(length)[0, :] // self._RUN
-        sums = self._extracted(values, cells, runs * self.size)
+        sums = self._accurate_sum(values, cells, runs * self.size)
         return self.ordering.add_up(xp.reshape(sums, (self.size, runs)))
 
-    def _extracted(self, values: Array, cells: Array, size: int) -> Array:
+    def _accurate_sum(self, values: Array, cells: Array, size: int) -> Array:
         """Round the values to a grid on which they add up exactly, then add the remainders."""
         xp = self.xp
         ceiling = 2 * self._scatter(xp.abs(self.constant(values)), cells, size)

@@ -157,7 +157,7 @@ def empty_summary(statistics: tuple[Statistic, ...], zeros: Array) -> Summary:
 WEIGHT_FIELD = 2
 
 
-def telling_fields(statistics: tuple[Statistic, ...]) -> tuple[int, ...]:
+def nan_check_fields(statistics: tuple[Statistic, ...]) -> tuple[int, ...]:
     """Return the indices of the fields that an invalid value turns into NaN.
 
     A NaN in the data may do so too, so a NaN there is only a reason to search.

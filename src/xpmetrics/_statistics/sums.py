@@ -37,7 +37,9 @@ class Sum(Additive):
     def summarize(self, batch: Batch) -> Number:
         total = self._total(batch)
         for domain in self.domains:
-            total = total + batch.mark(domain.is_invalid(rounded(batch.columns[domain.column])))
+            total = total + batch.nan_if_any(
+                domain.is_invalid(rounded(batch.columns[domain.column]))
+            )
         return total
 
     def _total(self, batch: Batch) -> Array:
@@ -80,7 +82,7 @@ class Mark(Additive):
         self.test = test
 
     def summarize(self, batch: Batch) -> Number:
-        marks = [batch.mark(self.test(batch.xp, rounded(c))) for c in batch.columns.values()]
+        marks = [batch.nan_if_any(self.test(batch.xp, rounded(c))) for c in batch.columns.values()]
         return sum(marks[1:], marks[0])
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from xpmetrics._calls.fuse import fuse_each
 from xpmetrics._calls.members import check_take_members, with_members_last
-from xpmetrics._calls.metric_lists import Metrics, given
+from xpmetrics._calls.metric_lists import Metrics, optional_arrays
 from xpmetrics._calls.one_shot import collect
-from xpmetrics._engines import are_float32_or_less, engine_for, torch_ranks, unconverted
+from xpmetrics._engines import are_float32_or_less, engine_for, no_autograph, torch_ranks
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.engine import cannot_capture
 from xpmetrics._engines.kernels.signatures import SignatureTable
@@ -131,7 +131,7 @@ class Accumulator:
         else:
             self._start_from(_NOTHING, "reset")
 
-    @unconverted
+    @no_autograph
     def update(
         self,
         y_true: ArrayLike,
@@ -153,7 +153,7 @@ class Accumulator:
         else:
             arguments = collect(y_true, y_pred, sample_weight, mask, groups)
         if baseline is not None or std is not None or per_sample:
-            arguments.update(given(baseline, std, per_sample))
+            arguments.update(optional_arrays(baseline, std, per_sample))
         if self._named:
             self._named.update(arguments)
             return

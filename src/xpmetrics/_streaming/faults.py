@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpmetrics._calls.explanations import find_fault, may_be_invalid, shows_nan
+from xpmetrics._calls.explanations import find_fault, has_nan_on_cpu, may_be_invalid
 from xpmetrics._definitions.faults import warn_of_nan
 from xpmetrics._engines import engine_for
 from xpmetrics._statistics.pairs import high
@@ -38,7 +38,7 @@ def first_of(earlier: str | None, later: str | None) -> str | None:
 def explain(stream: Stream, state: State, scores: dict[str, Score], fault: str | None) -> None:
     """Warn of the fault behind a NaN score. If none was recorded, infer it from the state."""
     engine = engine_for({"state": stream.first(state)})
-    if fault == "" or not shows_nan(engine, scores.values()):
+    if fault == "" or not has_nan_on_cpu(engine, scores.values()):
         return
     if cause := fault or next(iter(_signs(stream, state)), ""):
         warn_of_nan(cause)

@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Bindings, Request
 from xpmetrics._calls.one_shot import score_together
 from xpmetrics._calls.recipe import Recipe, as_option
-from xpmetrics._definitions.probes import comparable, fingerprint, plain_samples
+from xpmetrics._definitions.probes import comparable, fingerprint, ordinary_samples
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.host.floats import exact_floats
@@ -125,7 +125,7 @@ def _plain(option: Any) -> Any:
 
 def _scores_of_probe(request: Request) -> list[float]:
     definition = request.definition
-    y_true, y_pred = plain_samples(definition)
+    y_true, y_pred = ordinary_samples(definition)
     arguments = {"y_true": y_true, "y_pred": y_pred, **dict.fromkeys(request.arrays, y_true / 2)}
     with suppress(Exception):  # the probe may lie outside the domain, or the term need JAX
         (score,) = score_together(

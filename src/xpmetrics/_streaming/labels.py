@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpmetrics._inputs.axis_labels import AxisLabels
-from xpmetrics._inputs.labels import Placed, check_pair, check_units, placed_labels, units_of
+from xpmetrics._inputs.labels import LabelsByAxis, check_pair, check_units, placed_labels, units_of
 from xpmetrics._typing import ArrayLike, Axis
 
 # Each distinct labelling so far, as the JSON that docs/checkpoints.md describes.
@@ -30,7 +30,7 @@ def labels_of_batch(arguments: dict[str, ArrayLike], axis: Axis, outputs: list[i
     return tuple(dict.fromkeys([json.dumps(each, sort_keys=True) for each in found if each]))
 
 
-def _described(axes: Placed) -> dict[str, Any]:
+def _described(axes: LabelsByAxis) -> dict[str, Any]:
     return {
         str(i): labels._asdict()
         | {"values": None if labels.values is None else [str(label) for label in labels.values]}
@@ -70,7 +70,7 @@ def _check(pair: str, ours: str, theirs: str) -> None:
         check_pair(pair, _placed(a), _placed(b))
 
 
-def _placed(described: dict[str, Any]) -> Placed:
+def _placed(described: dict[str, Any]) -> LabelsByAxis:
     return {
         int(i): AxisLabels(**fields | {"values": _with_numbers(fields["values"])})
         for i, fields in described.items()

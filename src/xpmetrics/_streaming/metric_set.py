@@ -4,10 +4,10 @@ import json
 import zlib
 from typing import Any
 
-from xpmetrics._calls.explanations import shows_nan
-from xpmetrics._calls.metric_lists import Metrics, given
+from xpmetrics._calls.explanations import has_nan_on_cpu
+from xpmetrics._calls.metric_lists import Metrics, optional_arrays
 from xpmetrics._calls.one_shot import collect
-from xpmetrics._engines import engine_for, is_compiling, unconverted
+from xpmetrics._engines import engine_for, is_compiling, no_autograph
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.kernels.signatures import SignatureTable
@@ -95,7 +95,7 @@ class MetricSet:
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
         self._set_up(Streams.from_pickle(arguments))
 
-    @unconverted
+    @no_autograph
     def init(
         self, y_batch: ArrayLike, *, baseline: ArrayLike | None = None, **per_sample: ArrayLike
     ) -> State:
@@ -104,7 +104,7 @@ class MetricSet:
         It gives the library, the device, the outputs and the dtype of the results. Pass an example
         `baseline`, or other optional array, if each batch will bring one.
         """
-        per_sample = given(baseline, None, per_sample)
+        per_sample = optional_arrays(baseline, None, per_sample)
         y_batch = y_batch if is_compiling() else in_memory(y_batch)
         stream = self._streams.choose(list(per_sample), [y_batch])
         _check_fixed_size(stream)
@@ -120,7 +120,7 @@ class MetricSet:
         labels = stream.labels_of({"y_true": y_batch}, layout)
         return self._packing.packed(self._with_labels(state, labels))
 
-    @unconverted
+    @no_autograph
     def update(
         self,
         state: State,
@@ -136,7 +136,7 @@ class MetricSet:
     ) -> State:
         """Return the state with one more batch, which may be empty. Tensors are detached."""
         arguments = collect(y_true, y_pred, sample_weight, mask, groups)
-        arguments |= given(baseline, std, per_sample)
+        arguments |= optional_arrays(baseline, std, per_sample)
         if not is_compiling() and (updated := self._update_by_kernel(state, arguments)):
             return updated
         names, arrays = tuple(arguments), list(arguments.values())
@@ -175,7 +175,7 @@ class MetricSet:
         if engine.is_short_float(mark) != step.kind.is_float32_or_less:
             return None
         scores = step.scores(step.kind.engine.address(fields))
-        return None if scores is None or shows_nan(engine, scores.values()) else scores
+        return None if scores is None or has_nan_on_cpu(engine, scores.values()) else scores
 
     def _fields_for(self, step: Step, state: State) -> Array | None:
         """Return the state's packed fields, or None if the step's kernels cannot read them."""
@@ -212,7 +212,7 @@ class MetricSet:
                 setattr(self._leading, name, True)
         return batches
 
-    @unconverted
+    @no_autograph
     def merge(self, a: State, b: State) -> State:
         """Return the state of the samples of `a` and `b` together."""
         form, a, b = a, self._packing.apart(a), self._packing.apart(b)
@@ -247,7 +247,7 @@ class MetricSet:
         reduced = self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
         return self._packing.like(form, reduced)
 
-    @unconverted
+    @no_autograph
     def compute(self, state: State) -> dict[str, Score]:
         """Return each metric's score for the samples so far: NaN if there are none."""
         step = None if is_compiling() else self._last_step

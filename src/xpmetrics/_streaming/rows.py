@@ -11,7 +11,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Request
 from xpmetrics._definitions.averaging import PARTIAL, PARTIAL_BY_VARIANCE, PartialAverage
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._definitions.plan import in_form_of, inputs_of, statistics_of
+from xpmetrics._definitions.plan import assemble_score, inputs_of, statistics_of
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, TRAINING
@@ -107,7 +107,7 @@ class RowStream(Stream):
                     self._as_result(table, name, is_float32_or_less) for name in _names(part, key)
                 ]
                 example = _example_score(self.requests[key])
-                scores[key] = in_form_of(engine_for(table).xp, example, fields)
+                scores[key] = assemble_score(engine_for(table).xp, example, fields)
         return scores
 
     def _as_result(self, table: Arrays, name: str, is_float32_or_less: bool) -> Array:
@@ -177,7 +177,7 @@ def _average(example: Any, by_variance: bool, xp: Namespace, tally: Tally, *sums
         is_even = sums[count] == 0  # as when every target is constant
         weighted = [total / xp.where(is_even, 1.0, sums[count]) for total in sums[count + 1 :]]
         fields = [xp.where(is_even, *pair) for pair in zip(fields, weighted, strict=True)]
-    return fields if isinstance(example, list) else in_form_of(xp, example, fields)
+    return fields if isinstance(example, list) else assemble_score(xp, example, fields)
 
 
 def _names(part: Part, key: str) -> list[str]:

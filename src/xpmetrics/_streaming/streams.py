@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused
+from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused_keyword_error
 from xpmetrics._calls.naive_scale import SHARED
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.containers import shape_of
@@ -92,7 +92,7 @@ class Streams:
         """
         for name in names:
             if name not in self._streams[0].per_batch:
-                raise unused(name)
+                raise unused_keyword_error(name)
         by_rows = self._kinds[0]
         if not self.is_decided:
             rank = min([len(shape_of(example)) for example in examples])

@@ -10,7 +10,7 @@ import numpy as np
 
 from xpmetrics._calls.metric_lists import Metric
 from xpmetrics._calls.recipe import METRICS
-from xpmetrics._engines import engine_for, is_compiling, unconverted
+from xpmetrics._engines import engine_for, is_compiling, no_autograph
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._streaming.metric_set import MetricSet
@@ -91,7 +91,7 @@ class KerasMetric(keras.metrics.Metric):
         if chosen.direction is not None:
             self._direction = {"higher": "up", "lower": "down"}[chosen.direction]  # for callbacks
 
-    @unconverted
+    @no_autograph
     def build(self, y_batch: ArrayLike) -> None:
         """Make the variables from an example batch of y_true, as a stateless loop needs first."""
         if self._fields:
@@ -113,7 +113,7 @@ class KerasMetric(keras.metrics.Metric):
                     name=f"field_{i}",
                 )
 
-    @unconverted
+    @no_autograph
     def update_state(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
@@ -137,7 +137,7 @@ class KerasMetric(keras.metrics.Metric):
             rows[self._rank] = state[field]
             variable.assign(engine_for(state).xp.stack(rows))  # Keras's own would round to float32
 
-    @unconverted
+    @no_autograph
     def result(self) -> Score:
         """Return the score, or a dict of named numbers if it is more than one number."""
         if not self._fields:

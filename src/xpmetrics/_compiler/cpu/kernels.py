@@ -45,7 +45,7 @@ from xpmetrics._compiler.cpu.threads import Team
 from xpmetrics._compiler.cpu.walks import SAMPLES_PER_CELL, Extent, Walk, walk_for
 from xpmetrics._compiler.graph import Program
 from xpmetrics._compiler.programs import Form, trace_merge, trace_summarize
-from xpmetrics._statistics.summary import telling_fields
+from xpmetrics._statistics.summary import nan_check_fields
 
 # A kernel returns how many sums suggest an invalid value, or one of these, having done nothing.
 NO_MEMORY, NO_DATA = -1, -2
@@ -68,7 +68,7 @@ class Traces(NamedTuple):
     schedule: Schedule
     parameters: Numbers
     merge: Program
-    telling: tuple[int, ...]
+    nan_checks: tuple[int, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +76,7 @@ def traces_of(form: Form) -> Traces:
     program, values = trace_summarize(form).with_parameters()
     schedule = _schedule(form._replace(statistics=()), program)
     return Traces(
-        schedule, floats(values), trace_merge(form.statistics), telling_fields(form.statistics)
+        schedule, floats(values), trace_merge(form.statistics), nan_check_fields(form.statistics)
     )
 
 
@@ -98,9 +98,9 @@ class Launch:
         team: Callable[[], Team],
         scorer: ScoreKernel | None = None,
     ) -> None:
-        self._traces = schedule, parameters, merge, telling = traces_of(form)
+        self._traces = schedule, parameters, merge, nan_checks = traces_of(form)
         walk = walk_for(schedule, extent)
-        self._code = kernel_for(schedule, walk, merge, telling)
+        self._code = kernel_for(schedule, walk, merge, nan_checks)
         self.form, self._team, self._scorer = form, team, scorer
         self.state_shape = (extent.groups, extent.outputs, len(schedule.fields))
         score = (scorer.code.address, scorer.settings.address) if scorer else (0, 0)
@@ -159,7 +159,7 @@ def _compiled_merge(program: Program) -> Compiled:
 
 @cache
 def kernel_for(
-    schedule: Schedule, walk: Walk, merge: Program, telling: tuple[int, ...]
+    schedule: Schedule, walk: Walk, merge: Program, nan_checks: tuple[int, ...]
 ) -> Compiled:
     module = ir.Module()
     parameters = [ADDRESS, INTEGER, *[ADDRESS] * (3 + len(schedule.form.inputs))]
@@ -185,7 +185,7 @@ def kernel_for(
         emit_pieces(builder, [address, samples, state, scratch, *tables], emit_piece)
         builder.store(ZERO, status)
         with builder.if_then(builder.icmp_signed("==", split.pieces, ONE)):
-            _count_suspects(builder, schedule, telling, settings, state, status)
+            _count_suspects(builder, schedule, nan_checks, settings, state, status)
         with builder.if_then(is_set(builder, results)):
             own = builder.inttoptr(settings.score_settings, ADDRESS)
             call_address(
@@ -256,7 +256,7 @@ def _emit_piece(
 def _count_suspects(
     builder: Any,
     schedule: Schedule,
-    telling: tuple[int, ...],
+    nan_checks: tuple[int, ...],
     settings: _Settings,
     state: Any,
     count: Any,
@@ -269,7 +269,7 @@ def _count_suspects(
         builder.store(builder.add(builder.load(count), builder.zext(flag, INTEGER)), count)
 
     with loop(builder, ZERO, cells) as cell:
-        for i in telling:
+        for i in nan_checks:
             value = builder.load(summaries.at(builder, cell, INTEGER(i)))
             note(builder.fcmp_unordered("uno", value, value))
     if schedule.is_grouped:

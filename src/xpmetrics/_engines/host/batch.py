@@ -11,7 +11,7 @@ from xpmetrics._engines.host import sums
 from xpmetrics._engines.host.ordering import HostOrdering
 from xpmetrics._engines.host.scalars import SCALARS
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._statistics.batch import Batch, Source, Term, check_term
+from xpmetrics._statistics.batch import Batch, LazyValues, Term, check_term
 from xpmetrics._statistics.pairs import Number, high, map_parts
 from xpmetrics._typing import Array
 
@@ -81,7 +81,7 @@ class HostBatch(Batch):
             self.count = np.float64(0) + np.count_nonzero(
                 weight != 0, None if self.is_vector else 0
             )
-            self._weigh(SCALARS if self.is_vector else np, self._add_up(weight))
+            self._set_total_weight(SCALARS if self.is_vector else np, self._add_up(weight))
 
     def values_of(self, term: Term) -> Array:
         """Work in blocks, so that the steps of a term stay in the cache."""
@@ -102,10 +102,10 @@ class HostBatch(Batch):
 
     def apply(self, function: Callable[..., Array], *operands: Any) -> Array:
         values = check_term(function(_FOR_TERMS, *operands), high(self.columns["y_true"]).shape)
-        return self.counted_or(values.astype(np.float64, copy=False), 0.0)
+        return self.fill_absent(values.astype(np.float64, copy=False), 0.0)
 
-    def mark(self, condition: Array) -> Array:
-        return super().mark(condition) if np.count_nonzero(condition) else self.count * 0
+    def nan_if_any(self, condition: Array) -> Array:
+        return super().nan_if_any(condition) if np.count_nonzero(condition) else self.count * 0
 
     def to_rows(self, values: Array) -> Array:
         return values[None] if self.is_vector else np.ascontiguousarray(values.T)
@@ -116,9 +116,9 @@ class HostBatch(Batch):
     def _max(self, values: Array) -> Array:
         return sums.maximum(values)
 
-    def _range_mark(self, total: Array, values: Source) -> Array:
+    def _range_correction(self, total: Array, values: LazyValues) -> Array:
         is_in_range = np.count_nonzero((total > 0) & (total < np.inf)) == total.size
-        return 0.0 if is_in_range else super()._range_mark(total, values)
+        return 0.0 if is_in_range else super()._range_correction(total, values)
 
     def _add_up(self, values: Array) -> Array:
         return sums.dot(values, None)

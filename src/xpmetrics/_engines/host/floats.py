@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpmetrics._definitions.plan import Inputs, Plan, pooled_if_equal
+from xpmetrics._definitions.plan import Inputs, Plan, pooled_if_equivalent
 from xpmetrics._inputs.containers import LARGEST_EXACT_INTEGER
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high, split_floats, split_integers
@@ -17,7 +17,7 @@ def is_short_float(dtype: DType) -> bool:
 def as_scored(plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
     """Return the plan, pooled if that is safe, and whether the data is at most float32."""
     is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
-    return pooled_if_equal(plan, inputs) if is_short else plan, is_short
+    return pooled_if_equivalent(plan, inputs) if is_short else plan, is_short
 
 
 def can_upcast_to_float64(dtypes: dict[str, DType]) -> bool:

@@ -36,7 +36,7 @@ class _HostSegments(ScatteredSegments):
     def any(self, flags: Array) -> Array:
         return np.bincount(self.cells[flags], minlength=self.size) > 0
 
-    def member(self, values: Array) -> Array:
+    def any_value(self, values: Array) -> Array:
         last = np.zeros(self.size)
         last[self.cells] = values
         return last

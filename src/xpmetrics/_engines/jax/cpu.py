@@ -12,7 +12,7 @@ from jax import lax
 from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
 from xpmetrics._engines.jax.gradients import NAMESPACE
-from xpmetrics._statistics.batch import Centred, Source, Term
+from xpmetrics._statistics.batch import Centred, LazyValues, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference
 from xpmetrics._statistics.pairs import Number, difference
 from xpmetrics._statistics.summary import (
@@ -104,7 +104,7 @@ class _StreamingBatch(JaxBatch):
     def difference(self, left: str, right: str) -> Array:
         return self._subtract(self.columns[left], self.columns[right])
 
-    def _source(self, term: Term) -> Source:
+    def _lazy_values(self, term: Term) -> LazyValues:
         return partial(term, self)
 
     def _subtract(self, a: Number, b: Number) -> Array:
@@ -114,8 +114,8 @@ class _StreamingBatch(JaxBatch):
             b = barrier(b)
         return difference(a, b)
 
-    def _range_mark(self, total: Array, values: Source) -> Array:
-        mark = partial(super()._range_mark, total, values)
+    def _range_correction(self, total: Array, values: LazyValues) -> Array:
+        mark = partial(super()._range_correction, total, values)
         in_range = jnp.all((total > 0) & (total < jnp.inf))
         return lax.cond(in_range, lambda: jnp.zeros_like(total), mark)
 
