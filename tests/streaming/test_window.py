@@ -10,7 +10,7 @@ import torch
 import xpmetrics as xm
 from tests.support.catalogue import ALL_METRICS, check_everything, noisy
 from tests.support.exact import Exact
-from xpmetrics._streaming.running import Running
+from xpmetrics._streaming.running import RunningState
 
 Y, P = noisy((23, 6), offset=1e4)
 
@@ -78,8 +78,8 @@ def test_medians_groups_and_rows():
 
 @pytest.mark.parametrize("window", [9, 1000])
 def test_no_step_takes_more_than_four_merges(window, monkeypatch):
-    merges, merge = [], Running.merged
-    monkeypatch.setattr(Running, "merged", lambda *both: merges.append(1) or merge(*both))
+    merges, merge = [], RunningState.merged
+    monkeypatch.setattr(RunningState, "merged", lambda *both: merges.append(1) or merge(*both))
     accumulator, counts = xm.Accumulator(["r2"], window=window), set()
     for _ in range(2 * window + 3):
         merges.clear()

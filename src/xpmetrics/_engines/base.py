@@ -26,7 +26,7 @@ Fields: TypeAlias = list[Array]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
-class Stager(NamedTuple):
+class BufferOps(NamedTuple):
     """The operations with which an accumulator buffers small batches of one library."""
 
     array_type: type
@@ -40,7 +40,7 @@ class Engine(ABC):
     """Runs statistics and formulas on one kind of array."""
 
     # Set where copying a small batch is much cheaper than summarising it.
-    stager: Stager | None = None
+    buffer_ops: BufferOps | None = None
     # Compiles a function whose first argument is static. Set if that speeds up eager calls too.
     jit: Callable[[Callable[..., Any]], Any] | None = None
 

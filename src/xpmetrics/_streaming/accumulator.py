@@ -19,17 +19,17 @@ from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.names import SELECTORS, is_own
 from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._streaming import checkpoint, faults
+from xpmetrics._streaming.buffering import BatchBuffer
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.identity import check_same_metrics
 from xpmetrics._streaming.labels import join_labels
 from xpmetrics._streaming.merging import merged, moved
 from xpmetrics._streaming.ranks import over_ranks
 from xpmetrics._streaming.replays import Replays
-from xpmetrics._streaming.running import Running, Step, prepare_step
-from xpmetrics._streaming.staging import Staging
+from xpmetrics._streaming.running import RunningState, UpdateStep, prepare_step
 from xpmetrics._streaming.stream import CheckedBatch, State
 from xpmetrics._streaming.streams import Streams
-from xpmetrics._streaming.window import Summary, Window
+from xpmetrics._streaming.window import Window, WindowEntry
 from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
 if TYPE_CHECKING:  # it loads xarray
@@ -73,7 +73,7 @@ class Accumulator:
     # The content so far, and the recent batches that are not yet merged into it. The content never
     # changes in place, and the pair is replaced in one step. So an update that fails has counted
     # its batch once or not at all.
-    _now: tuple[Content, Running | Staging | None]
+    _current: tuple[Content, RunningState | BatchBuffer | None]
     # With named axes, this does all the work.
     _named: "NamedStream | None" = None
     _member_axis: Dimension | None = None
@@ -110,19 +110,19 @@ class Accumulator:
             return
         streams = Streams(metrics, axis, multioutput, nan_policy, num_groups, batch_axis)
         if member_axis is not None:
-            check_take_members(streams.plainest.requests.values())
+            check_take_members(streams.default_stream.requests.values())
         self._member_axis = member_axis
         self._set_up(streams, window)
 
     def _set_up(
-        self, streams: Streams, window: int | None, steps: SignatureTable[Step] | None = None
+        self, streams: Streams, window: int | None, steps: SignatureTable[UpdateStep] | None = None
     ) -> None:
-        # With a window, `_now` holds only the batch that is being added.
+        # With a window, `_current` holds only the batch that is being added.
         self._window = Window(streams, window) if window else None
         self._streams, self._steps = streams, steps or SignatureTable(prepare_step)
         self._lock = RLock()
         self._replays: Replays | None = None  # created when a CUDA kernel first takes a batch
-        self._now = _NOTHING, None
+        self._current = _NOTHING, None
 
     def reset(self) -> None:
         """Forget the samples, and with them the outputs, library and device."""
@@ -165,18 +165,18 @@ class Accumulator:
                 return
             if self._replays and self._is_captured(self._replays, arguments):
                 return
-            held, recent = self._now
-            if type(recent) is Staging and recent.add(arguments):
+            held, recent = self._current
+            if type(recent) is BatchBuffer and recent.add(arguments):
                 return
             step, samples = self._steps.find(self._streams, arguments)
-            if step and type(recent) is Running and recent.kind == step.kind:
+            if step and type(recent) is RunningState and recent.kind == step.kind:
                 if recent.add(step, samples, arguments):
                     return
             elif step:
                 if step.kind.engine.is_asynchronous:
                     self._expect_captures(step)
-                if held is _NOTHING and (first := Running.started(step, samples, arguments)):
-                    self._now = step.first, first
+                if held is _NOTHING and (first := RunningState.started(step, samples, arguments)):
+                    self._current = step.first_content, first
                     return
             self._check_and_add(arguments, step)
 
@@ -197,15 +197,15 @@ class Accumulator:
             return self._named.compute(ranks > 1, process_group)
         source = self._over_ranks(process_group) if ranks > 1 else self
         with source._lock:
-            held, recent = source._window.total if source._window else source._now
+            held, recent = source._window.total if source._window else source._current
             replays = source._replays
             is_whole = not (replays and (replays.steps or replays.is_capturing()))
-            if type(recent) is Running and is_whole and (found := recent.scores(held)):
+            if type(recent) is RunningState and is_whole and (found := recent.scores(held)):
                 return found
             source._refuse_capture("compute")
             held = source._total()
         if (state := held.state) is None:
-            stream = self._streams.plainest
+            stream = self._streams.default_stream
             state = stream.empty(HOST, None, next(iter(stream.weight_shapes), ()))
         stream = self._streams.of(state)
         scores = stream.compute(state, held.is_float32_or_less, held.kept)
@@ -230,12 +230,15 @@ class Accumulator:
                 "Build both with the same axes."
             )
         check_same_metrics("other", other._streams.identity, self._streams.identity)
-        checkpoint.check_same_groups("other", other._streams.plainest.groups, self._streams)
+        checkpoint.check_same_groups("other", other._streams.default_stream.groups, self._streams)
         for each in (self, other):
             each._refuse_capture("merge")
         theirs = other._total()
         with self._lock:
-            self._now = merged(self._streams, self._like_replays(self._settled()), theirs), None
+            self._current = (
+                merged(self._streams, self._checked_against_replays(self._flushed()), theirs),
+                None,
+            )
         return self
 
     def state_dict(self) -> dict[str, Any]:
@@ -243,7 +246,7 @@ class Accumulator:
         if self._named:
             return self._named.state_dict()
         if window := self._window:
-            batches = [batch.settled() for batch in window.batches()]
+            batches = [batch.flushed() for batch in window.batches()]
             return checkpoint.write_window(window.length, batches, self._streams)
         return checkpoint.write(self._total(), self._streams)
 
@@ -257,7 +260,7 @@ class Accumulator:
         elif self._window:
             window = Window(self._streams, self._window.length)
             for held in checkpoint.read_window(state_dict, window.length, self._streams):
-                window = window.pushed(Summary(held, None))
+                window = window.pushed(WindowEntry(held, None))
             with self._lock:
                 self._window = window
         else:
@@ -301,21 +304,21 @@ class Accumulator:
         return blank
 
     def _is_empty(self) -> bool:
-        held, recent = self._window.total if self._window else self._now
+        held, recent = self._window.total if self._window else self._current
         return held.state is None and recent is None
 
-    def _reset_beside(self, other: "Accumulator") -> None:
+    def _reset_like(self, other: "Accumulator") -> None:
         """Forget the samples, but keep what `other` has learnt about the axes of weights."""
-        leading = (other._window.total if other._window else other._now)[0].leading
+        leading = (other._window.total if other._window else other._current)[0].leading
         self._start_from(Content(leading=leading) if leading else _NOTHING, "reset")
 
     def _start_from(self, held: Content, method: str) -> None:
         with self._lock:
             self._refuse_capture(method)
-            held = self._like_replays(held)
+            held = self._checked_against_replays(held)
             if self._replays:
                 self._replays.clear()
-            self._now = held, None
+            self._current = held, None
             if self._window:
                 self._window = Window(self._streams, self._window.length)
 
@@ -323,27 +326,27 @@ class Accumulator:
         step, samples = self._steps.find(self._streams, arguments)
         if step and step.kind.engine.is_capturing():
             raise cannot_capture()
-        if step and (running := Running.started(step, samples, arguments)):
-            self._window = window.pushed(Summary(step.first, running))
+        if step and (running := RunningState.started(step, samples, arguments)):
+            self._window = window.pushed(WindowEntry(step.first_content, running))
             return
-        self._now = Content(leading=window.total.held.leading), None
+        self._current = Content(leading=window.total.held.leading), None
         self._check_and_add(arguments, None)
-        if (held := self._settled()).state is not None:
-            self._window = window.pushed(Summary(held, None))
+        if (held := self._flushed()).state is not None:
+            self._window = window.pushed(WindowEntry(held, None))
 
     def _is_captured(self, replays: Replays, arguments: dict[str, ArrayLike]) -> bool:
         if replays.is_capturing():
-            replays.capture(*self._steps.find(self._streams, arguments), arguments, *self._now)
+            replays.capture(*self._steps.find(self._streams, arguments), arguments, *self._current)
             return True
         if self._is_empty():
-            self._now = replays.fitted(self._now[0]), None
+            self._current = replays.checked_against(self._current[0]), None
         return False
 
-    def _like_replays(self, held: Content) -> Content:
-        return self._replays.fitted(held) if self._replays else held
+    def _checked_against_replays(self, held: Content) -> Content:
+        return self._replays.checked_against(held) if self._replays else held
 
     def _refuse_capture(self, method: str) -> None:
-        state = (self._window.total if self._window else self._now)[0].state
+        state = (self._window.total if self._window else self._current)[0].state
         like = next(iter(state.values())) if state else None
         is_recorded = like is not None and engine_for({"like": like}).is_recorded(like)
         if is_recorded or (self._replays and self._replays.is_capturing()):
@@ -352,19 +355,19 @@ class Accumulator:
                 f"`update`, and call `{method}` between the replays."
             )
 
-    def _expect_captures(self, step: Step) -> None:
+    def _expect_captures(self, step: UpdateStep) -> None:
         if step.kind.engine.is_capturing():
             raise cannot_capture()
         self._replays = self._replays or Replays(self._streams, step.kind.engine)
         self._replays.expect(step)
 
-    def _check_and_add(self, arguments: dict[str, ArrayLike], step: Step | None) -> None:
-        held, recent = self._now
-        staging = recent if isinstance(recent, Staging) else None
-        if staging is None or step is not None:
-            held, staging = self._settled(), None
-        elif staging.is_full:
-            held, staging = self._settled(), staging.emptied()
+    def _check_and_add(self, arguments: dict[str, ArrayLike], step: UpdateStep | None) -> None:
+        held, recent = self._current
+        buffer = recent if isinstance(recent, BatchBuffer) else None
+        if buffer is None or step is not None:
+            held, buffer = self._flushed(), None
+        elif buffer.is_full:
+            held, buffer = self._flushed(), buffer.emptied()
         self._streams.check_given(arguments)
         arguments = {name: in_memory(value) for name, value in arguments.items()}
         if held.state:
@@ -372,7 +375,7 @@ class Accumulator:
         else:
             examples = [arguments["y_true"], arguments["y_pred"]]
             stream = self._streams.choose(list(filter(is_own, arguments)), examples)
-        batches = stream.inspect(arguments, held.state, held.leading)
+        batches = stream.read_batch(arguments, held.state, held.leading)
         if not batches:
             return
         engine, arrays, plan, _ = max(batches, key=lambda batch: batch.engine is not HOST)
@@ -383,11 +386,11 @@ class Accumulator:
             held = held._replace(
                 state=stream.empty(engine, like, stream.state_outputs(plan.layout))
             )
-        elif like is not None and engine_for({"state": stream.first(held.state)}) is HOST:
-            held, staging = moved(self._settled(), like), None
+        elif like is not None and engine_for({"state": stream.example_array(held.state)}) is HOST:
+            held, buffer = moved(self._flushed(), like), None
         if any([batch.engine is not engine for batch in batches]):
             # An array bound to one metric moved the state to its library, so read the batch again.
-            batches = stream.inspect(arguments, held.state, held.leading)
+            batches = stream.read_batch(arguments, held.state, held.leading)
 
         is_float32_or_less = held.is_float32_or_less and are_float32_or_less(
             arrays["y_true"], arrays["y_pred"]
@@ -399,18 +402,18 @@ class Accumulator:
             leading=tuple(sorted({*held.leading, *plan.layout.leading})),
         )
         if step is not None:
-            held = self._with(held, batches)
-            self._now = held, Running.resumed(step, held)
+            held = self._with_batches(held, batches)
+            self._current = held, RunningState.resumed(step, held)
             return
 
-        if staging is None and engine.stager and stream.can_wait():
-            staging = Staging(engine.stager, prod(plan.layout.summary_shape))
-        if staging is None or not staging.admit(arguments, plan.layout):
-            self._now = self._with(held, batches), staging
+        if buffer is None and engine.buffer_ops and stream.can_buffer():
+            buffer = BatchBuffer(engine.buffer_ops, prod(plan.layout.summary_shape))
+        if buffer is None or not buffer.admit(arguments, plan.layout):
+            self._current = self._with_batches(held, batches), buffer
         else:
-            self._now = held, staging.with_batch(arguments)
+            self._current = held, buffer.with_batch(arguments)
 
-    def _with(self, held: Content, batches: list[CheckedBatch]) -> Content:
+    def _with_batches(self, held: Content, batches: list[CheckedBatch]) -> Content:
         before = cast("State", held.state)
         stream = self._streams.of(before)
         state, kept = stream.add(before, held.kept, batches)
@@ -419,17 +422,19 @@ class Accumulator:
         )
         return held._replace(state=state, kept=kept, fault=fault)
 
-    def _settled(self) -> Content:
+    def _flushed(self) -> Content:
         """Return the content with the recent batches merged into it."""
         with self._lock:
-            held, recent = self._now
-            if isinstance(recent, Running):
-                return recent.settled(held)
+            held, recent = self._current
+            if isinstance(recent, RunningState):
+                return recent.flushed(held)
             if held.state is not None and recent is not None:
                 stream = self._streams.of(held.state)
                 for arguments in recent.joined():
                     # Each batch was checked alone, and joining must not make a shape ambiguous.
-                    held = self._with(held, stream.inspect(arguments, held.state, SELECTORS))
+                    held = self._with_batches(
+                        held, stream.read_batch(arguments, held.state, SELECTORS)
+                    )
             return held
 
     def _total(self) -> Content:
@@ -438,9 +443,9 @@ class Accumulator:
             if self._window:
                 return self._window.content()
             replayed = self._replays.contents() if self._replays else []
-            return reduce(partial(merged, self._streams), replayed, self._settled())
+            return reduce(partial(merged, self._streams), replayed, self._flushed())
 
     def _over_ranks(self, process_group: Any) -> "Accumulator":
         total = self._blank()
-        total._now = over_ranks(self._streams, self._total(), process_group), None
+        total._current = over_ranks(self._streams, self._total(), process_group), None
         return total

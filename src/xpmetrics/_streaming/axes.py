@@ -8,7 +8,7 @@ from xpmetrics._inputs.layout import check_axis
 from xpmetrics._typing import Axis
 
 
-class Resolved(NamedTuple):
+class ResolvedAxes(NamedTuple):
     """The axes of a stream whose batches have `rank` dimensions."""
 
     rank: int
@@ -49,7 +49,7 @@ class StreamAxes(NamedTuple):
             return (False,)
         return (True,) if all([(i < 0) == (batch_axis < 0) for i in axis]) else (True, False)
 
-    def resolved(self, rank: int) -> Resolved:
+    def resolved(self, rank: int) -> ResolvedAxes:
         """Apply the settings to batches of this rank."""
         axis, batch_axis = self
         if isinstance(axis, tuple):
@@ -57,7 +57,7 @@ class StreamAxes(NamedTuple):
         else:
             samples = (0,) if axis == "auto" and rank <= 2 else tuple(range(rank))
         at = self.position(rank)
-        return Resolved(rank, samples, None if at in samples or batch_axis is None else at)
+        return ResolvedAxes(rank, samples, None if at in samples or batch_axis is None else at)
 
     def position(self, rank: int) -> int:
         at = self.batch_axis or 0
@@ -72,7 +72,7 @@ class StreamAxes(NamedTuple):
                 f"Name an axis between {-len(shape)} and {len(shape) - 1}."
             )
 
-    def check_same(self, what: str, found: Resolved | None) -> None:
+    def check_same(self, what: str, found: ResolvedAxes | None) -> None:
         if found is not None and found != (expected := self.resolved(found.rank)):
             raise ValueError(
                 f"{what} has scored its batches with {found}, but this accumulator would use "

@@ -11,7 +11,7 @@ import numpy as np
 
 from xpmetrics._engines import engine_for
 from xpmetrics._streaming import identity, labels, samples
-from xpmetrics._streaming.axes import Resolved
+from xpmetrics._streaming.axes import ResolvedAxes
 from xpmetrics._streaming.labels import Labels
 from xpmetrics._streaming.samples import Kept
 from xpmetrics._streaming.snapshot import to_host
@@ -32,7 +32,7 @@ class Content(NamedTuple):
     kept: Kept = ()
     is_float32_or_less: bool = True  # whether all the data was at most float32
     labels: Labels = ()
-    axes: Resolved | None = None
+    axes: ResolvedAxes | None = None
     leading: tuple[str, ...] = ()  # as in `Demands`
     # The first invalid value. It is empty if there was none, and None if a batch was not searched.
     fault: str | None = ""
@@ -57,17 +57,17 @@ def write(held: Content, streams: Streams) -> dict[str, Any]:
             if chunks
         },
     }
-    return sealed(FORMAT, content)
+    return with_checksum(FORMAT, content)
 
 
-def sealed(format_name: str, content: dict[str, Any]) -> dict[str, Any]:
+def with_checksum(format_name: str, content: dict[str, Any]) -> dict[str, Any]:
     content = {"format": format_name, "version": _VERSIONS[format_name], **content}
     return {**content, "checksum": _checksum(content)}
 
 
 def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Content:
     """Return what a checkpoint of any version holds, on the host."""
-    content = intact_content(checkpoint)
+    content = verified_content(checkpoint)
     if content["version"] < 3:
         identity.check_metrics_of_version_2(what, content["metrics"], streams.bindings)
         held = Content(labels=labels.from_version_2(content["labels"]), fault=None)
@@ -76,7 +76,7 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
         axes = content["axes"]
         held = Content(
             labels=tuple([json.dumps(each, sort_keys=True) for each in content["labels"]]),
-            axes=axes and Resolved(axes["rank"], tuple(axes["samples"]), axes["rows"]),
+            axes=axes and ResolvedAxes(axes["rank"], tuple(axes["samples"]), axes["rows"]),
             leading=tuple(content["leading"]),
             fault=content["fault"],
         )
@@ -103,16 +103,16 @@ def read(checkpoint: object, streams: Streams, what: str = "state_dict") -> Cont
 def write_window(length: int, batches: list[Content], streams: Streams) -> dict[str, Any]:
     # An empty window stores one empty batch, so that its metrics can be checked on loading.
     written = [write(held, streams) for held in batches or [Content()]]
-    return sealed(WINDOW_FORMAT, {"window": length, "batches": written})
+    return with_checksum(WINDOW_FORMAT, {"window": length, "batches": written})
 
 
 def read_window(checkpoint: object, length: int, streams: Streams) -> list[Content]:
     """Return what each batch left, oldest first."""
-    batches = [read(each, streams) for each in intact_content(checkpoint, length)["batches"]]
+    batches = [read(each, streams) for each in verified_content(checkpoint, length)["batches"]]
     return [held for held in batches if held.state is not None]
 
 
-def intact_content(
+def verified_content(
     checkpoint: object, window: int | None = None, has_names: bool = False
 ) -> dict[str, Any]:
     if not isinstance(checkpoint, Mapping) or checkpoint.get("format") not in list(_VERSIONS):
@@ -151,7 +151,7 @@ def intact_content(
 
 
 def check_same_groups(what: str, found: int, streams: Streams) -> None:
-    if found != (expected := streams.plainest.groups):
+    if found != (expected := streams.default_stream.groups):
         raise ValueError(
             f"{what} has num_groups={found or None}, but this accumulator has {expected or None}. "
             "Build both with the same num_groups."

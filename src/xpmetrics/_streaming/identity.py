@@ -32,7 +32,7 @@ def identify(bindings: Bindings, requests: dict[str, Request], holds_scores: boo
         options = sorted({**recipe.defaults, **keywords}.items())
         entry: dict[str, Any] = {
             "function": recipe.name,
-            "options": {n: _spelled(recipe, n, value) for n, value in options if n != MULTIOUTPUT},
+            "options": {n: _as_text(recipe, n, value) for n, value in options if n != MULTIOUTPUT},
         }
         if not recipe.is_built_in:
             entry["terms"] = fingerprint(requests[key].definition)
@@ -83,7 +83,7 @@ def _other_metrics(what: str, found: object, expected: object) -> ValueError:
     )
 
 
-def _spelled(recipe: Recipe, name: str, value: Any) -> str:
+def _as_text(recipe: Recipe, name: str, value: Any) -> str:
     if name == TRAIN_GROUPS and isinstance(value, str):  # one history, as without the keyword
         value = None
     if name not in recipe.per_sample or value is None or isinstance(value, str):
@@ -98,11 +98,11 @@ def _spelled(recipe: Recipe, name: str, value: Any) -> str:
     if name == TRAIN_GROUPS:
         labels, codes = encode(name, value)
         value = np.append(labels.astype(np.float64) if labels.dtype.kind in "iufb" else [], codes)
-    return _spelled_array(name, value)
+    return _array_as_text(name, value)
 
 
 @np.errstate(all="ignore")
-def _spelled_array(name: str, value: ArrayLike) -> str:
+def _array_as_text(name: str, value: ArrayLike) -> str:
     """Return a number as text, or a checksum of an array, the same for any library and dtype."""
     parts = HOST.read({name: value})
     number = exact_floats(parts[name], np.float64)

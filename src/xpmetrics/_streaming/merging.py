@@ -27,8 +27,8 @@ def merged(streams: Streams, ours: Content, theirs: Content, what: str = "other"
                 "Only one of the accumulators had a baseline, or another optional array, with "
                 "its batches. Give both one."
             )
-        like = stream.first(state if engine_for(ours.state) is HOST else ours.state)
-        state = stream.merge(_beside(ours.state, like), _beside(state, like))
+        like = stream.example_array(state if engine_for(ours.state) is HOST else ours.state)
+        state = stream.merge(_moved_to(ours.state, like), _moved_to(state, like))
         kept = stream.join_kept(samples.moved(ours.kept, like), samples.moved(kept, like))
     is_float32_or_less, axes = (
         ours.is_float32_or_less and theirs.is_float32_or_less,
@@ -40,11 +40,11 @@ def merged(streams: Streams, ours: Content, theirs: Content, what: str = "other"
 
 
 def moved(held: Content, like: Array) -> Content:
-    state = held.state and _beside(held.state, like)
+    state = held.state and _moved_to(held.state, like)
     return held._replace(state=state, kept=samples.moved(held.kept, like))
 
 
-def _beside(state: State, like: Array) -> State:
+def _moved_to(state: State, like: Array) -> State:
     """Return the state in the library and on the device of `like`."""
     array = next(iter(state.values()))
     source, target = engine_for({"state": array}), engine_for({"like": like})

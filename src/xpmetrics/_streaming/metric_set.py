@@ -17,7 +17,7 @@ from xpmetrics._inputs.names import SELECTORS
 from xpmetrics._streaming import faults
 from xpmetrics._streaming.labels import Labels, join_labels
 from xpmetrics._streaming.packing import Packing
-from xpmetrics._streaming.running import Step, prepare_step
+from xpmetrics._streaming.running import UpdateStep, prepare_step
 from xpmetrics._streaming.stream import CheckedBatch, State, Stream
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
@@ -77,17 +77,19 @@ class MetricSet:
 
     def _set_up(self, streams: Streams) -> None:
         if streams.is_decided:
-            _check_fixed_size(streams.plainest)
+            _check_fixed_size(streams.default_stream)
         self._streams = streams
         # The key that identifies this set's states. Its value is a zero in the dtype of the
         # results.
-        self._mark = f"metrics {_digest(streams)}"
+        self._id_key = f"metrics {_digest(streams)}"
         self._leading = _Leading()
         self._packing = Packing(streams)
         self._steps = SignatureTable(prepare_step)
-        self._last_step: Step | None = None
+        self._last_step: UpdateStep | None = None
         self._jitted: Any = None
-        self._captured: list[Step] = []  # keeps alive the bound arrays that a CUDA graph reads
+        self._captured: list[
+            UpdateStep
+        ] = []  # keeps alive the bound arrays that a CUDA graph reads
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._streams.arguments
@@ -115,8 +117,10 @@ class MetricSet:
         layout = resolve_layout({"y_true": shape, "y_pred": shape}, stream.axes.axis, demands)
         stream.axes.check_batch(layout.shape, layout.axes)
         state = stream.empty(engine, like, stream.state_outputs(layout))
-        dtype = engine.xp.float32 if engine.is_short_float(like) else stream.first(state).dtype
-        state[self._mark] = engine.zeros((), dtype, like)
+        dtype = (
+            engine.xp.float32 if engine.is_short_float(like) else stream.example_array(state).dtype
+        )
+        state[self._id_key] = engine.zeros((), dtype, like)
         labels = stream.labels_of({"y_true": y_batch}, layout)
         return self._packing.packed(self._with_labels(state, labels))
 
@@ -140,7 +144,7 @@ class MetricSet:
         if not is_compiling() and (updated := self._update_by_kernel(state, arguments)):
             return updated
         names, arrays = tuple(arguments), list(arguments.values())
-        if not is_compiling() and self._streams.plainest.nan_policy != "raise":
+        if not is_compiling() and self._streams.default_stream.nan_policy != "raise":
             engine = engine_for({"y_true": y_true})
             if (
                 engine.jit
@@ -153,7 +157,7 @@ class MetricSet:
 
     def _update_packed(self, names: tuple[str, ...], state: State, arrays: list[Array]) -> State:
         arguments = dict(zip(names, arrays, strict=True))
-        return self._packing.like(state, self._update(self._packing.apart(state), arguments))
+        return self._packing.like(state, self._update(self._packing.unpacked(state), arguments))
 
     def _update_by_kernel(self, state: State, arguments: dict[str, ArrayLike]) -> State | None:
         step, samples = self._steps.find(self._streams, arguments)
@@ -168,20 +172,22 @@ class MetricSet:
             self._captured.append(step)
         return {**state, self._packing.key_of(step.kind.stream): updated}
 
-    def _compute_by_kernel(self, step: Step, state: State) -> dict[str, Score] | None:
+    def _compute_by_kernel(self, step: UpdateStep, state: State) -> dict[str, Score] | None:
         if (fields := self._fields_for(step, state)) is None:
             return None
-        mark, engine = state[self._mark], engine_for({"state": fields})
-        if engine.is_short_float(mark) != step.kind.is_float32_or_less:
+        marker, engine = state[self._id_key], engine_for({"state": fields})
+        if engine.is_short_float(marker) != step.kind.is_float32_or_less:
             return None
         scores = step.scores(step.kind.engine.address(fields))
         return None if scores is None or has_nan_on_cpu(engine, scores.values()) else scores
 
-    def _fields_for(self, step: Step, state: State) -> Array | None:
+    def _fields_for(self, step: UpdateStep, state: State) -> Array | None:
         """Return the state's packed fields, or None if the step's kernels cannot read them."""
         stream, engine, outputs, *_ = step.kind
         key = self._packing.key_of(stream)
-        is_usual = type(state) is dict and len(state) == 2 and self._mark in state and key in state
+        is_usual = (
+            type(state) is dict and len(state) == 2 and self._id_key in state and key in state
+        )
         if not is_usual or stream.groups or step.kind.leading or not engine.is_eager():
             return None
         return state[key] if engine.is_state(state[key], (*outputs, len(stream.fields))) else None
@@ -193,7 +199,7 @@ class MetricSet:
             arguments = {name: in_memory(value) for name, value in arguments.items()}
         batches = self._inspect(stream, arguments, state)
         for batch in batches:
-            _check_same_library(batch.engine, stream.first(state))
+            _check_same_library(batch.engine, stream.example_array(state))
         if batches and (labels := stream.labels_of(arguments, batches[0].plan.layout)):
             state = self._with_labels(state, join_labels(_labels_of(state), labels))
         return stream.add(state, (), batches)[0]
@@ -203,11 +209,11 @@ class MetricSet:
     ) -> list[CheckedBatch]:
         # Read `_leading` only for an ambiguous batch. Otherwise `torch.compile` would recompile
         # each time that it changes.
-        batches = stream.inspect(arguments, state, SELECTORS)
+        batches = stream.read_batch(arguments, state, SELECTORS)
         for batch in batches[:1]:
             if ambiguous := batch.plan.layout.ambiguous:
                 known = tuple([name for name in ambiguous if getattr(self._leading, name)])
-                batches = stream.inspect(arguments, state, known)
+                batches = stream.read_batch(arguments, state, known)
             for name in batch.plan.layout.leading:
                 setattr(self._leading, name, True)
         return batches
@@ -215,14 +221,17 @@ class MetricSet:
     @no_autograph
     def merge(self, a: State, b: State) -> State:
         """Return the state of the samples of `a` and `b` together."""
-        form, a, b = a, self._packing.apart(a), self._packing.apart(b)
+        form, a, b = a, self._packing.unpacked(a), self._packing.unpacked(b)
         stream = self._stream_of(a)
         self._check_fields(stream, b)
-        engine = engine_for({"a": stream.first(a), "b": stream.first(b)})
+        engine = engine_for({"a": stream.example_array(a), "b": stream.example_array(b)})
         for state in (a, b):
-            _check_same_library(engine, stream.first(state))
+            _check_same_library(engine, stream.example_array(state))
         labels = join_labels(_labels_of(a), _labels_of(b), "The other state")
-        merged = {**stream.merge(a, b), self._mark: engine.keep(a[self._mark] + b[self._mark])}
+        merged = {
+            **stream.merge(a, b),
+            self._id_key: engine.keep(a[self._id_key] + b[self._id_key]),
+        }
         return self._packing.like(form, self._with_labels(merged, labels))
 
     def all_reduce(
@@ -234,17 +243,17 @@ class MetricSet:
         With PyTorch, it spans `process_group`, by default every rank. Each state must hold only
         its own samples, so do not reduce a reduced state again, and all must have the same outputs.
         """
-        form, state = state, self._packing.apart(state)
+        form, state = state, self._packing.unpacked(state)
         stream = self._stream_of(state)
-        engine = engine_for({"state": stream.first(state)})
+        engine = engine_for({"state": stream.example_array(state)})
         stacked = engine.xp.stack([state[name] for name in stream.fields])
         gathered = engine.all_gather(stacked, axis_name, process_group)
         states = [dict(zip(stream.fields, table, strict=True)) for table in gathered]
         while len(states) > 1:
             pairs = zip(states[::2], states[1::2], strict=False)
             states = [*[stream.merge(a, b) for a, b in pairs], *states[len(states) // 2 * 2 :]]
-        mark = engine.zeros((), state[self._mark].dtype, gathered)
-        reduced = self._with_labels({**states[0], self._mark: mark}, _labels_of(state))
+        marker = engine.zeros((), state[self._id_key].dtype, gathered)
+        reduced = self._with_labels({**states[0], self._id_key: marker}, _labels_of(state))
         return self._packing.like(form, reduced)
 
     @no_autograph
@@ -253,18 +262,20 @@ class MetricSet:
         step = None if is_compiling() else self._last_step
         if step and (found := self._compute_by_kernel(step, state)):
             return found
-        state = self._packing.apart(state)
+        state = self._packing.unpacked(state)
         stream = self._stream_of(state)
-        mark = state[self._mark]
-        scores = stream.compute(state, engine_for({"state": mark}).is_short_float(mark))
+        marker = state[self._id_key]
+        scores = stream.compute(state, engine_for({"state": marker}).is_short_float(marker))
         faults.explain(stream, state, scores, None)
         return scores
 
     def _with_labels(self, state: State, labels: Labels) -> State:
-        mark = state[self._mark]
-        engine = engine_for({"state": mark})
+        marker = state[self._id_key]
+        engine = engine_for({"state": marker})
         unlabelled = {key: array for key, array in state.items() if not key.startswith(_LABELS)}
-        return unlabelled | {_LABELS + each: engine.zeros((), mark.dtype, mark) for each in labels}
+        return unlabelled | {
+            _LABELS + each: engine.zeros((), marker.dtype, marker) for each in labels
+        }
 
     def _stream_of(self, state: State) -> Stream:
         if not isinstance(state, dict):
@@ -277,7 +288,7 @@ class MetricSet:
         return stream
 
     def _check_fields(self, stream: Stream, state: State) -> None:
-        expected = [*stream.fields, self._mark]
+        expected = [*stream.fields, self._id_key]
         is_whole = all([name in state for name in expected])
         others = len(state) - len(expected)
         if not is_whole or (others and others != len(_labels_of(state))):
@@ -285,7 +296,7 @@ class MetricSet:
                 "state belongs to other metrics, options or axes: it differs in "
                 f"{sorted(set(state) ^ set(expected))}. Use a state from this MetricSet's `init`."
             )
-        if stream.groups and tuple(stream.first(state).shape[:1]) != (stream.groups,):
+        if stream.groups and tuple(stream.example_array(state).shape[:1]) != (stream.groups,):
             raise ValueError(f"state does not have {stream.groups} groups. Use one from `init`.")
 
 
@@ -303,7 +314,7 @@ def _digest(streams: Streams) -> str:
 
 
 def _check_fixed_size(stream: Stream) -> None:
-    if growing := stream.growing():
+    if growing := stream.growing_metrics():
         what = "the score of each row" if stream.is_by_rows else "all the samples"
         raise ValueError(
             f"metrics holds {growing}, for which {what} must be kept, but a MetricSet's state has "

@@ -112,7 +112,7 @@ class NamedStream:
             outputs = Outputs.of(dimensions, own).without_scalars()
             accumulator = self._new_accumulator(name, outputs, self.settings["window"])
             variable = Variable(outputs, unit, group_dimension(call, dimensions), (), accumulator)
-        requests = accumulator._streams.plainest.requests
+        requests = accumulator._streams.default_stream.requests
         check_members(call.bindings, requests, dimensions)
         accumulator.update(**data)
         rows = variable.rows
@@ -166,7 +166,7 @@ class NamedStream:
         elif rows:
             outputs = outputs.with_dimension(self._rows[0], np.concatenate(rows), is_first=True)
         scores = variable.accumulator.compute(sync=False)
-        requests = variable.accumulator._streams.plainest.requests
+        requests = variable.accumulator._streams.default_stream.requests
         return labelled(scores, requests, outputs, variable.group)
 
     def merge(self, other: "NamedStream | None") -> None:

@@ -39,13 +39,13 @@ def write(settings: dict[str, Any], variables: dict[Hashable, Variable]) -> dict
         }
         for name, each in variables.items()
     ]
-    return checkpoint.sealed(checkpoint.NAMED_FORMAT, {**settings, "variables": stored})
+    return checkpoint.with_checksum(checkpoint.NAMED_FORMAT, {**settings, "variables": stored})
 
 
 def read(
     stored: object, settings: dict[str, Any], new_accumulator: Callable[[Hashable, Outputs], Any]
 ) -> dict[Hashable, Variable]:
-    content = checkpoint.intact_content(stored, settings["window"], has_names=True)
+    content = checkpoint.verified_content(stored, settings["window"], has_names=True)
     if (found := {key: content[key] for key in settings}) != settings:
         raise ValueError(
             f"state_dict has the axes {found}, but this accumulator has {settings}. "

@@ -27,7 +27,7 @@ class Packing:
         others = {name: array for name, array in state.items() if name not in names}
         return {key: xp.stack([state[name] for name in names], axis=-1), **others}
 
-    def apart(self, state: State) -> State:
+    def unpacked(self, state: State) -> State:
         """Give each field of a packed state its own array. Return anything else unchanged."""
         for key, names in self._fields.items():
             if isinstance(state, dict) and key in state:

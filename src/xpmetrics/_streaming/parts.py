@@ -16,7 +16,7 @@ from xpmetrics._typing import ArrayLike
 PER_BATCH = object()
 
 
-class Group(NamedTuple):
+class MetricBundle(NamedTuple):
     """Metrics that are computed together."""
 
     keys: tuple[str, ...]
@@ -30,10 +30,10 @@ class Part(NamedTuple):
 
     prefix: str
     arrays: dict[str, ArrayLike]  # of the metrics' own keywords
-    reading: Group  # what is computed from each batch
-    summarized: Group  # what the state holds: the same, unless it holds the scores of rows
+    on_batch: MetricBundle  # what is computed from each batch
+    in_state: MetricBundle  # what the state holds: the same, unless it holds the scores of rows
     fields: list[str]  # the names of that summary's arrays
-    keeping: Group  # those that need all the samples
+    on_all_samples: MetricBundle  # those that need all the samples
     # These run a user's terms on each batch although their metrics are scored only at the end, so
     # that an error in a term is raised by `update`.
     trials: tuple[Statistic, ...] = ()
@@ -45,19 +45,21 @@ def prefix_of(key: str, arrays: dict[str, ArrayLike]) -> str:
     return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_own else ''}/" if arrays else ""
 
 
-def group_of(requests: dict[str, Request]) -> Group:
+def bundle_of(requests: dict[str, Request]) -> MetricBundle:
     definitions = tuple(request.definition for request in requests.values())
     averagings = tuple(averaging_of(r.multioutput, r.definition) for r in requests.values())
-    return Group(tuple(requests), definitions, averagings, statistics_of(definitions))
+    return MetricBundle(tuple(requests), definitions, averagings, statistics_of(definitions))
 
 
 def part_of(prefix: str, requests: dict[str, Request]) -> Part:
-    summarized, keeping = (
-        group_of({key: r for key, r in requests.items() if r.definition.needs_all_samples == needs})
+    in_state, on_all_samples = (
+        bundle_of(
+            {key: r for key, r in requests.items() if r.definition.needs_all_samples == needs}
+        )
         for needs in (False, True)
     )
     arrays = next(iter(requests.values())).arrays
-    fields = field_names(summarized.statistics, prefix)
-    own = [s for s in keeping.statistics if s.name is None]
+    fields = field_names(in_state.statistics, prefix)
+    own = [s for s in on_all_samples.statistics if s.name is None]
     trials = tuple([Maximum(s.term) for s in own if isinstance(s.term, Elementwise)])
-    return Part(prefix, arrays, summarized, summarized, fields, keeping, trials)
+    return Part(prefix, arrays, in_state, in_state, fields, on_all_samples, trials)

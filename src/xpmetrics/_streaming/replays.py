@@ -3,7 +3,7 @@
 from xpmetrics._engines.kernels.engine import KernelEngine, cannot_capture
 from xpmetrics._streaming.checkpoint import Content
 from xpmetrics._streaming.merging import merged
-from xpmetrics._streaming.running import Kind, Running, Step
+from xpmetrics._streaming.running import BatchKind, RunningState, UpdateStep
 from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Arrays
 
@@ -18,17 +18,22 @@ class Replays:
     def __init__(self, streams: Streams, engine: KernelEngine) -> None:
         self._streams = streams
         self.is_capturing = engine.is_capturing
-        self._states: dict[Kind, Running] = {}
+        self._states: dict[BatchKind, RunningState] = {}
         # These also keep alive the bound arrays that a graph reads.
-        self.steps: list[Step] = []
+        self.steps: list[UpdateStep] = []
 
-    def expect(self, step: Step) -> None:
+    def expect(self, step: UpdateStep) -> None:
         if step.kind not in self._states:
-            self._states[step.kind] = running = Running.unfilled(step)
+            self._states[step.kind] = running = RunningState.uninitialised(step)
             running.clear()
 
     def capture(
-        self, step: Step | None, samples: int, arguments: Arrays, held: Content, recent: object
+        self,
+        step: UpdateStep | None,
+        samples: int,
+        arguments: Arrays,
+        held: Content,
+        recent: object,
     ) -> None:
         """Record an update. `held` and `recent` are the accumulator's other samples."""
         running = self._states.get(step.kind) if step else None
@@ -38,10 +43,10 @@ class Replays:
             raise cannot_capture()
         self.steps.append(step)
 
-    def _fits(self, kind: Kind, held: Content, recent: object) -> bool:
+    def _fits(self, kind: BatchKind, held: Content, recent: object) -> bool:
         """Tell whether such batches have the outputs of all others, without using the device."""
         kinds = [step.kind for step in self.steps[:1]]
-        kinds += [recent.kind] if isinstance(recent, Running) else []
+        kinds += [recent.kind] if isinstance(recent, RunningState) else []
         others = [(each.stream, each.outputs) for each in kinds]
         if held.state:
             others.append((stream := self._streams.of(held.state), stream.outputs(held.state)))
@@ -50,14 +55,16 @@ class Replays:
     def contents(self) -> list[Content]:
         """Return a copy of what the replays have added."""
         by_kind = {step.kind: step for step in self.steps}
-        return [self._states[kind].settled(step.first) for kind, step in by_kind.items()]
+        return [self._states[kind].flushed(step.first_content) for kind, step in by_kind.items()]
 
-    def fitted(self, held: Content) -> Content:
+    def checked_against(self, held: Content) -> Content:
         """Check that `held` fits the captured batches, which may be replayed at any time."""
         if not self.steps:
             return held
-        (empty := Running.unfilled(self.steps[0])).clear()
-        return merged(self._streams, empty.settled(self.steps[0].first), held, "What is loaded")
+        (empty := RunningState.uninitialised(self.steps[0])).clear()
+        return merged(
+            self._streams, empty.flushed(self.steps[0].first_content), held, "What is loaded"
+        )
 
     def clear(self) -> None:
         for kind in {step.kind for step in self.steps}:

@@ -19,7 +19,7 @@ from xpmetrics._statistics.summary import Summary, field_names, merge_batch
 from xpmetrics._statistics.sums import Sum
 from xpmetrics._statistics.terms import column
 from xpmetrics._streaming import samples
-from xpmetrics._streaming.parts import PER_BATCH, Group, Part, group_of, part_of
+from xpmetrics._streaming.parts import PER_BATCH, MetricBundle, Part, bundle_of, part_of
 from xpmetrics._streaming.samples import Chunks, Kept
 from xpmetrics._streaming.stream import STATE, CheckedBatch, State, Stream
 from xpmetrics._typing import Array, Arrays, Namespace, Score, Shape
@@ -31,7 +31,7 @@ class RowStream(Stream):
     is_by_rows = True
 
     def _parts_of(self, prefix: str, requests: dict[str, Request]) -> list[Part]:
-        pooled = {key: r for key, r in requests.items() if _is(r, "pooled")}
+        pooled = {key: r for key, r in requests.items() if _has_averaging(r, "pooled")}
         others = {key: r for key, r in requests.items() if key not in pooled}
         return [
             *([part_of(f"{prefix}pooled/", pooled)] if pooled else []),
@@ -51,19 +51,21 @@ class RowStream(Stream):
                     "series. Pass their y_train to `update` instead."
                 )
 
-    def growing(self) -> list[str]:
-        return [key for key, request in self.requests.items() if _is(request, "raw_values")]
+    def growing_metrics(self) -> list[str]:
+        return [
+            key for key, request in self.requests.items() if _has_averaging(request, "raw_values")
+        ]
 
     def state_outputs(self, layout: Layout) -> Shape:
         return ()
 
     def add(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> tuple[State, Kept]:
-        updated, growing, chunks = dict(state), self.growing(), []
+        updated, growing, chunks = dict(state), self.growing_metrics(), []
         for part, batch in zip(self.parts, batches, strict=False):
             fields, raw = [state[name] for name in part.fields], {}
-            if part.reading is part.summarized:
+            if part.on_batch is part.in_state:
                 plan = batch.plan._replace(layout=batch.plan.layout.pooled())
-                fields = self._absorbed(part, fields, batch._replace(plan=plan))
+                fields = self._with_batch(part, fields, batch._replace(plan=plan))
             else:
                 fields, found = _with_scores(part, fields, batch)
                 for key in filter(growing.__contains__, found):
@@ -102,7 +104,7 @@ class RowStream(Stream):
         scores = super()._scores_of(part, state, is_float32_or_less, ())
         if chunks:
             (table,) = samples.compacted(chunks)
-            for key in filter(scores.__contains__, self.growing()):
+            for key in filter(scores.__contains__, self.growing_metrics()):
                 fields = [
                     self._as_result(table, name, is_float32_or_less) for name in _names(part, key)
                 ]
@@ -121,26 +123,26 @@ class RowStream(Stream):
             )
 
 
-def _is(request: Request, averaging: str) -> bool:
+def _has_averaging(request: Request, averaging: str) -> bool:
     return isinstance(request.multioutput, str) and request.multioutput == averaging
 
 
 def _part_of_scores(prefix: str, requests: dict[str, Request]) -> Part:
     """Return a part that scores each batch's outputs, and sums those scores in the state."""
-    own = group_of(requests)
+    own = bundle_of(requests)
     averages = tuple(map(_average_of, own.keys, requests.values(), own.averagings))
     partials = [
         PARTIAL_BY_VARIANCE if a == "variance_weighted" else PARTIAL for a in own.averagings
     ]
     finishes = ["raw_values" if a == "raw_values" else "uniform_average" for a in own.averagings]
-    summarized = Group(own.keys, averages, tuple(finishes), statistics_of(averages))
+    in_state = MetricBundle(own.keys, averages, tuple(finishes), statistics_of(averages))
     return Part(
         prefix,
         next(iter(requests.values())).arrays,
         own._replace(averagings=tuple(partials)),
-        summarized,
-        field_names(summarized.statistics, prefix),
-        group_of({}),
+        in_state,
+        field_names(in_state.statistics, prefix),
+        bundle_of({}),
     )
 
 
@@ -182,7 +184,7 @@ def _average(example: Any, by_variance: bool, xp: Namespace, tally: Tally, *sums
 
 def _names(part: Part, key: str) -> list[str]:
     """Return the name of each field of a metric's raw scores."""
-    average = part.summarized.definitions[part.summarized.keys.index(key)]
+    average = part.in_state.definitions[part.in_state.keys.index(key)]
     return [str(statistic.name) for statistic in average.statistics]
 
 
@@ -198,6 +200,6 @@ def _with_scores(
     found = engine.prepare(inputs_of(arrays), *settings)(arrays, [None] * len(plan.definitions))
     sums = tuple([total for each in found for total in each.sums])
     summary = Summary(found[0].outputs, found[0].outputs, sums)
-    statistics = part.summarized.statistics
+    statistics = part.in_state.statistics
     fields = merge_batch(engine.xp, statistics, list(engine.stack(fields)), summary, engine.merge)
-    return engine.unstack(engine.stack(fields)), dict(zip(part.reading.keys, found, strict=True))
+    return engine.unstack(engine.stack(fields)), dict(zip(part.on_batch.keys, found, strict=True))

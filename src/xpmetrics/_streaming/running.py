@@ -19,7 +19,7 @@ from xpmetrics._streaming.streams import Streams
 from xpmetrics._typing import Array, Arrays, Score, Shape
 
 
-class Kind(NamedTuple):
+class BatchKind(NamedTuple):
     """What batches must have in common to be added to one running state without a check."""
 
     stream: Stream
@@ -30,11 +30,11 @@ class Kind(NamedTuple):
     leading: tuple[str, ...]
 
 
-class Step(Prepared):
+class UpdateStep(Prepared):
     """An update that has been checked and compiled."""
 
     def __init__(
-        self, kind: Kind, plan: Plan, outlines: Outlines, launch: Launch, bound: list[Placed]
+        self, kind: BatchKind, plan: Plan, outlines: Outlines, launch: Launch, bound: list[Placed]
     ) -> None:
         super().__init__(plan.layout, outlines)
         self.kind, self.plan, self.launch, self._bound = kind, plan, launch, bound
@@ -42,8 +42,8 @@ class Step(Prepared):
         self.state_shape = state_shape(plan)
         axes = kind.stream.axes.resolved(kind.rank)
         # An accumulator's content after one such batch, apart from the state.
-        self.first = Content(None, (), kind.is_float32_or_less, (), axes, kind.leading)
-        keys = kind.stream.parts[0].summarized.keys
+        self.first_content = Content(None, (), kind.is_float32_or_less, (), axes, kind.leading)
+        keys = kind.stream.parts[0].in_state.keys
         self._positions = {key: keys.index(key) for key in kind.stream.requests}
 
     def add(self, samples: int, before: int, after: int, arguments: Arrays) -> int:
@@ -75,7 +75,7 @@ class Step(Prepared):
         return self.kind.engine.delivery(self.plan, self.kind.is_float32_or_less)
 
 
-def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> Step | None:
+def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> UpdateStep | None:
     """Compile an update, if one kernel can do all of it regardless of earlier batches."""
     if (outlines := engine.outlines(arguments)) is None:
         return None
@@ -83,9 +83,9 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> S
         streams.check_given(arguments)
         examples = [arguments["y_true"], arguments["y_pred"]]
         stream = streams.choose(list(filter(is_own, arguments)), examples)
-        if stream.is_by_rows or stream.nan_policy == "raise" or stream.growing():
+        if stream.is_by_rows or stream.nan_policy == "raise" or stream.growing_metrics():
             return None
-        batches = stream.inspect(arguments, None, ())
+        batches = stream.read_batch(arguments, None, ())
         if len(batches) != 1 or list(batches[0].arrays)[: len(arguments)] != list(arguments):
             return None
         _, arrays, plan, _ = batches[0]
@@ -103,31 +103,31 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> S
         return None
     layout, is_short = plan.layout, are_float32_or_less(*examples)
     leading = tuple(sorted(layout.leading))
-    kind = Kind(stream, engine, layout.outputs, len(layout.shape), is_short, leading)
-    return Step(kind, plan, outlines, launch, bound)
+    kind = BatchKind(stream, engine, layout.outputs, len(layout.shape), is_short, leading)
+    return UpdateStep(kind, plan, outlines, launch, bound)
 
 
-class Running:
+class RunningState:
     """A state that kernels update in place. While it exists, it overrides `Content.state`."""
 
-    __slots__ = ("_address", "_buffer", "_step", "_suspects", "fault", "kind")
+    __slots__ = ("_address", "_array", "_step", "_suspects", "fault", "kind")
 
-    def __init__(self, step: Step, fault: str | None, buffer: Array, address: int) -> None:
+    def __init__(self, step: UpdateStep, fault: str | None, array: Array, address: int) -> None:
         self.kind, self.fault, self._step, self._suspects = step.kind, fault, step, 0
-        self._buffer, self._address = buffer, address
+        self._array, self._address = array, address
 
     @classmethod
-    def unfilled(cls, step: Step) -> "Running":
+    def uninitialised(cls, step: UpdateStep) -> "RunningState":
         return cls(step, "", *step.kind.engine.new_state(step.state_shape))
 
     @classmethod
-    def started(cls, step: Step, samples: int, arguments: Arrays) -> "Running | None":
+    def started(cls, step: UpdateStep, samples: int, arguments: Arrays) -> "RunningState | None":
         """Begin with a batch. Return None if its kernel did nothing."""
-        running = cls.unfilled(step)
+        running = cls.uninitialised(step)
         return running if running.add(step, samples, arguments, is_first=True) else None
 
     @classmethod
-    def resumed(cls, step: Step, held: Content) -> "Running | None":
+    def resumed(cls, step: UpdateStep, held: Content) -> "RunningState | None":
         """Continue from the state of `held`, which has just taken a batch of this step's kind."""
         (stream, engine, outputs, *_), state = step.kind, held.state
         if state is None or stream.outputs(state) != outputs:
@@ -135,7 +135,9 @@ class Running:
         packed = engine.packed([state[name] for name in stream.fields], step.plan.layout)
         return cls(step, held.fault, *packed) if packed else None
 
-    def add(self, step: Step, samples: int, arguments: Arrays, is_first: bool = False) -> bool:
+    def add(
+        self, step: UpdateStep, samples: int, arguments: Arrays, is_first: bool = False
+    ) -> bool:
         """Add a batch, and return whether the kernel ran."""
         suspects = step.add(samples, 0 if is_first else self._address, self._address, arguments)
         if suspects > self._suspects:
@@ -143,21 +145,21 @@ class Running:
             self._search(arguments)
         return suspects >= 0
 
-    def merged(self, other: "Running") -> "Running | None":
+    def merged(self, other: "RunningState") -> "RunningState | None":
         """Return a new state for the samples of both, or None if no kernel can merge them."""
         step = self._step
         if other.kind != self.kind:
             return None
-        state = step.kind.engine.merged_states(step.launch, self._buffer, other._buffer)
-        return Running(step, first_of(self.fault, other.fault), *state) if state else None
+        state = step.kind.engine.merged_states(step.launch, self._array, other._array)
+        return RunningState(step, first_of(self.fault, other.fault), *state) if state else None
 
     def clear(self) -> None:
         # Through `data`, this also works on a tensor that was made in inference mode.
-        self._buffer.data[...] = 0
+        self._array.data[...] = 0
 
-    def settled(self, held: Content) -> Content:
+    def flushed(self, held: Content) -> Content:
         stream, engine, *_ = self.kind
-        fields = engine.unpacked(self._buffer, self._step.plan.layout)
+        fields = engine.unpacked(self._array, self._step.plan.layout)
         return held._replace(state=dict(zip(stream.fields, fields, strict=True)), fault=self.fault)
 
     def scores(self, held: Content) -> dict[str, Score] | None:
@@ -168,6 +170,6 @@ class Running:
     def _search(self, arguments: Arrays) -> None:
         if not (known := self.fault):
             self.fault = None  # unknown, in case the search is interrupted
-            _, arrays, plan, _ = self.kind.stream.inspect(arguments, None, ())[0]
+            _, arrays, plan, _ = self.kind.stream.read_batch(arguments, None, ())[0]
             fault = find_fault(plan, arrays)
             self.fault = fault.describe("in a batch") if fault else known

@@ -64,10 +64,10 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
 
 
 def shape_of(chunk: Arrays) -> Shape:
-    return tuple(_leading(chunk).shape)
+    return tuple(_array_of_most_axes(chunk).shape)
 
 
-def _leading(chunk: Arrays) -> Array:
+def _array_of_most_axes(chunk: Arrays) -> Array:
     """Return the array of the most axes."""
     return chunk["y_pred"] if "y_pred" in chunk else next(iter(chunk.values()))
 
@@ -116,7 +116,7 @@ def moved(kept: Kept, like: Array) -> Kept:
 
 def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
     source, dtype = engine_for(chunk), target.widest_float(like)
-    if source.xp is target.xp and target.on_one_device(_leading(chunk), like):
+    if source.xp is target.xp and target.on_one_device(_array_of_most_axes(chunk), like):
         return chunk
     on_host = {name: source.to_host(array) for name, array in chunk.items()}
     return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}

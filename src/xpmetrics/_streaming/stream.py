@@ -33,7 +33,7 @@ from xpmetrics._statistics.summary import leaves, shaped_like, unpack
 from xpmetrics._streaming import samples
 from xpmetrics._streaming.axes import StreamAxes
 from xpmetrics._streaming.labels import Labels, labels_of_batch
-from xpmetrics._streaming.parts import PER_BATCH, Group, Part, part_of, prefix_of
+from xpmetrics._streaming.parts import PER_BATCH, MetricBundle, Part, part_of, prefix_of
 from xpmetrics._streaming.samples import Chunks, Kept
 from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, NanPolicy, Score, Shape
 
@@ -108,11 +108,11 @@ class Stream:
                 "the axis of the series and `axis` to that of time, as in batch_axis=0, axis=1."
             )
 
-    def growing(self) -> list[str]:
+    def growing_metrics(self) -> list[str]:
         """Return the keys of the metrics whose memory grows with the stream."""
-        return [key for part in self.parts for key in part.keeping.keys]
+        return [key for part in self.parts for key in part.on_all_samples.keys]
 
-    def can_wait(self) -> bool:
+    def can_buffer(self) -> bool:
         """Tell whether batches may be summarised later, which needs that to raise no error."""
         are_built_in = [request.definition.is_built_in for request in self.requests.values()]
         return self.nan_policy != "raise" and not self.is_by_rows and all(are_built_in)
@@ -120,12 +120,12 @@ class Stream:
     def state_outputs(self, layout: Layout) -> Shape:
         return layout.outputs
 
-    def first(self, state: State) -> Array:
+    def example_array(self, state: State) -> Array:
         """Return an array that shows the state's library, device, dtype and outputs."""
         return state[self.fields[0]]
 
     def outputs(self, state: State) -> Shape:
-        return tuple(self.first(state).shape)[1 if self.groups else 0 :]
+        return tuple(self.example_array(state).shape)[1 if self.groups else 0 :]
 
     def check_weights_fit(self, outputs: Shape) -> None:
         for shape in self.weight_shapes:
@@ -137,7 +137,7 @@ class Stream:
         shape = (self.groups, *outputs) if self.groups else outputs
         return {name: engine.zeros(shape, dtype, like) for name in self.fields}
 
-    def inspect(
+    def read_batch(
         self, arguments: dict[str, ArrayLike], state: State | None, leading: tuple[str, ...]
     ) -> list[CheckedBatch]:
         """Check a batch, and return it as each part sees it. An empty batch gives nothing.
@@ -149,7 +149,7 @@ class Stream:
         for part in self.parts:
             own = {**data, **self._arrays_of(part, arguments, data)}
             if state is not None:
-                own[STATE] = self.first(state)
+                own[STATE] = self.example_array(state)
             engine = engine_for(own)
             arrays = engine.read(
                 {name: engine.detach(v) for name, v in own.items()}, self.axes.axis
@@ -160,11 +160,11 @@ class Stream:
             is_by_group = TRAINING in part.arrays and self._is_scaled_by_group(part)
             demands = Demands(*self.demands[:3], leading, is_by_group)
             settings = (self.axes.axis, self.nan_policy, demands)
-            group = part.reading
+            bundle = part.on_batch
             planner = _remembered_plan if engine.can_remember() else make_plan
-            plan = planner(inputs_of(arrays), group.definitions, group.averagings, *settings)
+            plan = planner(inputs_of(arrays), bundle.definitions, bundle.averagings, *settings)
             if plan.nan_policy == "raise":  # so that a batch outside a domain is refused now
-                checked = tuple([s for s in part.keeping.statistics if s.domains])
+                checked = tuple([s for s in part.on_all_samples.statistics if s.domains])
                 plan = plan._replace(statistics=plan.statistics + checked)
             if part.trials:
                 plan = plan._replace(statistics=plan.statistics + part.trials)
@@ -204,10 +204,10 @@ class Stream:
             return {}
         if isinstance(history, ScalesByGroup):
             return {TRAINING: scale_of_each_sample(history, data, self.axes.axis)}
-        return self._with_scale(self.requests[part.reading.keys[0]]._replace(arrays=own), data)
+        return self._with_scale(self.requests[part.on_batch.keys[0]]._replace(arrays=own), data)
 
     def _is_scaled_by_group(self, part: Part) -> bool:
-        return is_scaled_by_group(self.requests[part.reading.keys[0]].arrays)
+        return is_scaled_by_group(self.requests[part.on_batch.keys[0]].arrays)
 
     def _check_layout(self, part: Part, arrays: Arrays, layout: Layout) -> None:
         self.axes.check_batch(layout.shape, layout.axes)
@@ -240,18 +240,18 @@ class Stream:
         """Merge a batch into the state, and keep a copy for each part that needs all samples."""
         updated, chunks = dict(state), []
         for part, batch in zip(self.parts, batches, strict=False):
-            fields = self._absorbed(part, [state[name] for name in part.fields], batch)
+            fields = self._with_batch(part, [state[name] for name in part.fields], batch)
             updated.update(zip(part.fields, fields, strict=True))
-            is_kept = bool(part.keeping.keys)
+            is_kept = bool(part.on_all_samples.keys)
             chunks.append(
                 (samples.chunk_of(batch.arrays, batch.plan, fields[0]),) if is_kept else ()
             )
         return updated, self.join_kept(kept, tuple(chunks))
 
-    def _absorbed(self, part: Part, fields: Fields, batch: CheckedBatch) -> Fields:
+    def _with_batch(self, part: Part, fields: Fields, batch: CheckedBatch) -> Fields:
         engine, views = batch.engine.delegate({**batch.arrays, STATE: fields[0]})
         del views[STATE]
-        return engine.absorb(batch.plan, part.summarized.statistics, fields, views)
+        return engine.absorb(batch.plan, part.in_state.statistics, fields, views)
 
     def join_kept(self, a: Kept, b: Kept) -> Kept:
         if not any([len(chunks) > 0 for chunks in b]):
@@ -260,12 +260,12 @@ class Stream:
 
     def merge(self, a: State, b: State) -> State:
         check_outputs("The other state", self.outputs(b), self.outputs(a))
-        pair = {"the first state": self.first(a), "the second state": self.first(b)}
+        pair = {"the first state": self.example_array(a), "the second state": self.example_array(b)}
         engine = engine_for(pair)
         engine.read(pair)
         merged: State = {}
         for part in self.parts:
-            statistics = part.summarized.statistics
+            statistics = part.in_state.statistics
             ours, theirs = [unpack(statistics, [s[name] for name in part.fields]) for s in (a, b)]
             summary = engine.merge(statistics, ours, shaped_like(engine.xp, theirs, ours))
             merged.update(zip(part.fields, map(engine.keep, leaves(summary)), strict=True))
@@ -283,19 +283,21 @@ class Stream:
         self, part: Part, state: State, is_float32_or_less: bool, chunks: Chunks
     ) -> dict[str, Score]:
         outputs, scores = self.outputs(state), {}
-        if part.summarized.keys:
-            fields, like = [state[name] for name in part.fields], {STATE: self.first(state)}
-            scores.update(self._scores(part.summarized, like, outputs, is_float32_or_less, fields))
-        if part.keeping.keys:
+        if part.in_state.keys:
+            fields, like = [state[name] for name in part.fields], {STATE: self.example_array(state)}
+            scores.update(self._scores(part.in_state, like, outputs, is_float32_or_less, fields))
+        if part.on_all_samples.keys:
             members = (self.demands.members or (0,))[0]
             own = [*part.arrays, *[GROUPS] * bool(self.groups)]
-            table = samples.joined(chunks, self.first(state), outputs, own, members)
-            scores.update(self._scores(part.keeping, table, outputs, is_float32_or_less, None))
+            table = samples.joined(chunks, self.example_array(state), outputs, own, members)
+            scores.update(
+                self._scores(part.on_all_samples, table, outputs, is_float32_or_less, None)
+            )
         return scores
 
     def _scores(
         self,
-        group: Group,
+        bundle: MetricBundle,
         arrays: Arrays,
         outputs: Shape,
         is_float32_or_less: bool,
@@ -305,26 +307,26 @@ class Stream:
 
         With `fields`, `arrays` only shows the state's library and device.
         """
-        weighted = [k for k, a in zip(group.keys, group.averagings, strict=True) if a == WEIGHTED]
+        weighted = [k for k, a in zip(bundle.keys, bundle.averagings, strict=True) if a == WEIGHTED]
         arguments = dict(arrays)
         for key in weighted:
             arguments[f"{MULTIOUTPUT} of {key}"] = self.requests[key].multioutput
-        engine, views = engine_for(arguments).delegate(arguments, group.definitions)
+        engine, views = engine_for(arguments).delegate(arguments, bundle.definitions)
         arrays = engine.read(views)
         weights = [
             take_weights(arrays, f"{MULTIOUTPUT} of {key}", False) if key in weighted else None
-            for key in group.keys
+            for key in bundle.keys
         ]
         layout = Layout((), (), outputs, ()) if fields else samples.layout_of(arrays)
         layout = layout._replace(groups=self.groups)
-        plan = Plan(group.definitions, group.averagings, group.statistics, layout, "propagate")
+        plan = Plan(bundle.definitions, bundle.averagings, bundle.statistics, layout, "propagate")
         if fields:
             scores = engine.score_fields(plan, fields, weights, is_float32_or_less)
         else:
             scores = engine.scores(
                 plan, engine.summarize_kept(plan, arrays), weights, is_float32_or_less
             )
-        return dict(zip(group.keys, scores, strict=True))
+        return dict(zip(bundle.keys, scores, strict=True))
 
 
 def check_outputs(what: str, found: Shape, expected: Shape) -> None:

@@ -37,10 +37,10 @@ class Streams:
         batch_axis: object,
     ) -> None:
         self.bindings = {
-            key: (recipe, {name: _owned(value) for name, value in keywords.items()})
+            key: (recipe, {name: _private_copy(value) for name, value in keywords.items()})
             for key, (recipe, keywords) in bind(metrics).items()
         }
-        multioutput = _owned(multioutput)
+        multioutput = _private_copy(multioutput)
         bound = {
             key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
         }
@@ -58,9 +58,9 @@ class Streams:
             for count in range(len(optional), -1, -1)
             for chosen in combinations(optional, count)
         ]
-        self.plainest = self._streams[-1]
+        self.default_stream = self._streams[-1]
         if self.is_decided:
-            self.plainest.check_usable()
+            self.default_stream.check_usable()
 
     @classmethod
     def from_pickle(cls, arguments: tuple[Any, ...]) -> "Streams":
@@ -117,9 +117,9 @@ class Streams:
         for stream in self._streams[:-1]:
             if all([part.fields[0] in state for part in stream.parts]):
                 return stream
-        return self.plainest
+        return self.default_stream
 
 
-def _owned(option: Any) -> Any:
+def _private_copy(option: Any) -> Any:
     """Copy an option, so that changing it in place cannot rescore earlier batches."""
     return deepcopy(engine_for({"option": option}).detach(in_memory(option)))

@@ -114,7 +114,7 @@ class LightningMetrics(torchmetrics.Metric):
             MASK,
             *per_batch_keywords(streams.bindings),
         }
-        self._batch_keywords |= {GROUPS} if streams.plainest.groups else set()
+        self._batch_keywords |= {GROUPS} if streams.default_stream.groups else set()
         options = [options_of(recipe.function) for recipe, _ in streams.bindings.values()]
         self._options = tuple(dict.fromkeys(chain(*options)))
         self._last_batch = self._accumulator._blank()
@@ -125,7 +125,7 @@ class LightningMetrics(torchmetrics.Metric):
         self._entries: tuple[Entry, ...] = ()
         if self._is_flattened():
             # Lightning looks for the metrics among a module's attributes before the first batch.
-            keys = names.flattened(_scores_of_nothing(streams.plainest, names))
+            keys = names.flattened(_scores_of_nothing(streams.default_stream, names))
             self._entries = tuple([Entry(self, key) for key in keys])
             self._logged = torch.nn.ModuleList(self._entries)
 
@@ -185,7 +185,7 @@ class LightningMetrics(torchmetrics.Metric):
         if self._is_synced:
             raise RuntimeError("The metric holds the samples of all ranks. Call `unsync` first.")
         self.update(*positional, **batch)
-        self._last_batch._reset_beside(self._accumulator)
+        self._last_batch._reset_like(self._accumulator)
         self._last_batch.update(batch.pop("target"), batch.pop("preds"), **batch)
         self._forward_cache = self._score_of(self._last_batch)
         for entry in self._entries:
@@ -241,7 +241,7 @@ class LightningMetrics(torchmetrics.Metric):
     def _scores_of(self, accumulator: Accumulator) -> dict[str, Score]:
         scores = accumulator.compute(sync=False)
         if self._names.outputs and accumulator._is_empty():  # which then knows no outputs
-            scores = _scores_of_nothing(accumulator._streams.plainest, self._names)
+            scores = _scores_of_nothing(accumulator._streams.default_stream, self._names)
         tensors = convert_scores(list(scores.values()), _as_tensor, self.device)
         return dict(zip(scores, tensors, strict=True))
 

@@ -17,7 +17,7 @@ from xpmetrics._definitions.plan import (
     finish,
     inputs_of,
 )
-from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner, Stager
+from xpmetrics._engines.base import BufferOps, Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.blocks import BlockReader
 from xpmetrics._engines.host.floats import as_scored, exact_floats, is_short_float
 from xpmetrics._engines.host.groups import GroupReader
@@ -50,7 +50,9 @@ _SEARCHED_AT_ONCE = 2**17
 
 
 class HostEngine(Engine, KernelEngine):
-    stager = Stager(np.ndarray, attrgetter("shape", "dtype", "__class__"), np.array, np.concatenate)
+    buffer_ops = BufferOps(
+        np.ndarray, attrgetter("shape", "dtype", "__class__"), np.array, np.concatenate
+    )
     # Invalid values in host data raise an error. In other libraries' arrays they give NaN.
     raises_for_invalid = True
     signature: Callable[[Array], tuple[Any, ...]] = attrgetter(

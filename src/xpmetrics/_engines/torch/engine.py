@@ -10,7 +10,7 @@ from torch import Tensor
 
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.base import Engine, Fields, OutputWeights, Stager
+from xpmetrics._engines.base import BufferOps, Engine, Fields, OutputWeights
 from xpmetrics._engines.generic import GenericEngine
 from xpmetrics._engines.kernels.engine import cannot_capture
 from xpmetrics._engines.torch import cuda_steps, namespace
@@ -38,7 +38,7 @@ def _concatenate(copies: list[Array]) -> Array:
 class _TorchEngine(GenericEngine):
     batch_type = TorchBatch
     segments_type = TorchSegments
-    stager = Stager(
+    buffer_ops = BufferOps(
         Tensor, attrgetter("shape", "dtype", "device", "layout", "__class__"), _copy, _concatenate
     )
 
