@@ -15,7 +15,7 @@ from xpmetrics._inputs.options import whole_number
 from xpmetrics._typing import Array, ArrayLike, Axis, NanPolicy, Score
 
 # Codes may be converted to float32, which holds integers exactly only up to this.
-_MOST_GROUPS = 2**24
+_MAX_GROUPS = 2**24
 
 
 class Grouping(NamedTuple):
@@ -28,8 +28,8 @@ def check_num_groups(num_groups: int | None) -> int:
     if num_groups is None:
         return 0
     number = whole_number("num_groups", num_groups, 1, "the number of groups, as a static value")
-    if number > _MOST_GROUPS:
-        raise ValueError(f"num_groups is {number}, but may be at most {_MOST_GROUPS}.")
+    if number > _MAX_GROUPS:
+        raise ValueError(f"num_groups is {number}, but may be at most {_MAX_GROUPS}.")
     return number
 
 

@@ -134,7 +134,7 @@ def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: b
             )
         )
     time %= len(shape)
-    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_short_float(values):
+    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_float32_or_less(values):
         parts[TRAINING] = engine.xp.astype(values, engine.widest_float(values))
     return _History(parts, time, shape[time], shape[:time] + shape[time + 1 :])
 

@@ -8,7 +8,7 @@ from typing import Any
 from xpmetrics._compiler.graph import Graph, Node, Program
 from xpmetrics._compiler.traced import Traced, apply, where
 
-_MOST_MULTIPLIED = 8  # higher powers are left to the maths library
+_MAX_MULTIPLIED = 8  # higher powers are left to the maths library
 
 _EXTREMES: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: where((b > a) | (b != b), b, a),
@@ -35,7 +35,7 @@ def rewritten_with(program: Program, own: dict[str, Callable[..., Any]]) -> Prog
 
 
 def _power(x: Any, exponent: Any, call: Callable[[str, Any], Any]) -> Any:
-    if not abs(exponent) <= _MOST_MULTIPLIED:
+    if not abs(exponent) <= _MAX_MULTIPLIED:
         return apply("pow", x, exponent)
     whole, rest = divmod(abs(exponent), 1)
     if rest not in (0, 0.5):

@@ -74,7 +74,7 @@ def are_float32_or_less(*values: ArrayLike) -> bool:
     for value in values:
         engine = engine_for({"value": value})
         is_array = engine.owns(value) or (not is_compiling() and type(value) is np.ndarray)
-        if not (is_array and engine.is_short_float(value)):
+        if not (is_array and engine.is_float32_or_less(value)):
             return False
     return True
 
@@ -85,7 +85,7 @@ def as_host_data(name: str, value: ArrayLike) -> ArrayLike:
     if not engine.owns(value):
         return value
     value = engine.read({name: engine.detach(value)})[name]
-    if engine.is_short_float(value):  # NumPy has no bfloat16
+    if engine.is_float32_or_less(value):  # NumPy has no bfloat16
         value = engine.xp.astype(value, engine.xp.float32, copy=False)
     return engine.to_host(value)
 

@@ -44,11 +44,11 @@ class Engine(ABC):
     # Compiles a function whose first argument is static. Set if that speeds up eager calls too.
     jit: Callable[[Callable[..., Any]], Any] | None = None
 
-    def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
+    def __init__(self, xp: Namespace, library: str, caches_plans: bool = False) -> None:
         self.xp = xp
         self.library = library
-        self._remembers = remember
-        self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
+        self._caches_plans = caches_plans
+        self.prepare = lru_cache(maxsize=1024)(self._prepare) if caches_plans else self._prepare
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. It takes what `make_plan` does."""
@@ -66,7 +66,7 @@ class Engine(ABC):
         """Convert a column to `dtype` without losing a digit."""
 
     @abstractmethod
-    def absorb(
+    def add_batch(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         """Merge a batch into fields, which keep their library, shape and dtype.
@@ -86,12 +86,14 @@ class Engine(ABC):
         """Turn a summary into scores, which are float32 if `is_float32_or_less`."""
 
     @abstractmethod
-    def is_short_float(self, array: Array) -> bool:
+    def is_float32_or_less(self, array: Array) -> bool:
         """Tell float32 and half precision from float64, integers and booleans."""
 
-    def is_float32_or_less(self, arrays: Arrays) -> bool:
+    def gives_float32(self, arrays: Arrays) -> bool:
         """Tell whether the data is at most float32, as its scores then are."""
-        return self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
+        return self.is_float32_or_less(arrays["y_true"]) and self.is_float32_or_less(
+            arrays["y_pred"]
+        )
 
     @abstractmethod
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary: ...
@@ -103,9 +105,9 @@ class Engine(ABC):
             plan, unpack(plan.statistics, fields), output_weights, is_float32_or_less
         )
 
-    def can_remember(self) -> bool:
+    def can_cache(self) -> bool:
         """Tell whether plans may be cached by dtype and shape. While tracing, they may not."""
-        return self._remembers
+        return self._caches_plans
 
     def stack(self, fields: Fields) -> Any:
         """Return the fields of a caller's state in the form that this engine computes on."""

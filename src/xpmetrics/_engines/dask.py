@@ -62,7 +62,7 @@ class _DaskEngine(GenericEngine):
                 "y_true has an unknown number of outputs. Call `compute_chunk_sizes()` first."
             )
         table = _summary_table(plan, arrays)
-        is_float32_or_less = HOST.is_float32_or_less(arrays)
+        is_float32_or_less = HOST.gives_float32(arrays)
         if layout.outputs and set(plan.averagings) == {"raw_values"}:
             return _scores_by_chunk(plan, is_float32_or_less, table)
         weights = [
@@ -91,7 +91,7 @@ class _DaskEngine(GenericEngine):
     def to_host(self, array: Array) -> Array:
         return np.asarray(array)
 
-    def absorb(self, *batch: Any) -> NoReturn:
+    def add_batch(self, *batch: Any) -> NoReturn:
         raise _not_streamed()
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
@@ -206,7 +206,7 @@ def _summarize_chunk(plan: Plan, shapes: dict[str, Shape], *chunks: Array) -> Ar
         if needs_all_samples(statistics):
             fields = HOST.fields_of(plan, arrays)[: len(fields)]
         else:
-            fields = HOST.absorb(plan, statistics, fields, arrays)
+            fields = HOST.add_batch(plan, statistics, fields, arrays)
         suspect = is_suspect(np, plan._replace(statistics=statistics), unpack(statistics, fields))
         if suspect and (fault := HOST.find_fault(plan, HOST.align(plan.layout, arrays))):
             warn_of_nan(fault.describe("in a chunk"))

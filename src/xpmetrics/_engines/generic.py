@@ -88,12 +88,12 @@ class GenericEngine(Engine):
                     check_weights(self.xp, self.xp.astype(weights, dtype))
         return scores
 
-    def absorb(
+    def add_batch(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         like = fields[0]
         arrays = self.adopt(arrays, like, like.dtype)
-        fields, suspect = self.fold(plan, arrays, fields, statistics)
+        fields, suspect = self.compute_update(plan, arrays, fields, statistics)
         if plan.nan_policy == "raise":
             self._raise_for_faults(plan, arrays, like.dtype, suspect)
         return fields
@@ -127,11 +127,11 @@ class GenericEngine(Engine):
             }
         summary = self.summarize(plan, arrays, dtype, is_upcast_to_float64)
         scores = self.finish(
-            plan, summary, output_weights, self.is_float32_or_less(arrays), is_upcast_to_float64
+            plan, summary, output_weights, self.gives_float32(arrays), is_upcast_to_float64
         )
         return scores, self._suspicion(plan, summary)
 
-    def fold(
+    def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
         dtype = fields[0].dtype
@@ -183,7 +183,7 @@ class GenericEngine(Engine):
     def _can_upcast_to_float64(self, arrays: Arrays, dtype: DType) -> bool:
         return dtype != self.xp.float32 and all(
             [
-                self.is_short_float(a) or a.dtype == self.xp.bool
+                self.is_float32_or_less(a) or a.dtype == self.xp.bool
                 for k, a in arrays.items()
                 if k not in (MASK, GROUPS)
             ]
@@ -221,7 +221,7 @@ class GenericEngine(Engine):
                     adopted[part] = self.constant_from_host(values, like)
         return adopted
 
-    def is_short_float(self, array: Array) -> bool:
+    def is_float32_or_less(self, array: Array) -> bool:
         return array.dtype not in (self.xp.float64, self.xp.bool) and not self.is_integer(array)
 
     # An engine for one library overrides the following where the standard is slow or lacking.

@@ -125,8 +125,8 @@ class _MlxEngine(GenericEngine):
     def is_on_cpu(self, array: Array) -> bool:
         return False  # reading a value would force a computation that is still lazy
 
-    def absorb(self, *batch: Any) -> Fields:
-        fields = super().absorb(*batch)
+    def add_batch(self, *batch: Any) -> Fields:
+        fields = super().add_batch(*batch)
         # A state that is never evaluated would keep every batch alive.
         with suppress(ValueError):  # inside a transform
             mx.async_eval(fields)
@@ -142,4 +142,4 @@ class _MlxEngine(GenericEngine):
             raise refusal("under `mx.compile`, `grad` or `vmap`") from None
 
 
-MLX = _MlxEngine(NAMESPACE, "mlx", remember=True)
+MLX = _MlxEngine(NAMESPACE, "mlx", caches_plans=True)

@@ -277,4 +277,4 @@ class _TensorFlowEngine(GenericEngine):
             raise refusal("inside `tf.function`")
 
 
-TENSORFLOW = _TensorFlowEngine(NAMESPACE, "tensorflow", remember=True)
+TENSORFLOW = _TensorFlowEngine(NAMESPACE, "tensorflow", caches_plans=True)

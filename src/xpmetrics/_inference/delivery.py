@@ -32,7 +32,7 @@ class Delivery:
         if type(self.like) is float:
             return float(values)
         engine = engine_for({"like": self.like})
-        is_float32_or_less = hasattr(self.like, "dtype") and engine.is_short_float(self.like)
+        is_float32_or_less = hasattr(self.like, "dtype") and engine.is_float32_or_less(self.like)
         with np.errstate(over="ignore"):
             values = np.array(values, np.float32 if is_float32_or_less else np.float64)
         if engine is HOST:

@@ -13,7 +13,7 @@ from xpmetrics._typing import Array, ArrayLike, Namespace
 
 NO_SPREAD = "the target has no spread to explain"
 # Least squares leaves the errors uncorrelated with the fit. Iterative solvers may leave this much.
-_MOST_CORRELATION = 1e-5
+_MAX_CORRELATION = 1e-5
 
 
 class Fit(NamedTuple):
@@ -31,9 +31,9 @@ def tail_of_f() -> Any:
 def is_stored_short(name: str, values: ArrayLike) -> bool:
     """Tell float32 and half precision, in a frame too."""
     if type(values) is np.ndarray:
-        return HOST.is_short_float(values)
+        return HOST.is_float32_or_less(values)
     engine = engine_for({name: values})
-    return engine.is_short_float(engine.read({name: values})[name])
+    return engine.is_float32_or_less(engine.read({name: values})[name])
 
 
 def rounding_of(fit: Fit, is_short: bool) -> Array:
@@ -47,7 +47,7 @@ def is_no_fit(xp: Namespace, fit: Fit, count: Array, is_short: bool) -> Array:
     errors, explained = xp.sqrt(sums.residual), xp.sqrt(sums.regression)
     # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
     from_features = is_short * 0.02 / xp.sqrt(count)
-    correlation = xp.where(from_features > _MOST_CORRELATION, from_features, _MOST_CORRELATION)
+    correlation = xp.where(from_features > _MAX_CORRELATION, from_features, _MAX_CORRELATION)
     allowed = correlation * errors + rounding
     in_sums = 16 * _epsilon(is_short) * (sums.total + sums.residual)
     in_cross = 2 * (allowed * explained + rounding * errors) + in_sums

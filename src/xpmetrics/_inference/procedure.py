@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpmetrics._compiler.cpu.threads import one_ahead
+from xpmetrics._compiler.cpu.threads import prefetched
 from xpmetrics._inference import intervals
 from xpmetrics._inference.progress import progress_bar
 from xpmetrics._inference.schemes import Draw, Scheme
@@ -105,7 +105,7 @@ class Procedure:
         def score(count: int, draw: Callable[[Array], Draw]) -> Array:
             found, done = np.empty((count, *self.estimate.shape)), 0
             # One thread draws, in a fixed order, while this one scores.
-            for drawn in one_ahead(draw, np.array_split(np.arange(count), -(-count // most))):
+            for drawn in prefetched(draw, np.array_split(np.arange(count), -(-count // most))):
                 scores = self.study.combined(self.study.model_scores(drawn))
                 found[done : done + len(scores)] = scores
                 done += len(scores)

@@ -114,14 +114,14 @@ def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...])
     ((recipe, bound),) = bind([call.metric]).values()
     bound = {name: value for name, value in bound.items() if name != "multioutput"}
     metric = partial(recipe.function, **bound)
-    scores, is_spoilt = {}, False
+    scores, has_nan_average = {}, False
     for name, y_pred in call.models.items():
         score = partial(plain_score, metric, call.y_true, name, y_pred)
         average = score(keywords | {"multioutput": "uniform_average"})
         if isinstance(average, tuple) or shape_of(average):
             raise TypeError(f"{recipe.name} gives several numbers for a row. Choose one metric.")
         scores[name] = score(keywords | {"multioutput": "raw_values"})
-        is_spoilt |= bool(np.isnan(on_host(average)))
+        has_nan_average |= bool(np.isnan(on_host(average)))
     clusters = call.clusters
     if clusters is not None:
         arguments = {"y_true": call.y_true, "y_pred": y_pred}
@@ -130,7 +130,7 @@ def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...])
     first = rows - len([i for i in samples if i < rows])
     order = (first, *[i for i in range(like.ndim) if i != first])
     # If the average is a number, a NaN score marks a row without samples, which is left out.
-    policy: NanPolicy = "propagate" if is_spoilt else "omit"
+    policy: NanPolicy = "propagate" if has_nan_average else "omit"
     zeros = engine_for({"like": like}).xp.zeros_like(like)
     return Study(mean_error, zeros, scores, {}, order, None, policy, clusters)
 

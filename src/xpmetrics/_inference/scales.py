@@ -27,7 +27,7 @@ def on_one_scale(engine: Engine, both: Arrays, invariance: Invariance) -> Arrays
     for at in np.ndindex(high.shape[:2]):
         if (counts := weight[at] != 0).any():
             scaled[at][counts] = _rescaled(high[at][counts], low[at][counts], invariance)
-    dtype = np.float32 if engine.is_short_float(like) else np.float64
+    dtype = np.float32 if engine.is_float32_or_less(like) else np.float64
     scaled = np.ascontiguousarray(scaled.swapaxes(1, 2), dtype).reshape(like.shape)
     others = {name: array for name, array in both.items() if name != "y_pred" + LOW}
     return others | {"y_pred": engine.keep(engine.from_host(scaled, like))}

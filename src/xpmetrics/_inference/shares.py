@@ -24,7 +24,7 @@ from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._statistics.pairs import high, map_parts, rounded
 from xpmetrics._typing import Array, ArrayLike, NanPolicy, Score
 
-_MOST_EXACT_PREDICTORS = 20
+_MAX_EXACT_PREDICTORS = 20
 _USUAL_ORDERS = 2000
 # Rows are factorised in blocks, and orders in batches, of about so many values.
 _VALUES_IN_BLOCK, _VALUES_IN_BATCH = 2**13, 2**17
@@ -108,7 +108,7 @@ def r2_shares(
     else:
         # No subset of the columns is nearer to dependence than all of them are.
         may_be_dependent = bool(np.linalg.svdvals(factor[:-1, :-1])[-1] <= 1)
-        if n_orders is None and width <= _MOST_EXACT_PREDICTORS:
+        if n_orders is None and width <= _MAX_EXACT_PREDICTORS:
             shares, errors = _over_all_orders(factor, may_be_dependent, progress), np.zeros(width)
         else:
             pairs = -(-(n_orders or _USUAL_ORDERS) // 2)

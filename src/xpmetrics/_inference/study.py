@@ -81,7 +81,7 @@ class Study:
         self._example = next(filter(engine.owns, candidates), candidates[0])
         like = engine.zeros((), engine.widest_float(self._example), self._example)
         # How far rounding may move a score of two models' data, as a share of its size.
-        self.relative_rounding = 5e-7 if engine.is_short_float(like) else 1e-13
+        self.relative_rounding = 5e-7 if engine.is_float32_or_less(like) else 1e-13
 
         averaging = averaging_of(request.multioutput, definition)
         weights = [on_host(request.multioutput) if averaging == WEIGHTED else None]

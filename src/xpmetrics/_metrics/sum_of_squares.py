@@ -37,8 +37,8 @@ def sums_about_baseline(
 ) -> SumOfSquares:
     sums = (total, regression, residual, total - regression - residual)
     # A NaN in y or p makes all four sums NaN, not only those that read it.
-    spoilt = xp.isnan(total) | xp.isnan(residual)
-    return SumOfSquares(*[xp.where(spoilt, xp.nan, part) for part in sums])
+    has_nan = xp.isnan(total) | xp.isnan(residual)
+    return SumOfSquares(*[xp.where(has_nan, xp.nan, part) for part in sums])
 
 
 def sums_about_mean(

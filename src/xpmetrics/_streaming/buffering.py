@@ -15,7 +15,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays
 _MIN_CAPACITY, _CAPACITY_PER_CELL, _MAX_CAPACITY = 2**18, 128, 2**21
 # A batch counts as at least this many elements, to allow for the Python objects that hold it.
 _MIN_BATCH_SIZE = 2**8
-_MOST_SIGNATURES = 2**10
+_MAX_SIGNATURES = 2**10
 
 
 class BatchBuffer:
@@ -86,6 +86,6 @@ class BatchBuffer:
         """Return an empty buffer that admits the same batches."""
         empty = copy(self)
         empty._buckets, empty._size, empty.is_full = {}, 0, False
-        if len(self._admitted) > _MOST_SIGNATURES:
+        if len(self._admitted) > _MAX_SIGNATURES:
             empty._admitted, empty._numbers = {}, {}
         return empty

@@ -15,7 +15,7 @@ from xpmetrics._typing import ArrayLike, Axis
 Labels: TypeAlias = tuple[str, ...]
 
 # Batches with unrelated labels may keep coming, so a limit keeps the memory from growing.
-_MOST_REMEMBERED = 16
+_MAX_REMEMBERED = 16
 
 
 def labels_of_batch(arguments: dict[str, ArrayLike], axis: Axis, outputs: list[int]) -> Labels:
@@ -57,8 +57,8 @@ def join_labels(earlier: Labels, later: Labels, newcomer: str = "This batch") ->
         for theirs in earlier:
             _check(f"{newcomer} and earlier samples", ours, theirs)
     joined = earlier + new
-    half = _MOST_REMEMBERED // 2
-    return joined if len(joined) <= _MOST_REMEMBERED else joined[:half] + joined[-half:]
+    half = _MAX_REMEMBERED // 2
+    return joined if len(joined) <= _MAX_REMEMBERED else joined[:half] + joined[-half:]
 
 
 @lru_cache(maxsize=256)

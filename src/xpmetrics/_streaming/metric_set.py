@@ -118,7 +118,9 @@ class MetricSet:
         stream.axes.check_batch(layout.shape, layout.axes)
         state = stream.empty(engine, like, stream.state_outputs(layout))
         dtype = (
-            engine.xp.float32 if engine.is_short_float(like) else stream.example_array(state).dtype
+            engine.xp.float32
+            if engine.is_float32_or_less(like)
+            else stream.example_array(state).dtype
         )
         state[self._id_key] = engine.zeros((), dtype, like)
         labels = stream.labels_of({"y_true": y_batch}, layout)
@@ -176,7 +178,7 @@ class MetricSet:
         if (fields := self._fields_for(step, state)) is None:
             return None
         marker, engine = state[self._id_key], engine_for({"state": fields})
-        if engine.is_short_float(marker) != step.kind.is_float32_or_less:
+        if engine.is_float32_or_less(marker) != step.kind.is_float32_or_less:
             return None
         scores = step.scores(step.kind.engine.address(fields))
         return None if scores is None or has_nan_on_cpu(engine, scores.values()) else scores
@@ -265,7 +267,7 @@ class MetricSet:
         state = self._packing.unpacked(state)
         stream = self._stream_of(state)
         marker = state[self._id_key]
-        scores = stream.compute(state, engine_for({"state": marker}).is_short_float(marker))
+        scores = stream.compute(state, engine_for({"state": marker}).is_float32_or_less(marker))
         faults.explain(stream, state, scores, None)
         return scores
 

@@ -101,9 +101,9 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> U
         outlines[name] = placed.outline
     if (launch := engine.launch_for(plan, outlines, None)) is None:
         return None
-    layout, is_short = plan.layout, are_float32_or_less(*examples)
+    layout, gives_float32 = plan.layout, are_float32_or_less(*examples)
     leading = tuple(sorted(layout.leading))
-    kind = BatchKind(stream, engine, layout.outputs, len(layout.shape), is_short, leading)
+    kind = BatchKind(stream, engine, layout.outputs, len(layout.shape), gives_float32, leading)
     return UpdateStep(kind, plan, outlines, launch, bound)
 
 

@@ -37,7 +37,7 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
     xp = engine.xp
     arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
     numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
-    dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
+    dtype = xp.float32 if all(map(engine.is_float32_or_less, numbers)) else like.dtype
     samples = engine.load(arrays, dtype)
     columns, weight = screen(xp, samples, plan.nan_policy, fewest_members(plan.statistics))
     parts = {} if weight is None else {WEIGHT: weight}

@@ -40,7 +40,7 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, NanPolicy, 
 State: TypeAlias = dict[str, Array]
 # The name of the state among the arguments of an engine.
 STATE = "the state"
-_remembered_plan = lru_cache(maxsize=1024)(make_plan)
+_cached_plan = lru_cache(maxsize=1024)(make_plan)
 
 
 class CheckedBatch(NamedTuple):
@@ -161,7 +161,7 @@ class Stream:
             demands = Demands(*self.demands[:3], leading, is_by_group)
             settings = (self.axes.axis, self.nan_policy, demands)
             bundle = part.on_batch
-            planner = _remembered_plan if engine.can_remember() else make_plan
+            planner = _cached_plan if engine.can_cache() else make_plan
             plan = planner(inputs_of(arrays), bundle.definitions, bundle.averagings, *settings)
             if plan.nan_policy == "raise":  # so that a batch outside a domain is refused now
                 checked = tuple([s for s in part.on_all_samples.statistics if s.domains])
@@ -251,7 +251,7 @@ class Stream:
     def _with_batch(self, part: Part, fields: Fields, batch: CheckedBatch) -> Fields:
         engine, views = batch.engine.delegate({**batch.arrays, STATE: fields[0]})
         del views[STATE]
-        return engine.absorb(batch.plan, part.in_state.statistics, fields, views)
+        return engine.add_batch(batch.plan, part.in_state.statistics, fields, views)
 
     def join_kept(self, a: Kept, b: Kept) -> Kept:
         if not any([len(chunks) > 0 for chunks in b]):

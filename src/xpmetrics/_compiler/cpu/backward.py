@@ -16,7 +16,7 @@ from xpmetrics._compiler.cpu.pieces import (
     Split,
     emit_pieces,
     floats,
-    is_short,
+    is_small_job,
     read_numbers,
     run_split,
     spans,
@@ -69,11 +69,11 @@ class GradientLaunch:
         self._parameters, self._team = floats(values), team
         steps = [step for operand in (*inputs, *gradients) for step in operand.strides]
         self._settings = Numbers([*Split(), outputs, self._parameters.address, *steps])
-        self._call = self._code.with_first(self._settings.address)
+        self._call = self._code.bind_first(self._settings.address)
         self._work = outputs * len(program.graph.nodes)
 
     def run(self, samples: int, *addresses: int) -> None:
-        if is_short(samples * self._work):
+        if is_small_job(samples * self._work):
             self._call(samples, *addresses)
             return
         threads, openmp = team_for(samples * self._work, self._team)

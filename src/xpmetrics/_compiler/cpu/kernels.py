@@ -33,7 +33,7 @@ from xpmetrics._compiler.cpu.pieces import (
     Split,
     emit_pieces,
     floats,
-    is_short,
+    is_small_job,
     read_numbers,
     run_split,
     spans,
@@ -108,23 +108,23 @@ class Launch:
         settings = _Settings(extent.groups, extent.outputs, *sizes, parameters.address, *score)
         self._settings = Numbers([*Split(), *settings, *strides])
         self._work = extent.outputs * schedule.operations
-        is_small = is_short(extent.samples * self._work) and is_short(
+        is_small = is_small_job(extent.samples * self._work) and is_small_job(
             np.prod(self.state_shape).item()
         )
-        direct = self._code.with_first(self._settings.address)
+        direct = self._code.bind_first(self._settings.address)
         self.call: Callable[..., int] = direct if is_small else self._call_on_threads
 
     @cached_property
     def merge(self) -> Callable[[int, int], int]:
         """A function that merges the state at its second address into the state at its first."""
         cells = self.state_shape[0] * self.state_shape[1]
-        return partial(_compiled_merge(self._traces.merge).with_first(cells), 1)
+        return partial(_compiled_merge(self._traces.merge).bind_first(cells), 1)
 
     def _call_on_threads(
         self, samples: int, before: int, after: int, results: int, *tables: int
     ) -> int:
         (threads, openmp), code = team_for(samples * self._work, self._team), self._code
-        call = partial(code.call_releasing, self._settings.address)
+        call = partial(code.call_without_gil, self._settings.address)
         if threads == 1:
             return int(call(samples, before, after, results, *tables))
         groups, outputs, _ = self.state_shape
@@ -144,7 +144,7 @@ class Launch:
         if before != after and (failure := call(0, before, after, 0, *tables)) < 0:
             return int(failure)
         # Update the caller's state in one call, so that an interrupt cannot leave it half merged.
-        _compiled_merge(self._traces.merge).call_releasing(groups * outputs, count, after, first)
+        _compiled_merge(self._traces.merge).call_without_gil(groups * outputs, count, after, first)
         return int(call(0, after, after, results, *tables))
 
 

@@ -41,13 +41,13 @@ class Compiled:
         _COMPILED.append(self)
         engine.finalize_object()
         self.address: int = engine.get_function_address("entry")
-        self.call_releasing = CFUNCTYPE(c_int64, *[c_void_p] * len(entry.args))(self.address)
+        self.call_without_gil = CFUNCTYPE(c_int64, *[c_void_p] * len(entry.args))(self.address)
         # A `PyMethodDef`.
         self._method = (c_void_p * 4)(
             cast(_NAME, c_void_p), engine.get_function_address("from_python"), _METH_FASTCALL
         )
 
-    def with_first(self, first: int) -> Callable[..., int]:
+    def bind_first(self, first: int) -> Callable[..., int]:
         """Bind the first argument, and return a built-in function of the others, all integers.
 
         Calling it takes a tenth of the time that ctypes does. It holds the GIL, because taking that

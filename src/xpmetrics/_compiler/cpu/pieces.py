@@ -60,7 +60,7 @@ def floats(values: Sequence[float]) -> Numbers:
     return Numbers(values, c_double)
 
 
-def is_short(work: int) -> bool:
+def is_small_job(work: int) -> bool:
     return work < 2 * _WORK_PER_OPENMP_THREAD
 
 
@@ -77,7 +77,7 @@ def run_split(code: Compiled, settings: Numbers, split: Split, *arguments: Any) 
     results: list[int] = []
 
     def work() -> None:
-        results.append(code.call_releasing(own.address, *arguments))
+        results.append(code.call_without_gil(own.address, *arguments))
 
     run_together(work, 1 if split.openmp else split.threads)
     return results

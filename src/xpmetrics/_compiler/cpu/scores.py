@@ -49,7 +49,7 @@ class ScoreKernel:
         self.code = _compiled(scores._replace(program=program))
         self._parameters = floats(values)
         self.settings = Numbers(_Settings(groups, outputs, is_float32, self._parameters.address))
-        self.call = self.code.with_first(self.settings.address)
+        self.call = self.code.bind_first(self.settings.address)
 
 
 @cache
@@ -76,7 +76,7 @@ class _Emitter:
         self.settings = _Settings(*read_numbers(builder, settings, 0, len(_Settings._fields)))
         self.state, self.given = typed(builder, state, FLOAT), typed(builder, given, FLOAT)
         self.given_per_output = given_per_output
-        self.is_spoilt = self._has_invalid_codes()
+        self.has_invalid_codes = self._has_invalid_codes()
 
     def emit(self, per_output: tuple[bool, ...]) -> None:
         builder, (graph, results), settings = self.builder, self.program, self.settings
@@ -122,9 +122,11 @@ class _Emitter:
             kind, i = detail
             if kind == FIELD:
                 value = self._field(self.group, output, i)
-                spoils = i == WEIGHT_FIELD
+                is_weight = i == WEIGHT_FIELD
                 return (
-                    builder.select(self.is_spoilt, FLOAT(float("nan")), value) if spoils else value
+                    builder.select(self.has_invalid_codes, FLOAT(float("nan")), value)
+                    if is_weight
+                    else value
                 )
             before = self.given_per_output[:i]
             vectors = builder.mul(INTEGER(sum(before)), self.settings.outputs)

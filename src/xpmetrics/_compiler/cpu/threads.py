@@ -55,7 +55,7 @@ def run_together(work: Callable[[], None], threads: int) -> None:
             finish()
 
 
-def one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+def prefetched(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """Yield `function` of each item, while another thread works on the next."""
     result = function(items[0])
     for item in items[1:]:

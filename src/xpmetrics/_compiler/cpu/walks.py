@@ -24,7 +24,7 @@ from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
 
 # The least and most samples of one output in a block. With several outputs, they share the cache.
-_LONGEST_STEP, _SHORTEST_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
+_MAX_STEP, _MIN_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
 _GROUPED_STEP = 2**16
 # Merging costs as much for each cell as summarising does for this many samples.
 SAMPLES_PER_CELL = 32
@@ -33,7 +33,7 @@ _RUNS = 256
 # If a sample takes few operations, this many runs are added between a load and a store of a cell.
 _RUNS_AT_ONCE, _FEW_OPERATIONS = 4, 24
 # These limits keep the cells of `AcrossOutputs`, with all their slots, in the L1 cache.
-_MOST_SLOTS, _MOST_CELLS, _VECTOR = 2**12, 2**9, 16
+_MAX_SLOTS, _MAX_CELLS, _VECTOR = 2**12, 2**9, 16
 
 
 class Extent(NamedTuple):
@@ -77,9 +77,9 @@ class AlongSamples(_OneOutputAtATime):
 
     @staticmethod
     def sizes(schedule: Schedule, extent: Extent) -> Sizes:
-        step = _LONGEST_STEP
+        step = _MAX_STEP
         if not extent.has_adjacent_samples:
-            step = min(max(_CACHED_ELEMENTS // extent.outputs, _SHORTEST_STEP), step)
+            step = min(max(_CACHED_ELEMENTS // extent.outputs, _MIN_STEP), step)
         step = min(step, extent.samples)
         return Sizes(step, 1, len(schedule.loads) * step)
 
@@ -288,4 +288,4 @@ def _scratch_per_load(schedule: Schedule) -> int:
 
 
 def _capacity(schedule: Schedule) -> int:
-    return _VECTOR * max(min(_MOST_SLOTS // len(schedule.slots), _MOST_CELLS) // _VECTOR, 1)
+    return _VECTOR * max(min(_MAX_SLOTS // len(schedule.slots), _MAX_CELLS) // _VECTOR, 1)

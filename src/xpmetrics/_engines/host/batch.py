@@ -31,7 +31,7 @@ class _TermNamespace:
 
 
 _FOR_TERMS = _TermNamespace()
-_CACHED = 2**15
+_FITS_CACHE = 2**15
 
 
 def _rows(rows: slice, array: Array) -> Array:
@@ -86,7 +86,7 @@ class HostBatch(Batch):
     def values_of(self, term: Term) -> Array:
         """Work in blocks, so that the steps of a term stay in the cache."""
         shape = high(self._stored["y_true"]).shape
-        step = max(_CACHED * shape[0] // high(self._stored["y_pred"]).size, 1)
+        step = max(_FITS_CACHE * shape[0] // high(self._stored["y_pred"]).size, 1)
         if step >= shape[0]:
             return term(self)
         values = np.empty(shape)

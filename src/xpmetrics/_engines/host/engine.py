@@ -19,7 +19,7 @@ from xpmetrics._definitions.plan import (
 )
 from xpmetrics._engines.base import BufferOps, Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.blocks import BlockReader
-from xpmetrics._engines.host.floats import as_scored, exact_floats, is_short_float
+from xpmetrics._engines.host.floats import as_scored, exact_floats, is_float32_or_less
 from xpmetrics._engines.host.groups import GroupReader
 from xpmetrics._engines.host.memory import address_of, has_kernels
 from xpmetrics._engines.host.scalars import SCALARS
@@ -61,7 +61,7 @@ class HostEngine(Engine, KernelEngine):
     address: Callable[[Array], int] = staticmethod(address_of)
 
     def __init__(self, library: str) -> None:
-        super().__init__(np, library, remember=True)
+        super().__init__(np, library, caches_plans=True)
         self.reader_for = lru_cache(maxsize=1024)(self._reader)
 
     def _reader(self, plan: Plan, inputs: Inputs) -> Reader:
@@ -161,10 +161,10 @@ class HostEngine(Engine, KernelEngine):
         return np.empty_like(array)
 
     def runner(self, plan: Plan, inputs: Inputs) -> Runner:
-        plan, is_short = as_scored(plan, inputs)
+        plan, gives_float32 = as_scored(plan, inputs)
         if reader := self.kernel_reader(plan, inputs):
-            return partial(self._run_kernel, reader, self._state_scorer(plan, is_short))
-        return partial(self._run_plainly, plan, is_short, inputs)
+            return partial(self._run_kernel, reader, self._state_scorer(plan, gives_float32))
+        return partial(self._run_uncompiled, plan, gives_float32, inputs)
 
     @np.errstate(all="ignore")
     def _run_kernel(
@@ -180,7 +180,7 @@ class HostEngine(Engine, KernelEngine):
         return score(state, output_weights)
 
     @np.errstate(all="ignore")
-    def _run_plainly(
+    def _run_uncompiled(
         self,
         plan: Plan,
         is_float32_or_less: bool,
@@ -193,7 +193,7 @@ class HostEngine(Engine, KernelEngine):
         return self._finished(plan, summary, output_weights, is_float32_or_less)
 
     @np.errstate(all="ignore")
-    def absorb(
+    def add_batch(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         inputs, arrays = inputs_of(arrays), self.align(plan.layout, arrays)
@@ -313,8 +313,8 @@ class HostEngine(Engine, KernelEngine):
     def keep(self, array: Array) -> Array:
         return np.asarray(array)
 
-    def is_short_float(self, array: Array) -> bool:
-        return is_short_float(array.dtype)
+    def is_float32_or_less(self, array: Array) -> bool:
+        return is_float32_or_less(array.dtype)
 
     def deliver(self, score: Array, is_float32_or_less: bool) -> Score:
         """Give a result its final type, which follows that of the inputs."""

@@ -9,21 +9,23 @@ from xpmetrics._statistics.pairs import Number, Pair, high, split_floats, split_
 from xpmetrics._typing import Array, Arrays, DType
 
 
-def is_short_float(dtype: DType) -> bool:
+def is_float32_or_less(dtype: DType) -> bool:
     # Extension types such as bfloat16 have the kind "V".
     return bool(dtype.kind in "fV" and dtype.itemsize <= 4)
 
 
 def as_scored(plan: Plan, inputs: Inputs) -> tuple[Plan, bool]:
     """Return the plan, pooled if that is safe, and whether the data is at most float32."""
-    is_short = all([is_short_float(d) for key, d, _ in inputs if key in ("y_true", "y_pred")])
-    return pooled_if_equivalent(plan, inputs) if is_short else plan, is_short
+    gives_float32 = all(
+        [is_float32_or_less(d) for key, d, _ in inputs if key in ("y_true", "y_pred")]
+    )
+    return pooled_if_equivalent(plan, inputs) if gives_float32 else plan, gives_float32
 
 
 def can_upcast_to_float64(dtypes: dict[str, DType]) -> bool:
     """Tell whether all numeric arrays are at most float32, so that float64 has digits to spare."""
     numbers = [dtype for key, dtype in dtypes.items() if key not in (GROUPS, MASK)]
-    return all([is_short_float(dtype) or dtype.kind == "b" for dtype in numbers])
+    return all([is_float32_or_less(dtype) or dtype.kind == "b" for dtype in numbers])
 
 
 def exact_floats(array: Array, dtype: DType) -> Number:
@@ -44,7 +46,7 @@ def portable(key: str, arrays: Arrays, widest: DType) -> Arrays:
     array = arrays[key]
     if key.endswith(MISSING) or (key == MASK and array.dtype == bool):
         return {key: array}
-    dtype = np.float32 if is_short_float(array.dtype) else widest
+    dtype = np.float32 if is_float32_or_less(array.dtype) else widest
     if key in (WEIGHT, MASK, GROUPS):
         rounded = array.astype(dtype, copy=False)
         if key == WEIGHT and rounded.itemsize < array.itemsize and (rounded != array).any():

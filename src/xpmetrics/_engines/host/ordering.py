@@ -7,7 +7,7 @@ from xpmetrics._typing import Array
 
 # Shorter rows gain nothing from the SIMD sort, which is not stable.
 _SHORT = 512
-_MOST_PADDING = 3
+_MAX_PADDING = 3
 
 
 class HostOrdering(Ordering):
@@ -81,7 +81,7 @@ def _row_for_each_cell(values: Array, cells: Array) -> tuple[Array, Array, Array
         return None
     edges = cells[0].searchsorted(np.arange(cells[0, -1] + 2))
     lengths = np.diff(edges)
-    if lengths.max() * len(lengths) > _MOST_PADDING * values.size:
+    if lengths.max() * len(lengths) > _MAX_PADDING * values.size:
         return None
     is_filled = np.arange(lengths.max()) < lengths[:, None]
     table = np.full(is_filled.shape, np.inf, values.dtype)

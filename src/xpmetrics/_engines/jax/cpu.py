@@ -29,16 +29,16 @@ from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
 # Smaller temporaries stay in the cache, and cost less than a branch does.
-_CACHED = 2**15
+_FITS_CACHE = 2**15
 # XLA vectorises along the last axis. If that is shorter than this, the sample axis is moved last.
 _NARROW = 32
 # The statistics whose terms can be recomputed for each sum, so that none has to be stored.
-_STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
+_RECOMPUTED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 
 def applies(plan: Plan, arrays: Arrays) -> bool:
     return (
-        arrays["y_pred"].size > _CACHED
+        arrays["y_pred"].size > _FITS_CACHE
         and not needs_all_samples(plan.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))
@@ -51,12 +51,12 @@ def summarize_large(
     plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
     if (
         plain
-        and all([_is_streamed(s) for s in plan.statistics])
+        and all([_is_recomputed(s) for s in plan.statistics])
         and plan.nan_policy == "propagate"
         and (prod(plan.layout.outputs) == 1 or plan.layout.shape[-1] >= _NARROW)
     ):
         return summarize(
-            plan.statistics, _StreamingBatch(NAMESPACE, arrays, None, plan.layout, False)
+            plan.statistics, _RecomputingBatch(NAMESPACE, arrays, None, plan.layout, False)
         )
     if arrays["y_pred"].size <= _BLOCK:
         return whole(plan, arrays)
@@ -73,12 +73,12 @@ def summarize_large(
     return in_blocks(arrays)
 
 
-def _is_streamed(statistic: Statistic) -> bool:
+def _is_recomputed(statistic: Statistic) -> bool:
     is_elementwise = isinstance(statistic.term, Elementwise)
-    return type(statistic) in _STREAMED and not (statistic.domains or is_elementwise)
+    return type(statistic) in _RECOMPUTED and not (statistic.domains or is_elementwise)
 
 
-class _StreamingBatch(JaxBatch):
+class _RecomputingBatch(JaxBatch):
     """Recomputes the term of each sum. XLA stores a full-size term if two sums share it."""
 
     _subtractions = 0

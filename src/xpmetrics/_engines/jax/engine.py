@@ -65,10 +65,10 @@ class _JaxEngine(GenericEngine):
         return super().compute(plan, barrier(arrays), output_weights, dtype)
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
-    def fold(
+    def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
-        return super().fold(plan, barrier(arrays), fields, statistics)
+        return super().compute_update(plan, barrier(arrays), fields, statistics)
 
     @partial(jax.jit, static_argnums=(0, 1))
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
@@ -157,4 +157,4 @@ class _JaxEngine(GenericEngine):
             raise refusal("under `jax.jit`, `grad` or `vmap`")
 
 
-JAX = _JaxEngine(gradients.NAMESPACE, "jax", remember=True)
+JAX = _JaxEngine(gradients.NAMESPACE, "jax", caches_plans=True)

@@ -23,13 +23,13 @@ def on_host(
 ) -> tuple[HostEngine, dict[str, ArrayLike]] | None:
     """Return the host engine and NumPy views, or None if JAX is faster or has to trace the call."""
     y_pred = arguments.get("y_pred")
-    pays = isinstance(y_pred, jax.Array) and y_pred.size <= _SMALL
+    is_faster_on_host = isinstance(y_pred, jax.Array) and y_pred.size <= _SMALL
     for definition in definitions:
         # A user's term may call JAX, or close over a traced value.
         if definition.is_fused or not definition.is_built_in:
             return None
-        pays = pays or definition.needs_all_samples
-    if not (pays and definitions):
+        is_faster_on_host = is_faster_on_host or definition.needs_all_samples
+    if not (is_faster_on_host and definitions):
         return None
     own = {name: value for name, value in arguments.items() if isinstance(value, jax.Array)}
     for name, array in own.items():

@@ -16,7 +16,7 @@ _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
 # Weights, masks and codes may also be 64-bit integers. As columns, those could need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
 # A kernel unrolls the arithmetic of each member, so larger ones would take too long to compile.
-_MOST_MEMBERS, _MOST_OPERATIONS = 128, 4000
+_MOST_MEMBERS, _MAX_OPERATIONS = 128, 4000
 
 
 def is_native(key: str, dtype: DType) -> bool:
@@ -54,4 +54,4 @@ def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
         message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
         warnings.warn(message, stacklevel=1)
         return False
-    return program.count_operations_on_samples() <= _MOST_OPERATIONS
+    return program.count_operations_on_samples() <= _MAX_OPERATIONS

@@ -11,7 +11,7 @@ from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import is_own
 from xpmetrics._typing import ArrayLike, Arrays
 
-_MOST_ENTRIES = 2**12
+_MAX_ENTRIES = 2**12
 _UNPREPARED = None, 0
 
 
@@ -65,7 +65,7 @@ class SignatureTable(Generic[Work]):
         except (AttributeError, TypeError, RuntimeError):  # not dense arrays of one library
             return _UNPREPARED
         if found is None:
-            if len(self._exact) >= _MOST_ENTRIES:
+            if len(self._exact) >= _MAX_ENTRIES:
                 self.clear()
             found = self._exact[key] = self._for_new_length(engine, key, arguments)
         return found

@@ -7,7 +7,7 @@ import torch
 
 from xpmetrics._typing import Array, DType, Shape
 
-_MOST_BYTES = 2**15  # more would take longer to look up than to upload
+_MAX_BYTES = 2**15  # more would take longer to look up than to upload
 # A CUDA graph holds only the addresses of what it reads, so these tensors are kept alive.
 _CAPTURED: dict[int, Array] = {}
 
@@ -32,7 +32,7 @@ def upload(array: Array, device: torch.device) -> Array:
 
 def constant_on(device: torch.device, array: Array) -> Array:
     """Return a tensor that others may share, so it must neither change nor reach the caller."""
-    if array.nbytes > _MOST_BYTES:
+    if array.nbytes > _MAX_BYTES:
         return upload(array, device)
     copies = _copies(device, array.tobytes(), array.dtype, array.shape)
     if is_capturing(device) and copies:  # a capture starts when all streams are done

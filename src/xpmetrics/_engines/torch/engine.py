@@ -45,12 +45,12 @@ class _TorchEngine(GenericEngine):
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
     ) -> tuple[Engine, dict[str, ArrayLike]]:
-        if not self.can_remember():
+        if not self.can_cache():
             return self, arguments
         views = host_views(arguments)
         return (_EAGER, arguments) if views is None else (TENSOR_HOST, views)
 
-    def can_remember(self) -> bool:
+    def can_cache(self) -> bool:
         return not (_is_traced() or torch._C._len_torch_dispatch_stack())
 
     def owns(self, value: ArrayLike) -> bool:
@@ -99,7 +99,7 @@ class _TorchEngine(GenericEngine):
             raise cannot_capture()
 
     def is_recorded(self, array: Array) -> bool:
-        return self.can_remember() and is_capturing(array.device)
+        return self.can_cache() and is_capturing(array.device)
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
         if _is_traced():
@@ -108,7 +108,7 @@ class _TorchEngine(GenericEngine):
             raise refusal("on the meta device")
 
     def is_on_cpu(self, array: Array) -> bool:
-        return self.can_remember() and type(array) is Tensor and is_for_host(array)
+        return self.can_cache() and type(array) is Tensor and is_for_host(array)
 
     def is_integer(self, array: Array) -> bool:
         return not (array.dtype.is_floating_point or array.dtype == torch.bool)
@@ -126,13 +126,13 @@ class _EagerEngine(_TorchEngine):
             return found, None
         return super().compute(plan, arrays, output_weights, dtype)
 
-    def fold(
+    def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> Any:
         only_merges = len(plan.statistics) == len(statistics)  # any others check the batch
         if only_merges and (found := cuda_steps.merged(plan, arrays, fields)):
             return found, None
-        return super().fold(plan, arrays, fields, statistics)
+        return super().compute_update(plan, arrays, fields, statistics)
 
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
         if plan.is_compiled and (fields := cuda_steps.merged(plan, arrays, None)):
@@ -167,4 +167,4 @@ def _is_traced() -> bool:
 
 
 TORCH = _TorchEngine(namespace, "torch")
-_EAGER = _EagerEngine(namespace, "torch", remember=True)
+_EAGER = _EagerEngine(namespace, "torch", caches_plans=True)

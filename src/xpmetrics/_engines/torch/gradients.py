@@ -32,7 +32,7 @@ def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
     )
 
 
-class _Blank(NamedTuple):
+class _GradientSpec(NamedTuple):
     """How to allocate a gradient, which has a value for each sample."""
 
     shape: Shape
@@ -88,9 +88,9 @@ class DifferentiableCall(PreparedCall):
         # Hooks on saved tensors may hand back copies with other strides.
         if (found := self._backward_for(seeded, *map(engine.signature, tensors))) is None:
             return None
-        write, blanks, device = *found, engine.kernel_device
+        write, specs, device = *found, engine.kernel_device
         written = [
-            torch.empty_strided(s, steps, dtype=t, device=device) for s, steps, t, _ in blanks
+            torch.empty_strided(s, steps, dtype=t, device=device) for s, steps, t, _ in specs
         ]
         try:
             tables = [*map(engine.address, (*tensors, *written))]
@@ -99,9 +99,9 @@ class DifferentiableCall(PreparedCall):
         except RuntimeError:  # batched gradients
             return None
         gradients: list[Any] = [None] * len(tensors)
-        for i, gradient, blank in zip(self._wanted, written, blanks, strict=True):
-            if blank.shape != tensors[i].shape:
-                gradient = gradient.sum_to_size(blank.aligned).reshape(tensors[i].shape)
+        for i, gradient, spec in zip(self._wanted, written, specs, strict=True):
+            if spec.shape != tensors[i].shape:
+                gradient = gradient.sum_to_size(spec.aligned).reshape(tensors[i].shape)
             gradients[i] = gradient
         return gradients
 
@@ -127,7 +127,7 @@ class DifferentiableCall(PreparedCall):
 
     def _backward(
         self, seeded: tuple[bool, ...], *signatures: Any
-    ) -> tuple[GradientWriter, list[_Blank]] | None:
+    ) -> tuple[GradientWriter, list[_GradientSpec]] | None:
         layout, inputs = self.plan.layout, self.launch.form.inputs
         rank, reshapes, outlines = len(layout.shape), dict(layout.reshapes), {}
         for given, (shape, steps, *_) in zip(inputs, signatures, strict=True):
@@ -140,7 +140,7 @@ class DifferentiableCall(PreparedCall):
             outlines[given.key] = outline
         # Gradients lie in memory as y_true does.
         order = sample_axes(outlines["y_true"], tuple(range(rank)))
-        blanks, kinds = [], []
+        specs, kinds = [], []
         for i in self._wanted:
             members, aligned = inputs[i].members, outlines[inputs[i].key].shape
             full = outlines["y_true"].shape + (members,) * bool(members)
@@ -150,12 +150,12 @@ class DifferentiableCall(PreparedCall):
             elif dtype.itemsize < 4 and not self.engine.writes_half_precision:
                 dtype = torch.float32
             steps = _dense_strides(full, (*order, *range(rank, len(full))))
-            blanks.append(_Blank(full, steps, dtype, aligned))
+            specs.append(_GradientSpec(full, steps, dtype, aligned))
             kinds.append((NUMPY_DTYPES[dtype], members))
             outlines[f"gradient {i}"] = Outline.in_elements(full, steps, NUMPY_DTYPES[dtype])
         if (geometry := self.engine.geometry(outlines, layout.axes)) is None:
             return None
-        return self._writer_for(seeded, tuple(kinds), geometry), blanks
+        return self._writer_for(seeded, tuple(kinds), geometry), specs
 
     def _writer(
         self, seeded: tuple[bool, ...], gradients: tuple[tuple[DType, int], ...], geometry: Any
