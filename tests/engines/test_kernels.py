@@ -84,7 +84,7 @@ def test_any_power_is_within_the_accuracy_rule():
 
 
 def test_the_sorting_network_sorts_every_length():
-    for length in range(1, forms._MOST_MEMBERS + 1):
+    for length in range(1, forms._MAX_MEMBERS + 1):
         rows = rng.normal(size=(length, 200))
         expected = np.sort(rows, axis=0)
         for i, j in namespace._exchanges(length):

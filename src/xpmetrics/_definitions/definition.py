@@ -41,7 +41,7 @@ class Definition:
     needs_axis : bool, default False
         Refuses to guess `axis` for more than one dimension.
     propagates_nan : bool, default False
-        Promises that a NaN in any input makes the formula NaN, which spares a search for NaN.
+        Promises that a NaN in any input makes the formula NaN, which saves a search for NaN.
 
     Examples
     --------

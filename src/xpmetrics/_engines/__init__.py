@@ -18,7 +18,7 @@ __all__ = [
     "as_host_data",
     "engine_for",
     "is_compiling",
-    "unconverted",
+    "no_autograph",
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])

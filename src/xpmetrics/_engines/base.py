@@ -87,7 +87,7 @@ class Engine(ABC):
 
     @abstractmethod
     def is_float32_or_less(self, array: Array) -> bool:
-        """Tell float32 and half precision from float64, integers and booleans."""
+        """Return True for float32 and half precision, and False for any other dtype."""
 
     def gives_float32(self, arrays: Arrays) -> bool:
         """Tell whether the data is at most float32, as its scores then are."""

@@ -65,7 +65,7 @@ def read_design(
     xp, dtype = engine.xp, engine.widest_float(like)
     with np.errstate(all="ignore"):
         samples = engine.load(engine.adopt(arrays, like, dtype), dtype)
-        # To the screening, the rows are samples and the columns are members of each.
+        # Screen by row, so that the columns of a row are kept or dropped together.
         samples = samples._replace(rank=1)
         if nan_policy == "raise":
             owner.check_readable(owned, cannot_read)

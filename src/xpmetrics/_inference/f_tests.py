@@ -29,7 +29,7 @@ def tail_of_f() -> Any:
 
 
 def is_stored_short(name: str, values: ArrayLike) -> bool:
-    """Tell float32 and half precision, in a frame too."""
+    """Tell whether an array or frame holds float32 or half precision."""
     if type(values) is np.ndarray:
         return HOST.is_float32_or_less(values)
     engine = engine_for({name: values})
@@ -42,7 +42,7 @@ def rounding_of(fit: Fit, is_short: bool) -> Array:
 
 
 def is_no_fit(xp: Namespace, fit: Fit, count: Array, is_short: bool) -> Array:
-    """Tell where the errors follow the fit or a constant by more than rounding can explain."""
+    """Tell where the errors correlate with the fit, or are biased, beyond rounding."""
     sums, rounding = fit.sums, rounding_of(fit, is_short)
     errors, explained = xp.sqrt(sums.residual), xp.sqrt(sums.regression)
     # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.

@@ -69,7 +69,7 @@ def _expanded(z: Array, units: int, tail_weight: Array) -> Array:
     Resamples vary too little, by (units - 1) / units, and their spread is itself an estimate.
     """
     freedom = 1 / (1 / (units - 1) + tail_weight)
-    # Wallace's approximation spares a dependency on SciPy.
+    # Wallace's approximation avoids a dependency on SciPy.
     scaled = z * (8 * freedom + 3) / (8 * freedom + 1)
     return -np.sqrt(freedom * np.expm1(scaled**2 / freedom) * units / (units - 1))
 

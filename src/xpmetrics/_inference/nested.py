@@ -182,7 +182,7 @@ def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array
     small, large = (_fit(xp, tally, intercept, total, *own) for own in (values[:4], values[4:]))
     fall = small.sums.residual - large.sums.residual
     # If the models are nested, the large one's errors do not correlate with the change of fit.
-    # A change that is next to nothing gets the allowance of a few samples' errors for rounding.
+    # Add a few samples' squared errors, so that a tiny change still has a tolerance for rounding.
     padded_change = change + 25 * large.sums.residual / tally.count
     step = SumOfSquares(small.sums.residual, padded_change, large.sums.residual, fall - change)
     both = Fit(step, 0.0, small.prediction_norm + large.prediction_norm)
@@ -199,7 +199,7 @@ def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array
     # For nested fits the two are equal, but the fall is a difference of nearly equal sums.
     gain = xp.where(fault == 0, change, fall)
     sums = [tally.resolved(each) for each in (total, small.sums.residual, large.sums.residual)]
-    # NaN, infinity and underflow spoil everything, and are no fault of the fits.
+    # NaN, infinity and underflow make every result NaN, but say nothing against the fits.
     is_finite = xp.isfinite(sums[0] + sums[1] + sums[2])
     gain = xp.where(is_finite & (total > 0), gain, xp.nan)
     return _Gain._make(

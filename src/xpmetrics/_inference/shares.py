@@ -128,7 +128,9 @@ def _scaled_factor(design: Design, intercept: bool) -> Array:
     elif design.weight.any():
         share = shares_of_weight(np, design.weight)
     else:
-        raise ValueError("No sample counts: each is masked, omitted or of weight 0.")
+        raise ValueError(
+            "No sample counts: each is masked, omitted or of weight 0. Keep at least one."
+        )
     # NumPy is much quicker along long columns than along short rows.
     X, y = (map_parts(np.asfortranarray, table) for table in (design.X, design.y))
     tables = [centred(np, table, share) if intercept else rounded(table) for table in (X, y)]

@@ -35,7 +35,7 @@ class BatchBuffer:
         self._size = 0
 
     def admit(self, arrays: Arrays, layout: Layout) -> bool:
-        """Let batches like this one be added without checks, if joining them changes nothing."""
+        """Let batches like this one skip their checks, unless joining them could change a score."""
         rows, size = layout.shape[0], prod(layout.shape) * (layout.members or 1)
         if (
             size > self._capacity // 8
@@ -59,7 +59,7 @@ class BatchBuffer:
         values = arguments.values()
         try:
             number, size = self._admitted[(*arguments, *map(self._signature, values))]
-        except (KeyError, AttributeError, RuntimeError):  # the last two: not a dense array
+        except (KeyError, AttributeError, RuntimeError):  # the last two if it is no dense array
             return False
         if self.is_full:
             return False

@@ -23,7 +23,7 @@ from xpmetrics._compiler.cpu.loops import Load, Loops, SampleLoop
 from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
 
-# The least and most samples of one output in a block. With several outputs, they share the cache.
+# Limits on the samples of one output in a block. Several outputs have to share the cache.
 _MAX_STEP, _MIN_STEP, _CACHED_ELEMENTS = 2**13, 2**8, 2**15
 _GROUPED_STEP = 2**16
 # Merging costs as much for each cell as summarising does for this many samples.
@@ -175,7 +175,7 @@ class AcrossOutputs(Loops):
         cells = min(isqrt(extent.samples * extent.outputs // 8), _capacity(schedule))
         fold = cells // extent.outputs
         fold = max(fold - fold % _VECTOR if fold > _VECTOR else fold, 1)
-        # Float32 data leaves digits to spare for longer sums.
+        # Float32 data that is held in float64 stays accurate over longer sums.
         runs = _RUNS * (4 if schedule.form.is_upcast_to_float64 else 1)
         return Sizes(runs * fold, fold, len(schedule.loads) * _scratch_per_load(schedule))
 

@@ -16,7 +16,7 @@ _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
 # Weights, masks and codes may also be 64-bit integers. As columns, those could need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
 # A kernel unrolls the arithmetic of each member, so larger ones would take too long to compile.
-_MOST_MEMBERS, _MAX_OPERATIONS = 128, 4000
+_MAX_MEMBERS, _MAX_OPERATIONS = 128, 4000
 
 
 def is_native(key: str, dtype: DType) -> bool:
@@ -39,7 +39,7 @@ def form_of(
 
 
 def can_compile(plan: Plan, form: Form) -> bool:
-    return plan.layout.members <= _MOST_MEMBERS and _can_trace(form, plan.definitions)
+    return plan.layout.members <= _MAX_MEMBERS and _can_trace(form, plan.definitions)
 
 
 @lru_cache(maxsize=1024)
