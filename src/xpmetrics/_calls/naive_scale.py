@@ -18,12 +18,13 @@ from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING
 from xpmetrics._statistics.screening import invalid_codes
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, NanPolicy
 
+# A series of up to this many values is always converted to float64, since that costs little.
 _CHEAP_TO_WIDEN = 2**16
 SHARED = "shared"
 
 
 class ScaledDefinition(Definition):
-    """A metric whose `y_train` arrives as the `naive_error` of predicting one season back."""
+    """A metric that is scaled by the error of a seasonal naive forecast of `y_train`."""
 
     naive_error: Definition
     season_length: int
@@ -58,7 +59,7 @@ def with_scale(
     axis = check_axis(axis)
     series, train_groups = arrays[TRAINING], arrays.get(TRAIN_GROUPS)
     check_train_groups(train_groups, group_labels is not None)
-    if is_compiling():  # which follows no arithmetic on host data
+    if is_compiling():  # `torch.compile` cannot trace arithmetic on host data
         both = {**data, TRAINING: series}
         series = engine_for(both).read(both)[TRAINING]
     elif is_labelled(series):
@@ -125,10 +126,15 @@ def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: b
     if not -len(shape) <= time < len(shape) or shape[time] <= lag or (pooled and len(shape) > 1):
         raise ValueError(
             f"y_train has shape {shape}, but needs more than season_length={lag} steps on axis "
-            f"{time}, and other axes only for the outputs."
+            f"{time}, and other axes only for the outputs. "
+            + (
+                "With axis=None there is one output, so pass a one-dimensional series."
+                if pooled and len(shape) > 1
+                else "Pass a longer series, or a smaller season_length."
+            )
         )
     time %= len(shape)
-    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_short_float(values):
+    if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_float32_or_less(values):
         parts[TRAINING] = engine.xp.astype(values, engine.widest_float(values))
     return _History(parts, time, shape[time], shape[:time] + shape[time + 1 :])
 
@@ -244,7 +250,8 @@ def _scales_by_group(
         others = f" (nor do {len(short) - 1} more)" if len(short) > 1 else ""
         raise ValueError(
             f"The series {name_of(int(short[0]))} has no history to be scaled by{others}: it has "
-            f"{lengths[short[0]]} training rows, and needs more than season_length={lag}."
+            f"{lengths[short[0]]} training rows, and needs more than season_length={lag}. "
+            "Give it more history, or remove its samples."
         )
     if not lies_in_runs(codes):
         order, parts = np.argsort(codes, kind="stable"), {}  # each keeps its order of time
@@ -278,7 +285,8 @@ def _naive_error(
         if nan_policy != "raise" or " holds " not in str(fault):
             raise
         raise ValueError(
-            "y_train holds NaN or inf, which nan_policy='raise' does not allow."
+            "y_train holds NaN or inf, which nan_policy='raise' does not allow. Remove those "
+            "values, or drop NaN with nan_policy='omit'."
         ) from None
     shape = (groups, *history.outputs) if groups else history.outputs
     return engine_for({TRAINING: scale}).xp.reshape(scale, shape)
@@ -299,7 +307,7 @@ def scale_of_each_sample(scales: ScalesByGroup, data: dict[str, ArrayLike], axis
         arrays = {name: engine.keep(adopted[name]) for name in arrays}
     codes = xp.reshape(arrays[GROUPS], dict(layout.reshapes).get(GROUPS, shapes[GROUPS]))
     places = xp.arange(prod(outputs), device=engine.device(codes))
-    # An invalid code is absent or spoils the score, whichever scale it gets.
+    # Any scale will do for an invalid code, since its sample is absent or makes the score NaN.
     codes = xp.where(invalid_codes(xp, codes, groups), xp.zeros_like(codes), codes)
     cells = xp.astype(codes, places.dtype) * prod(outputs) + xp.reshape(places, layout.per_output)
     found = xp.take(xp.reshape(arrays[TRAINING], (-1,)), xp.reshape(cells, (-1,)))

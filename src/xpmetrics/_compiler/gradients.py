@@ -21,7 +21,7 @@ from xpmetrics._compiler.programs import (
     trace_scores,
 )
 from xpmetrics._compiler.traced import Traced, apply, lift, where
-from xpmetrics._statistics.batch import Batch, Source
+from xpmetrics._statistics.batch import Batch, LazyValues
 from xpmetrics._statistics.summary import Mergeable, Summary, field_names, leaves, pack, unpack
 from xpmetrics._typing import Array
 
@@ -29,9 +29,9 @@ _FACTOR = "factor"
 
 
 class Backward(NamedTuple):
-    # From the summaries and the gradients of the scores, what the samples of each output need.
+    # Computes the factors of each output, from its summary and the gradients of the scores.
     factors: ScoreProgram
-    # From those and one sample, its gradients: for each wanted input, one for each member.
+    # Computes one sample's gradients from those factors: one for each member of each wanted input.
     samples: Program
 
 
@@ -98,12 +98,12 @@ def trace_backward(
 
 
 class _OneSample(Batch):
-    """Leaves each sum as the term of one sample."""
+    """A batch that does not reduce, so that each sum stays the term of one sample."""
 
-    def mark(self, condition: Array) -> Array:
+    def nan_if_any(self, condition: Array) -> Array:
         return 0.0
 
-    def _checked(self, total: Array, values: Source) -> Array:
+    def _range_checked(self, total: Array, values: LazyValues) -> Array:
         return total
 
     def _full(self, value: int) -> Array:
@@ -188,6 +188,6 @@ _RULES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "atanh": lambda g, z, x: (g / (1 - x * x),),
     "to_float32": lambda g, z, x: (g,),
     **dict.fromkeys(("to_float", "floor", "ceil", "trunc", "rint"), _none),
-    # The largest over the outputs only rescales a sum or an average, which it leaves the same.
+    # A maximum over the outputs is used only as a scale that cancels, so it has no gradient.
     "max": _none,
 }

@@ -1,4 +1,4 @@
-"""Spell out the operations that no processor has an instruction for."""
+"""Rewrite the operations that no processor has an instruction for in terms of others."""
 
 import operator
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 from xpmetrics._compiler.graph import Graph, Node, Program
 from xpmetrics._compiler.traced import Traced, apply, where
 
-_MOST_MULTIPLIED = 8  # higher powers are left to the maths library
+_MAX_MULTIPLIED = 8  # higher powers are left to the maths library
 
 _EXTREMES: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: where((b > a) | (b != b), b, a),
@@ -17,7 +17,7 @@ _EXTREMES: dict[str, Callable[..., Any]] = {
 
 
 def rewritten_with(program: Program, own: dict[str, Callable[..., Any]]) -> Program:
-    """Replace powers, maxima and minima, and the operations for which a target has its `own`."""
+    """Rewrite powers, maxima and minima, and each operation that the target defines in `own`."""
     functions = _EXTREMES | own
 
     def call(name: str, x: Any) -> Any:
@@ -35,11 +35,11 @@ def rewritten_with(program: Program, own: dict[str, Callable[..., Any]]) -> Prog
 
 
 def _power(x: Any, exponent: Any, call: Callable[[str, Any], Any]) -> Any:
-    if not abs(exponent) <= _MOST_MULTIPLIED:
+    if not abs(exponent) <= _MAX_MULTIPLIED:
         return apply("pow", x, exponent)
     whole, rest = divmod(abs(exponent), 1)
     if rest not in (0, 0.5):
-        # It is off by the size of this product, in last places.
+        # The error, in units of the last place, is about the size of `exponent * log(x)`.
         return call("exp", exponent * call("log", x))
     base = x * 1.0 if exponent >= 0 else 1 / x
     factors = [base] * int(whole) + [apply("sqrt", base)] * (rest > 0)

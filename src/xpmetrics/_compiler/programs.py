@@ -58,7 +58,7 @@ def is_bfloat16(dtype: DType) -> bool:
 
 
 class Form(NamedTuple):
-    """All that a kernel depends on. No length is part of it."""
+    """All that a summarising kernel depends on. It has no length, so one kernel serves any."""
 
     statistics: tuple[Statistic, ...]
     inputs: tuple[Input, ...]
@@ -74,11 +74,11 @@ class Form(NamedTuple):
 class _TracedBatch(Batch):
     is_grouped = False
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         if self.weight is None and not (self.is_grouped and self.is_upcast_to_float64):
             return self._any_sample(values)
-        # The mean takes one pass where the heaviest sample takes two. On the data's own grid,
-        # a constant column meets it exactly.
+        # Use the mean, which takes one pass where finding the heaviest sample takes two. Rounded to
+        # the data's precision, it equals the value of a constant column exactly.
         mean = self._sum(values) / self.divisor
         return mean.astype(self.xp.float32) if self.is_upcast_to_float64 else mean
 
@@ -91,10 +91,10 @@ class _TracedBatch(Batch):
     def _dot(self, a: Array, b: Array) -> Array:
         return _reduced(SUM, a, b)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         return _reduced(MAX, values)
 
-    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
+    def _max_if_out_of_range(self, total: Array, magnitudes: Array) -> Array:
         return _reduced(CONDITIONAL_MAX, (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
 
     def _any(self, condition: Array) -> Array:

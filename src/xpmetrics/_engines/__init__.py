@@ -18,11 +18,11 @@ __all__ = [
     "as_host_data",
     "engine_for",
     "is_compiling",
-    "unconverted",
+    "no_autograph",
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# By these, other frameworks tell whether an array is being differentiated.
+# An array with one of these attributes comes from a framework that may be tracking its gradient.
 _SIGNS_OF_GRADIENTS = ("requires_grad", "stop_gradient", "attach_grad", "backward")
 
 
@@ -60,7 +60,7 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
     return engine
 
 
-def unconverted(function: Function) -> Function:
+def no_autograph(function: Function) -> Function:
     """Do what `tf.autograph.experimental.do_not_convert` does, without loading TensorFlow.
 
     AutoGraph would otherwise rewrite every function of this package that a call reaches.
@@ -74,7 +74,7 @@ def are_float32_or_less(*values: ArrayLike) -> bool:
     for value in values:
         engine = engine_for({"value": value})
         is_array = engine.owns(value) or (not is_compiling() and type(value) is np.ndarray)
-        if not (is_array and engine.is_short_float(value)):
+        if not (is_array and engine.is_float32_or_less(value)):
             return False
     return True
 
@@ -85,20 +85,20 @@ def as_host_data(name: str, value: ArrayLike) -> ArrayLike:
     if not engine.owns(value):
         return value
     value = engine.read({name: engine.detach(value)})[name]
-    if engine.is_short_float(value):  # NumPy has no bfloat16
+    if engine.is_float32_or_less(value):  # NumPy has no bfloat16
         value = engine.xp.astype(value, engine.xp.float32, copy=False)
     return engine.to_host(value)
 
 
 def is_compiling() -> bool:
-    """Tell whether `torch.compile` is following the Python code, which rules out caches."""
+    """Tell whether `torch.compile` is tracing the Python code. No cache may be used then."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_compiling()
 
 
 def _engine_of(value: ArrayLike) -> Engine:
-    # A framework that nobody imported cannot have made the value. Of the ways to import,
-    # `import a.b` is the cheapest to repeat.
+    # Only a framework that is already imported can have made the value. `import a.b` is used
+    # because it is the fastest form of import to repeat.
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         import xpmetrics._engines.torch.engine
 

@@ -1,4 +1,4 @@
-"""What every engine does with its arguments before any arithmetic."""
+"""The interface of an engine, and how it reads and aligns its arguments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.plan import Inputs, Plan, check_weights_count, make_plan
+from xpmetrics._definitions.plan import Inputs, Plan, check_weights_have_effect, make_plan
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
@@ -21,13 +21,13 @@ from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, 
 
 # For each definition of a plan, the weights of its outputs if it has any.
 OutputWeights: TypeAlias = Sequence[Array | None]
-# The arrays of a summary in a row, as a stream's state holds them.
+# The arrays of a summary as a flat list, which is how a stream's state holds them.
 Fields: TypeAlias = list[Array]
 Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
 
 
-class Stager(NamedTuple):
-    """How to set small batches aside."""
+class BufferOps(NamedTuple):
+    """The operations with which an accumulator buffers small batches of one library."""
 
     array_type: type
     # Arrays with equal signatures pass or fail the same checks. It starts with the shape.
@@ -37,22 +37,24 @@ class Stager(NamedTuple):
 
 
 class Engine(ABC):
+    """Runs statistics and formulas on one kind of array."""
+
     # Set where copying a small batch is much cheaper than summarising it.
-    stager: Stager | None = None
-    # Compiles a function whose first argument is static. Set where even eager calls gain by that.
+    buffer_ops: BufferOps | None = None
+    # Compiles a function whose first argument is static. Set if that speeds up eager calls too.
     jit: Callable[[Callable[..., Any]], Any] | None = None
 
-    def __init__(self, xp: Namespace, library: str, remember: bool = False) -> None:
+    def __init__(self, xp: Namespace, library: str, caches_plans: bool = False) -> None:
         self.xp = xp
         self.library = library
-        self._remembers = remember
-        self.prepare = lru_cache(maxsize=1024)(self._prepare) if remember else self._prepare
+        self._caches_plans = caches_plans
+        self.prepare = lru_cache(maxsize=1024)(self._prepare) if caches_plans else self._prepare
 
     def _prepare(self, inputs: Inputs, *settings: Any) -> Runner:
         """Return the function that scores arrays like these. It takes what `make_plan` does."""
         data = tuple([each for each in inputs if not each[0].startswith(MULTIOUTPUT)])
         plan = make_plan(inputs, *settings)
-        check_weights_count(plan, inputs)
+        check_weights_have_effect(plan, inputs)
         return self.runner(plan, data)
 
     @abstractmethod
@@ -64,12 +66,13 @@ class Engine(ABC):
         """Convert a column to `dtype` without losing a digit."""
 
     @abstractmethod
-    def absorb(
+    def add_batch(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         """Merge a batch into fields, which keep their library, shape and dtype.
 
-        They are those of the plan's first statistics. Any others only check the batch.
+        The fields belong to `statistics`, which the plan lists first. The plan's other statistics
+        only check the batch.
         """
 
     @abstractmethod
@@ -80,15 +83,17 @@ class Engine(ABC):
     def scores(
         self, plan: Plan, summary: Summary, output_weights: OutputWeights, is_float32_or_less: bool
     ) -> list[Any]:
-        """Finish a summary. The flag tells the precision of the data."""
+        """Turn a summary into scores, which are float32 if `is_float32_or_less`."""
 
     @abstractmethod
-    def is_short_float(self, array: Array) -> bool:
-        """Tell float32 and half precision from float64, integers and booleans."""
+    def is_float32_or_less(self, array: Array) -> bool:
+        """Return True for float32 and half precision, and False for any other dtype."""
 
-    def is_float32_or_less(self, arrays: Arrays) -> bool:
+    def gives_float32(self, arrays: Arrays) -> bool:
         """Tell whether the data is at most float32, as its scores then are."""
-        return self.is_short_float(arrays["y_true"]) and self.is_short_float(arrays["y_pred"])
+        return self.is_float32_or_less(arrays["y_true"]) and self.is_float32_or_less(
+            arrays["y_pred"]
+        )
 
     @abstractmethod
     def merge(self, statistics: tuple[Statistic, ...], a: Summary, b: Summary) -> Summary: ...
@@ -100,9 +105,9 @@ class Engine(ABC):
             plan, unpack(plan.statistics, fields), output_weights, is_float32_or_less
         )
 
-    def can_remember(self) -> bool:
-        """Tell whether dtypes and shapes may be keys of a cache just now."""
-        return self._remembers
+    def can_cache(self) -> bool:
+        """Tell whether plans may be cached by dtype and shape. While tracing, they may not."""
+        return self._caches_plans
 
     def stack(self, fields: Fields) -> Any:
         """Return the fields of a caller's state in the form that this engine computes on."""
@@ -112,7 +117,7 @@ class Engine(ABC):
         return list(fields)
 
     def keep(self, array: Array) -> Array:
-        """Turn an array of a summary from this engine into one for the caller's state."""
+        """Convert an array that this engine computed into one that the caller can hold."""
         return array
 
     def detach(self, value: ArrayLike) -> ArrayLike:
@@ -128,7 +133,7 @@ class Engine(ABC):
         return False
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
-        """If the values of these arrays cannot be read, raise the refusal of that situation."""
+        """Raise `refusal(situation)` if these arrays' values cannot be read, as under `jit`."""
         return
 
     def is_on_cpu(self, array: Array) -> bool:
@@ -171,7 +176,7 @@ class Engine(ABC):
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
     ) -> tuple["Engine", dict[str, ArrayLike]]:
-        """Return the engine that is best at these arguments, and them in its terms."""
+        """Return the fastest engine for these arguments, and the arguments converted for it."""
         return self, arguments
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
@@ -213,5 +218,5 @@ class Engine(ABC):
         return sort_by_role(self.xp, arrays, dtype, self.as_number, self.as_factor)
 
     def as_factor(self, array: Array, dtype: DType) -> Array:
-        """Convert a weight or mask to `dtype`. Nothing is subtracted from it, so it may round."""
+        """Convert a weight or mask to `dtype`. It is never subtracted, so rounding is harmless."""
         return self.xp.astype(array, dtype, copy=False)

@@ -16,7 +16,7 @@ from xpmetrics._definitions.plan import (
     convert_scores,
     finish,
     inputs_of,
-    pooled_if_equal,
+    pooled_if_equivalent,
 )
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.host.floats import portable
@@ -88,12 +88,12 @@ class GenericEngine(Engine):
                     check_weights(self.xp, self.xp.astype(weights, dtype))
         return scores
 
-    def absorb(
+    def add_batch(
         self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
     ) -> Fields:
         like = fields[0]
         arrays = self.adopt(arrays, like, like.dtype)
-        fields, suspect = self.fold(plan, arrays, fields, statistics)
+        fields, suspect = self.compute_update(plan, arrays, fields, statistics)
         if plan.nan_policy == "raise":
             self._raise_for_faults(plan, arrays, like.dtype, suspect)
         return fields
@@ -115,10 +115,11 @@ class GenericEngine(Engine):
     ) -> tuple[list[Any], Array | None]:
         """Return the scores and, under nan_policy="raise", whether the data is suspect."""
         is_upcast_to_float64 = self._can_upcast_to_float64(arrays, dtype)
-        plan = pooled_if_equal(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
+        plan = pooled_if_equivalent(plan, inputs_of(arrays)) if is_upcast_to_float64 else plan
         arrays = self.align(plan.layout, arrays)
         if plan.nan_policy != "raise" and all([weights is not None for weights in output_weights]):
-            # An output that no metric weighs is absent, so its NaN must not reach a gradient.
+            # An output of weight 0 in every metric is marked absent, to keep its NaN from
+            # gradients.
             unused = self.xp.all(self.xp.stack([w == 0 for w in output_weights]), axis=0)
             arrays = {
                 **arrays,
@@ -126,11 +127,11 @@ class GenericEngine(Engine):
             }
         summary = self.summarize(plan, arrays, dtype, is_upcast_to_float64)
         scores = self.finish(
-            plan, summary, output_weights, self.is_float32_or_less(arrays), is_upcast_to_float64
+            plan, summary, output_weights, self.gives_float32(arrays), is_upcast_to_float64
         )
         return scores, self._suspicion(plan, summary)
 
-    def fold(
+    def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
         dtype = fields[0].dtype
@@ -182,7 +183,7 @@ class GenericEngine(Engine):
     def _can_upcast_to_float64(self, arrays: Arrays, dtype: DType) -> bool:
         return dtype != self.xp.float32 and all(
             [
-                self.is_short_float(a) or a.dtype == self.xp.bool
+                self.is_float32_or_less(a) or a.dtype == self.xp.bool
                 for k, a in arrays.items()
                 if k not in (MASK, GROUPS)
             ]
@@ -220,10 +221,10 @@ class GenericEngine(Engine):
                     adopted[part] = self.constant_from_host(values, like)
         return adopted
 
-    def is_short_float(self, array: Array) -> bool:
+    def is_float32_or_less(self, array: Array) -> bool:
         return array.dtype not in (self.xp.float64, self.xp.bool) and not self.is_integer(array)
 
-    # A library's own engine overrides those of the following that the standard serves badly.
+    # An engine for one library overrides the following where the standard is slow or lacking.
 
     def owns(self, value: ArrayLike) -> bool:
         return namespace_of(value) is self.xp

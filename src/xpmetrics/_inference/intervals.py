@@ -1,7 +1,8 @@
-"""Percentile and BCa intervals from resampled scores, widened where few units carry the score.
+"""Percentile and BCa intervals from resampled scores, widened for few independent units.
 
-Every array has a first axis for the resamples. A resample without a score counts against whichever
-end is being found, so a few of them widen an interval and many make it NaN.
+A unit is a row, cluster or block. Every array has a first axis for the resamples. A resample
+without a score counts against whichever end is being found, so a few of them widen an interval and
+many make it NaN.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from xpmetrics._typing import Array
 
 
 class Correction(NamedTuple):
-    """What BCa learns of a score's distribution. Zeros give the percentile interval."""
+    """BCa's estimates of a score's bias and skew. Zeros give the percentile interval."""
 
     bias: Array = 0.0
     acceleration: Array = 0.0
@@ -68,7 +69,7 @@ def _expanded(z: Array, units: int, tail_weight: Array) -> Array:
     Resamples vary too little, by (units - 1) / units, and their spread is itself an estimate.
     """
     freedom = 1 / (1 / (units - 1) + tail_weight)
-    # Wallace's approximation spares a dependency on SciPy.
+    # Wallace's approximation avoids a dependency on SciPy.
     scaled = z * (8 * freedom + 3) / (8 * freedom + 1)
     return -np.sqrt(freedom * np.expm1(scaled**2 / freedom) * units / (units - 1))
 

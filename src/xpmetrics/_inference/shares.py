@@ -24,7 +24,7 @@ from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._statistics.pairs import high, map_parts, rounded
 from xpmetrics._typing import Array, ArrayLike, NanPolicy, Score
 
-_MOST_EXACT_PREDICTORS = 20
+_MAX_EXACT_PREDICTORS = 20
 _USUAL_ORDERS = 2000
 # Rows are factorised in blocks, and orders in batches, of about so many values.
 _VALUES_IN_BLOCK, _VALUES_IN_BATCH = 2**13, 2**17
@@ -108,7 +108,7 @@ def r2_shares(
     else:
         # No subset of the columns is nearer to dependence than all of them are.
         may_be_dependent = bool(np.linalg.svdvals(factor[:-1, :-1])[-1] <= 1)
-        if n_orders is None and width <= _MOST_EXACT_PREDICTORS:
+        if n_orders is None and width <= _MAX_EXACT_PREDICTORS:
             shares, errors = _over_all_orders(factor, may_be_dependent, progress), np.zeros(width)
         else:
             pairs = -(-(n_orders or _USUAL_ORDERS) // 2)
@@ -128,7 +128,9 @@ def _scaled_factor(design: Design, intercept: bool) -> Array:
     elif design.weight.any():
         share = shares_of_weight(np, design.weight)
     else:
-        raise ValueError("No sample counts: each is masked, omitted or of weight 0.")
+        raise ValueError(
+            "No sample counts: each is masked, omitted or of weight 0. Keep at least one."
+        )
     # NumPy is much quicker along long columns than along short rows.
     X, y = (map_parts(np.asfortranarray, table) for table in (design.X, design.y))
     tables = [centred(np, table, share) if intercept else rounded(table) for table in (X, y)]

@@ -14,7 +14,7 @@ from xpmetrics._inputs.units import is_dataset, unit_of, without_unit
 from xpmetrics._typing import Array, ArrayLike, Arrays, Shape
 
 LARGEST_EXACT_INTEGER = 2**53
-# NumPy has no bfloat16, so a view of such a tensor has this dtype until a block is widened.
+# NumPy has no bfloat16, so a NumPy view of such a tensor has this dtype until it is converted.
 BFLOAT16_BITS = np.dtype([("bfloat16 bits", np.uint16)])
 NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
@@ -32,9 +32,9 @@ def shape_of(source: ArrayLike) -> Shape:
 
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
-    """Return `source` as an array of real numbers, with any companions it needs."""
+    """Return `source` as an array of real numbers, with a MISSING or LOW array if it needs one."""
     source = without_unit(source)
-    few = frames.few_values(source)
+    few = frames.values_if_small(source)
     if few is not None and few.dtype.kind in "fiub" and not _may_hold_rounded_integers(few):
         return {name: few}
     if (table := frames.as_table(source)) is not None:
@@ -43,7 +43,7 @@ def read_host(name: str, source: ArrayLike) -> Arrays:
     arrays = {name: _as_real(name, np.asarray(array))}
     # NumPy loads `ma` on first use, and until then nothing can be masked.
     if "numpy.ma" in sys.modules:
-        hidden = _hidden(source if isinstance(source, list | tuple) else array, array.ndim)
+        hidden = _numpy_mask(source if isinstance(source, list | tuple) else array, array.ndim)
         arrays |= {} if hidden is None else {name + MISSING: hidden}
     declared = getattr(source, "dtype", None)
     if getattr(declared, "kind", None) != "f" and _may_hold_rounded_integers(arrays[name]):
@@ -72,14 +72,14 @@ def _as_real(name: str, values: Array) -> Array:
     return values
 
 
-def _hidden(source: ArrayLike, rank: int) -> Array | None:
+def _numpy_mask(source: ArrayLike, rank: int) -> Array | None:
     """Return the mask of a masked array, or of the masked arrays in a list."""
     if not isinstance(source, list | tuple):
         mask = np.ma.getmask(np.asanyarray(source))
         return None if mask is np.ma.nomask else mask
     if rank < 2 or (rank == 2 and set(map(type, source)) <= {list, tuple, np.ndarray}):
         return None
-    masks = [_hidden(row, rank - 1) for row in source]
+    masks = [_numpy_mask(row, rank - 1) for row in source]
     if (example := next((mask for mask in masks if mask is not None), None)) is None:
         return None
     return np.stack([np.zeros_like(example) if mask is None else mask for mask in masks])
@@ -99,7 +99,9 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
     if isinstance(source, list | tuple) and unit_of(first) is not None:
         raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
     if is_dataset(source):
-        raise TypeError(f"{name} is a Dataset. Choose one of its variables, or name the axes.")
+        raise TypeError(
+            f"{name} is a Dataset, but one array is needed here. Choose one of its variables."
+        )
     try:
         values = np.asanyarray(source)  # which keeps the mask of a netCDF variable
     except (ValueError, TypeError, RuntimeError) as error:

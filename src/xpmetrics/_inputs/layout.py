@@ -1,22 +1,26 @@
 """Decide which axes hold samples, and how each argument lines up with them."""
 
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING
+from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING, WEIGHT
+from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._typing import Axis, Shape
 
-# Stands for a length that only running a graph would tell, so that two such lengths compare equal.
+# Stands for a length that is not known until a lazy graph runs. Two such lengths compare equal.
 UNKNOWN = -1
 
 
 def with_unknown(shape: Any) -> Shape:
-    """The array API has None for such a length, and Dask has NaN."""
+    """Replace unknown lengths with UNKNOWN. The array API has None for them, and Dask has NaN."""
     return tuple([UNKNOWN if size is None or type(size) is float else size for size in shape])
 
 
 class Layout(NamedTuple):
+    """The shape of a call's data, and which of its axes hold samples and which hold outputs."""
+
     shape: Shape
     axes: tuple[int, ...]  # the sample axes, ascending
     outputs: Shape  # the shape of the other axes
@@ -25,9 +29,10 @@ class Layout(NamedTuple):
     # The length of the extra last axis that y_pred has for an ensemble or interval, or 0.
     members: int = 0
     groups: int = 0  # how many, or 0 if the samples are not grouped
-    # The weights, masks and groups whose shape shows that they lie on the leading axes.
+    # The weights, masks and groups whose shape fits only the leading axes.
     leading: tuple[str, ...] = ()
-    # Those that would fit the trailing axes too, and lie on the leading ones by `Demands`.
+    # Those that fit the trailing axes too. They lie on the leading ones because `Demands.leading`
+    # says so.
     ambiguous: tuple[str, ...] = ()
 
     @property
@@ -45,7 +50,7 @@ class Layout(NamedTuple):
 
 
 class Demands(NamedTuple):
-    """What the metrics of a call ask of its shapes."""
+    """The rules that a call's metrics set for the shapes of its arguments."""
 
     # The most dimensions for which `axis` may be guessed, if there is a limit.
     auto_rank: int | None = None
@@ -69,7 +74,7 @@ def check_axis(axis: object) -> Axis:
         return None if axis is None else "auto"
     given: Any = axis if isinstance(axis, tuple | list) else (axis,)
     if not all([isinstance(i, int | np.integer) and not isinstance(i, bool) for i in given]):
-        advice = "Under `jax.jit`, make it a static argument."
+        advice = STATIC_ADVICE
         if has_names(axis):
             advice = (
                 "Names are for xarray's DataArrays and Datasets, in a metric, `evaluate`, "
@@ -91,7 +96,7 @@ def resolve_layout(shapes: dict[str, Shape], axis: Axis, demands: Demands) -> La
         _check_members(shapes["y_true"], shapes["y_pred"], *demands.members)
         shape, members = shapes["y_pred"][:-1], shapes["y_pred"][-1:]
     if isinstance(axis, tuple):
-        axes = _named_axes(axis, len(shape))
+        axes = _explicit_axes(axis, len(shape))
     elif axis is None:
         axes = tuple(range(len(shape)))
     else:
@@ -199,7 +204,7 @@ def _automatic_axes(
     return (0,)
 
 
-def _named_axes(given: tuple[int, ...], rank: int) -> tuple[int, ...]:
+def _explicit_axes(given: tuple[int, ...], rank: int) -> tuple[int, ...]:
     axes = sorted({i % rank for i in given if -rank <= i < rank})
     if not axes or len(axes) != len(given):
         raise ValueError(
@@ -221,26 +226,36 @@ def _align_with_samples(name: str, found: Shape, shape: Shape, axes: tuple[int, 
     if not _broadcasts(aligned, shape):
         raise ValueError(
             f"{name} has shape {found}, which does not fit data of shape {shape}. It must match "
-            "the leading sample axes, or have the data's rank and broadcast, as "
-            f"{_with_rank(found, shape, axes)} does."
+            "the leading sample axes, or have the data's rank and broadcast. "
+            f"{_reshaping_advice(name, found, shape, axes)}"
         )
     if len(found) < rank and axes[: len(found)] != tuple(range(len(found))):
         raise ValueError(
             f"{name} has shape {found}, so it lines up with the leading axes of {shape}, but the "
-            f"sample axes are {axes}. Give it the data's rank, with length 1 where it broadcasts."
+            f"sample axes are {axes}. {_reshaping_advice(name, found, shape, axes)}"
         )
     return aligned
 
 
-def _with_rank(found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:
-    """Suggest a shape that broadcasts: `found` with axes of length 1 added, if that can fit."""
-    left = list(found)
-    suggestion: list[int] = []
-    for size in reversed(shape):
-        suggestion.insert(0, left.pop() if left and left[-1] in (1, size) else 1)
-    if left:
-        return tuple([size if i in axes else 1 for i, size in enumerate(shape)])
-    return tuple(suggestion)
+def _reshaping_advice(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> str:
+    """Name every shape that fits the data and that adding axes of length 1 to `found` gives.
+
+    There may be several, as for a (B, H, W) mask on (B, C, H, W) data in which B equals C.
+    """
+    rank, fitting = len(shape), []
+    for places in combinations(range(rank), len(found)):
+        candidate = tuple([found[places.index(i)] if i in places else 1 for i in range(rank)])
+        # A weight that is the same for all the samples of an output would be refused next.
+        has_effect = name != WEIGHT or any([candidate[i] != 1 for i in axes])
+        if _broadcasts(candidate, shape) and has_effect and candidate not in fitting:
+            fitting.append(candidate)
+    if fitting:
+        choice = ", whichever puts its axes where they belong" if len(fitting) > 1 else ""
+        return f"Reshape it to {' or '.join(map(str, fitting))}{choice}."
+    if name == WEIGHT and found == _without(shape, axes):
+        return "To weigh the outputs' scores, pass it as `multioutput`."
+    per_sample = tuple([size if i in axes else 1 for i, size in enumerate(shape)])
+    return f"Give it a value for each sample, in the shape {per_sample}."
 
 
 def _align_with_outputs(name: str, found: Shape, shape: Shape, axes: tuple[int, ...]) -> Shape:

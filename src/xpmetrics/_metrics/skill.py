@@ -11,7 +11,7 @@ from xpmetrics._calls.metric_lists import Metric, bind
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._calls.positions import by_position
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._engines import engine_for, unconverted
+from xpmetrics._engines import engine_for, no_autograph
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis, resolve_layout, with_unknown
@@ -23,7 +23,7 @@ from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, N
 _KEY = "skill_score"
 
 
-@unconverted
+@no_autograph
 def skill_score(
     metric: Metric,
     y_true: ArrayLike,
@@ -99,11 +99,11 @@ def _skill(nan_policy: NanPolicy, num_groups: int | None, call: Call) -> dict[st
 def _gaps(
     y_true: ArrayLike, y_pred: ArrayLike, definition: Definition, nan_policy: NanPolicy
 ) -> Arrays:
-    """Return columns that no metric reads, and that drop the samples which this model lacks."""
+    """Return extra columns that drop the samples which this model lacks from the other's score."""
     name, has_members = "y_pred", definition.demands.members
     engine = engine_for({name: y_pred})
     parts = engine.read({name: engine.detach(y_pred)})
-    # A wrong shape is to be reported of the model, not of its gaps.
+    # Check the shapes first, so that an error names the model and not these columns.
     shapes = {"y_true": shape_of(y_true), name: parts[name].shape}
     resolve_layout(
         {key: with_unknown(each) for key, each in shapes.items()}, None, definition.demands

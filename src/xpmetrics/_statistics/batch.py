@@ -11,13 +11,15 @@ from xpmetrics._statistics.screening import any_member
 from xpmetrics._statistics.trees import tree_sum
 from xpmetrics._typing import Array, Namespace, Shape
 
-# One value per sample.
+# A function that gives one value for each sample of a batch.
 Term: TypeAlias = Callable[["Batch"], Array]
-# Gives the values of a term, kept or computed afresh as suits the engine.
-Source: TypeAlias = Callable[[], Array]
+# Returns the values of a term. An engine decides whether they are stored or computed each time.
+LazyValues: TypeAlias = Callable[[], Array]
 
 
 class Centred(NamedTuple):
+    """A column's mean and sum of squares, measured from an anchor: a value near the mean."""
+
     anchor: Number
     offset: Array  # mean - anchor
     squares: Array  # about the mean
@@ -30,14 +32,16 @@ class Centred(NamedTuple):
 class Batch:
     """Screened samples, reduced with the array API standard alone.
 
-    Engines subclass this to reduce faster. Every reduction is weighted and has the outputs' shape.
+    Screening has set the weight and the values of each absent sample to zero. Every reduction is
+    weighted and has the outputs' shape. Engines subclass this to reduce faster.
     """
 
     ordering_type = Ordering
-    # Whether float32 data is held in float64, where no square can leave the range.
+    # Whether float32 data is held in float64, where no square can overflow or underflow.
     is_upcast_to_float64 = False
-    has_rounded_weights = False  # whether they lost digits on their way to this library
-    # Keeping only the last difference lets neighbours share it without holding many arrays.
+    # Whether the weights were rounded when they were converted for this library.
+    has_rounded_weights = False
+    # Consecutive statistics often need the same difference. Caching only one limits the memory.
     _last_difference: tuple[str, Array] = ("", None)
 
     def __init__(
@@ -59,7 +63,7 @@ class Batch:
             self.count = self.total_weight = self.divisor = self._full(length)
         else:
             self.count = self._add_up(xp.astype(weight != 0, weight.dtype))
-            self._weigh(xp, self._add_up(weight))
+            self._set_total_weight(xp, self._add_up(weight))
 
     def difference(self, left: str, right: str) -> Array:
         """Subtract one column from another."""
@@ -82,13 +86,13 @@ class Batch:
         """Return `function(xp, *operands)`: a float for each sample, and 0 for absent ones."""
         xp, like = self.xp, high(self.columns["y_true"])
         values = xp.astype(check_term(function(xp, *operands), like.shape), like.dtype, copy=False)
-        return self.counted_or(values, 0.0)
+        return self.fill_absent(values, 0.0)
 
-    def counted_or(self, values: Array, fill: Array) -> Array:
-        """Keep whatever absent samples hold from a sum, and from its gradient."""
+    def fill_absent(self, values: Array, fill: Array) -> Array:
+        """Put `fill` at the absent samples, so that their values reach no sum and no gradient."""
         return values if self.weight is None else self.xp.where(self.weight != 0, values, fill)
 
-    def mark(self, condition: Array) -> Array:
+    def nan_if_any(self, condition: Array) -> Array:
         """Return NaN for the outputs in which a counted sample meets the condition, else 0."""
         xp = self.xp
         condition = any_member(xp, condition, high(self.columns["y_true"]).ndim)
@@ -128,22 +132,26 @@ class Batch:
         return self.xp.reshape(values, self.layout.outputs)
 
     def pivot(self, name: str) -> Number:
-        """Return a sample of the greatest weight: at most √n deviations from the mean."""
-        return map_parts(self._heaviest, self.columns[name])
+        """Return a first guess at a column's mean: the value of a sample of the greatest weight.
+
+        Such a sample is at most √n standard deviations from the mean.
+        """
+        return map_parts(self._heaviest_sample, self.columns[name])
 
     def anchor_at(self, value: Array) -> Array:
         """Turn a value into a constant that can be subtracted from the columns."""
         return self.constant(value)
 
     def constant(self, value: Array) -> Array:
-        """Cut a value from its gradient."""
+        """Return the value as a constant, through which no gradient flows."""
         return value
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
-        """Return the sums of a column `about` an anchor that is near enough to its mean."""
+        """Choose an anchor near the mean of a column, and return `about(anchor)`."""
         pivot = self.pivot(name)
         if self.is_upcast_to_float64:
-            # The pivot can cost a factor n in precision, which float64 has to spare.
+            # Using the pivot as the anchor may lose a factor of n in precision. That is harmless
+            # for float32 data held in float64, and saves a pass.
             return about(pivot)
         return about(self.near_mean(name, pivot))
 
@@ -157,30 +165,32 @@ class Batch:
         return self.anchor_at(anchor + step)
 
     def values_of(self, term: Term) -> Array:
-        """Return a term that depends on nothing but the batch that it is given."""
+        """Evaluate a term. This may run in blocks, so the term must read only its argument."""
         return term(self)
 
     def sum(self, term: Term) -> Array:
         return self._sum(term(self))
 
     def sum_of_small_terms(self, term: Term) -> Array:
-        """Return a sum that is not 0 merely because minute weights made every product underflow."""
-        values = self._source(term)
+        """Return the sum of a term, guarded against tiny weights that underflow every product."""
+        values = self._lazy_values(term)
         total = self._sum(values())
         if self.weight is None or self.is_upcast_to_float64:
             return total
         is_minute = self.total_weight < self.count * float(self.xp.finfo(total.dtype).eps)
-        return total + self._range_mark(self.xp.where(is_minute & (total == 0), total, 1.0), values)
+        return total + self._range_correction(
+            self.xp.where(is_minute & (total == 0), total, 1.0), values
+        )
 
     def sum_of_magnitudes(self, term: Term) -> Array:
-        values = self._source(term)
-        return self._checked(self._sum(self.xp.abs(values())), values)
+        values = self._lazy_values(term)
+        return self._range_checked(self._sum(self.xp.abs(values())), values)
 
     def sum_of_squares(self, term: Term) -> Array:
-        return self._sum_of_squares(self._source(term))
+        return self._sum_of_squares(self._lazy_values(term))
 
     def sum_and_sum_of_squares(self, term: Term) -> tuple[Array, Array]:
-        values = self._source(term)
+        values = self._lazy_values(term)
         return self._sum(values()), self._sum_of_squares(values)
 
     def sum_of_log_weights(self) -> Array:
@@ -191,17 +201,17 @@ class Batch:
     def sum_of_products(self, a: Array, b: Array) -> Array:
         return self._dot(self._weighted(a), b)
 
-    def _weigh(self, xp: Namespace, total: Array) -> None:
+    def _set_total_weight(self, xp: Namespace, total: Array) -> None:
         self.total_weight = xp.where(xp.isfinite(total), total, xp.nan)
         self.divisor = xp.where(total > 0, total, 1.0)
 
-    def _source(self, term: Term) -> Source:
+    def _lazy_values(self, term: Term) -> LazyValues:
         values = term(self)
         return lambda: values
 
-    def _sum_of_squares(self, source: Source) -> Array:
+    def _sum_of_squares(self, source: LazyValues) -> Array:
         values = source()
-        return self._checked(self._dot(self._weighted(values), values), source)
+        return self._range_checked(self._dot(self._weighted(values), values), source)
 
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else self.weight * values
@@ -209,42 +219,42 @@ class Batch:
     def _sum(self, values: Array) -> Array:
         return self._add_up(values) if self.weight is None else self._dot(self.weight, values)
 
-    def _checked(self, total: Array, values: Source) -> Array:
-        return total if self.is_upcast_to_float64 else total + self._range_mark(total, values)
+    def _range_checked(self, total: Array, values: LazyValues) -> Array:
+        return total if self.is_upcast_to_float64 else total + self._range_correction(total, values)
 
-    def _range_mark(self, total: Array, values: Source) -> Array:
-        """Return what to add to a sum so that it is 0 or infinite only if a term says so.
+    def _range_correction(self, total: Array, values: LazyValues) -> Array:
+        """Return what to add to a sum so that overflow and underflow cannot pass for a result.
 
-        An overflow becomes NaN. An underflow becomes the smallest float, which later samples
-        may outweigh and which `Tally.resolved` otherwise refuses.
+        A sum that overflowed becomes NaN. One that underflowed to 0 becomes the smallest normal
+        float. Later samples may outweigh that, and otherwise `Tally.resolved` turns it into NaN.
         """
         xp = self.xp
         magnitudes = xp.abs(values())
         if self.weight is not None:
             magnitudes = xp.where(self.weight != 0, magnitudes, 0.0)
-        peak = self._peak_behind(total, magnitudes)
+        peak = self._max_if_out_of_range(total, magnitudes)
         smallest = float(xp.finfo(total.dtype).smallest_normal)
         mark = xp.where((total == 0) & (peak > 0), smallest, xp.zeros_like(total))
         return xp.where(xp.isinf(total) & xp.isfinite(peak), xp.nan, mark)
 
-    def _peak_behind(self, total: Array, magnitudes: Array) -> Array:
-        """Return the maximum, which matters only where the total is 0 or infinite."""
-        return self._peak(magnitudes)
+    def _max_if_out_of_range(self, total: Array, magnitudes: Array) -> Array:
+        """Return the maximum. An engine may skip this unless the total is 0 or infinite."""
+        return self._fast_max(magnitudes)
 
     def _any(self, condition: Array) -> Array:
         return self.xp.any(condition, axis=self.layout.axes)
 
     def _max(self, values: Array) -> Array:
-        return self._peak(values)
+        return self._fast_max(values)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         """Return the maximum. Unlike `_max`, this may lose a NaN."""
         return self.xp.max(values, axis=self.layout.axes)
 
     def _subtract(self, a: Number, b: Number) -> Array:
         return difference(a, b)
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         xp, axes = self.xp, self.layout.axes
         if self.weight is None:
             return self.anchor_at(self._any_sample(values))

@@ -14,7 +14,7 @@ from xpmetrics._typing import Array, Namespace, NanPolicy
 
 
 class GroupedBatch(Batch):
-    """Vectors of samples. Each cell of the segments stands for one output of one group."""
+    """Flattened samples. Each cell of `segments` stands for one output of one group."""
 
     @classmethod
     def summary_of(
@@ -26,10 +26,10 @@ class GroupedBatch(Batch):
         segments_of: Callable[[Array, int], Segments],
         ordering: Ordering,
     ) -> Summary:
-        """Summarise samples of the layout's shape. A counted invalid code spoils every group."""
+        """Summarise samples by group. An invalid code that counts makes every weight NaN."""
         xp, rank, width = ordering.xp, len(layout.shape), prod(layout.outputs)
         columns, weight = screen(xp, samples, nan_policy, fewest_members(statistics))
-        codes, spoilt = cls._valid_codes(xp, samples.groups, layout.groups, weight)
+        codes, has_invalid_code = cls._valid_codes(xp, samples.groups, layout.groups, weight)
         cells = xp.astype(codes, ordering.positions(1).dtype, copy=False)
         if width > 1:
             cells = cells * width + xp.reshape(ordering.positions(width), layout.per_output)
@@ -45,14 +45,14 @@ class GroupedBatch(Batch):
         batch = cls(columns, None if weight is None else flat(weight), segments)
         batch.has_rounded_weights = samples.has_rounded_weights
         size, total, states = summarize(statistics, batch)
-        summary = Summary(size, xp.where(spoilt, xp.nan, total), states)
+        summary = Summary(size, xp.where(has_invalid_code, xp.nan, total), states)
         return reshaped(xp, summary, layout.summary_shape) if layout.outputs else summary
 
     @classmethod
     def _valid_codes(
         cls, xp: Namespace, codes: Array, groups: int, weight: Array | None
     ) -> tuple[Array, Array]:
-        """Return the codes with 0 for the invalid, and whether any of those counts."""
+        """Return the codes with 0 for each invalid one, and whether an invalid one counts."""
         invalid = invalid_codes(xp, codes, groups)
         counted = invalid if weight is None else invalid & (weight != 0)
         return xp.where(invalid, xp.zeros_like(codes), codes), xp.any(counted)
@@ -70,16 +70,17 @@ class GroupedBatch(Batch):
         like = high(columns["y_true"])
         if weight is None:
             self.count = segments.count(like)
-            self._weigh(xp, self.count)
+            self._set_total_weight(xp, self.count)
         else:
             self.count = segments.sum(xp.astype(weight != 0, weight.dtype))
-            self._weigh(xp, segments.sum(weight))
+            self._set_total_weight(xp, segments.sum(weight))
 
     def per_output(self, value: Array) -> Array:
-        return self.segments.spread(value)
+        return self.segments.broadcast(value)
 
     def centre(self, name: str, about: Callable[[Number], Centred]) -> Centred:
-        # A group's values are added one by one, which leaves no digits to spare.
+        # A group's values are added one by one, which loses more digits than a tree does. So the
+        # anchor is always moved to the mean.
         return about(self.near_mean(name, self.pivot(name)))
 
     def constant(self, value: Array) -> Array:
@@ -102,30 +103,30 @@ class GroupedBatch(Batch):
     def _by_cell(self, values: Array) -> Array:
         return self.xp.take(values, self.segments.order())
 
-    def _heaviest(self, values: Array) -> Array:
+    def _heaviest_sample(self, values: Array) -> Array:
         xp, segments = self.xp, self.segments
         if self.weight is None:
-            found = segments.member(values)
+            found = segments.any_value(values)
         else:
-            heaviest = self.weight == segments.spread(segments.maximum(self.weight))
+            heaviest = self.weight == segments.broadcast(segments.maximum(self.weight))
             found = segments.maximum(xp.where(heaviest, values, -xp.inf))
         return self.anchor_at(xp.where(self.count > 0, found, 0.0))
 
     def _any(self, condition: Array) -> Array:
         return self.segments.any(condition)
 
-    def _peak(self, values: Array) -> Array:
+    def _fast_max(self, values: Array) -> Array:
         return self.segments.maximum(values)
 
     def _max(self, values: Array) -> Array:
-        return self.xp.where(self._any(self.xp.isnan(values)), self.xp.nan, self._peak(values))
+        return self.xp.where(self._any(self.xp.isnan(values)), self.xp.nan, self._fast_max(values))
 
     def _add_up(self, values: Array) -> Array:
         return self.segments.sum(values)
 
 
 class _WithinCells(Ordering):
-    """One row that stands sorted by cell, and stays so. Each cell counts as a row of its own."""
+    """Sorts within each cell of one long row, in which the cells' samples lie end to end."""
 
     is_ragged = True
 
@@ -178,7 +179,7 @@ class _WithinCells(Ordering):
         return self.segments.maximum(values[0, :])
 
     def per_row(self, values: Array) -> Array:
-        return self.segments.spread(values)[None, :]
+        return self.segments.broadcast(values)[None, :]
 
     def running_share(self, weight: Array) -> tuple[Pair, Pair]:
         totals = self.running_total(weight)

@@ -1,4 +1,4 @@
-"""Sums and maxima of the values that share a cell, with static shapes."""
+"""Sums and maxima by cell, with static shapes. A cell is one output of one group."""
 
 from collections.abc import Callable
 
@@ -26,10 +26,11 @@ class Segments:
         return type(self)(self.ordering, cells, self.size, self.is_upcast_to_float64)
 
     def constant(self, values: Array) -> Array:
-        """Cut values from their gradient."""
+        """Return the values as constants, through which no gradient flows."""
         return values
 
-    def spread(self, per_cell: Array) -> Array:
+    def broadcast(self, per_cell: Array) -> Array:
+        """Give each value the entry of its cell."""
         return self.xp.take(per_cell, self.cells)
 
     def count(self, like: Array) -> Array:
@@ -45,7 +46,7 @@ class Segments:
     def any(self, flags: Array) -> Array:
         return self.maximum(self.xp.astype(flags, self.ordering.dtype)) > 0
 
-    def member(self, values: Array) -> Array:
+    def any_value(self, values: Array) -> Array:
         """Return some value of each cell that has any."""
         return self.maximum(values)
 
@@ -73,9 +74,9 @@ class Segments:
 
 
 class ScatteredSegments(Segments):
-    """For libraries that add into cells directly, but one value after the other."""
+    """For libraries that can scatter-add. That adds values one by one, so sums need more care."""
 
-    # In float32, `_extracted` keeps its digits over this many values.
+    # In float32, `_accurate_sum` stays accurate for up to this many values.
     _RUN = 2**13
 
     def sum(self, values: Array) -> Array:
@@ -83,16 +84,16 @@ class ScatteredSegments(Segments):
         if self.is_upcast_to_float64:
             return self._scatter(values, self.cells, self.size)
         if values.dtype != xp.float32 or length <= self._RUN:
-            return self._extracted(values, self.cells, self.size)
+            return self._accurate_sum(values, self.cells, self.size)
         runs = -(-length // self._RUN)
         if runs * self.size > min(16 * length, 2**31 - 1):
             return super().sum(values)
         cells = self.cells * runs + self.ordering.positions(length)[0, :] // self._RUN
-        sums = self._extracted(values, cells, runs * self.size)
+        sums = self._accurate_sum(values, cells, runs * self.size)
         return self.ordering.add_up(xp.reshape(sums, (self.size, runs)))
 
-    def _extracted(self, values: Array, cells: Array, size: int) -> Array:
-        """Round the values to a grid on which they add up exactly, then add what that left."""
+    def _accurate_sum(self, values: Array, cells: Array, size: int) -> Array:
+        """Round the values to a grid on which they add up exactly, then add the remainders."""
         xp = self.xp
         ceiling = 2 * self._scatter(xp.abs(self.constant(values)), cells, size)
         in_range = ceiling < float(xp.finfo(values.dtype).max) / 2

@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Bindings, Request
 from xpmetrics._calls.one_shot import score_together
 from xpmetrics._calls.recipe import Recipe, as_option
-from xpmetrics._definitions.probes import comparable, fingerprint, plain_samples
+from xpmetrics._definitions.probes import comparable, fingerprint, ordinary_samples
 from xpmetrics._engines import as_host_data, engine_for
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.host.floats import exact_floats
@@ -32,7 +32,7 @@ def identify(bindings: Bindings, requests: dict[str, Request], holds_scores: boo
         options = sorted({**recipe.defaults, **keywords}.items())
         entry: dict[str, Any] = {
             "function": recipe.name,
-            "options": {n: _spelled(recipe, n, value) for n, value in options if n != MULTIOUTPUT},
+            "options": {n: _as_text(recipe, n, value) for n, value in options if n != MULTIOUTPUT},
         }
         if not recipe.is_built_in:
             entry["terms"] = fingerprint(requests[key].definition)
@@ -83,7 +83,7 @@ def _other_metrics(what: str, found: object, expected: object) -> ValueError:
     )
 
 
-def _spelled(recipe: Recipe, name: str, value: Any) -> str:
+def _as_text(recipe: Recipe, name: str, value: Any) -> str:
     if name == TRAIN_GROUPS and isinstance(value, str):  # one history, as without the keyword
         value = None
     if name not in recipe.per_sample or value is None or isinstance(value, str):
@@ -98,12 +98,12 @@ def _spelled(recipe: Recipe, name: str, value: Any) -> str:
     if name == TRAIN_GROUPS:
         labels, codes = encode(name, value)
         value = np.append(labels.astype(np.float64) if labels.dtype.kind in "iufb" else [], codes)
-    return _spelled_array(name, value)
+    return _array_as_text(name, value)
 
 
 @np.errstate(all="ignore")
-def _spelled_array(name: str, value: ArrayLike) -> str:
-    """Spell a number, or digest an array, alike in every library and dtype that holds it."""
+def _array_as_text(name: str, value: ArrayLike) -> str:
+    """Return a number as text, or a checksum of an array, the same for any library and dtype."""
     parts = HOST.read({name: value})
     number = exact_floats(parts[name], np.float64)
     high, low = number if isinstance(number, Pair) else (number, parts.get(name + LOW, 0.0))
@@ -125,7 +125,7 @@ def _plain(option: Any) -> Any:
 
 def _scores_of_probe(request: Request) -> list[float]:
     definition = request.definition
-    y_true, y_pred = plain_samples(definition)
+    y_true, y_pred = ordinary_samples(definition)
     arguments = {"y_true": y_true, "y_pred": y_pred, **dict.fromkeys(request.arrays, y_true / 2)}
     with suppress(Exception):  # the probe may lie outside the domain, or the term need JAX
         (score,) = score_together(
@@ -136,7 +136,10 @@ def _scores_of_probe(request: Request) -> list[float]:
 
 
 def check_metrics_of_version_2(what: str, found: object, bindings: Bindings) -> None:
-    """Compare what versions 1 and 2 recorded: options that were not defaults, and float32."""
+    """Compare metrics as checkpoint versions 1 and 2 recorded them.
+
+    Those left out options that had their default value, and took checksums of arrays in float32.
+    """
     expected = {}
     for key, (recipe, keywords) in bindings.items():
         options = {}

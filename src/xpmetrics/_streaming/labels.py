@@ -1,4 +1,4 @@
-"""The labels that a stream remembers, so that a later batch cannot change its outputs unseen."""
+"""The labels that a stream remembers, to notice when a later batch has other outputs."""
 
 import json
 from contextlib import suppress
@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpmetrics._inputs.axis_labels import AxisLabels
-from xpmetrics._inputs.labels import Placed, check_pair, check_units, placed_labels, units_of
+from xpmetrics._inputs.labels import LabelsByAxis, check_pair, check_units, placed_labels, units_of
 from xpmetrics._typing import ArrayLike, Axis
 
 # Each distinct labelling so far, as the JSON that docs/checkpoints.md describes.
 Labels: TypeAlias = tuple[str, ...]
 
-# Frames that share no label may follow each other for ever, and memory must not grow.
-_MOST_REMEMBERED = 16
+# Batches with unrelated labels may keep coming, so a limit keeps the memory from growing.
+_MAX_REMEMBERED = 16
 
 
 def labels_of_batch(arguments: dict[str, ArrayLike], axis: Axis, outputs: list[int]) -> Labels:
@@ -30,7 +30,7 @@ def labels_of_batch(arguments: dict[str, ArrayLike], axis: Axis, outputs: list[i
     return tuple(dict.fromkeys([json.dumps(each, sort_keys=True) for each in found if each]))
 
 
-def _described(axes: Placed) -> dict[str, Any]:
+def _described(axes: LabelsByAxis) -> dict[str, Any]:
     return {
         str(i): labels._asdict()
         | {"values": None if labels.values is None else [str(label) for label in labels.values]}
@@ -57,8 +57,8 @@ def join_labels(earlier: Labels, later: Labels, newcomer: str = "This batch") ->
         for theirs in earlier:
             _check(f"{newcomer} and earlier samples", ours, theirs)
     joined = earlier + new
-    half = _MOST_REMEMBERED // 2
-    return joined if len(joined) <= _MOST_REMEMBERED else joined[:half] + joined[-half:]
+    half = _MAX_REMEMBERED // 2
+    return joined if len(joined) <= _MAX_REMEMBERED else joined[:half] + joined[-half:]
 
 
 @lru_cache(maxsize=256)
@@ -70,7 +70,7 @@ def _check(pair: str, ours: str, theirs: str) -> None:
         check_pair(pair, _placed(a), _placed(b))
 
 
-def _placed(described: dict[str, Any]) -> Placed:
+def _placed(described: dict[str, Any]) -> LabelsByAxis:
     return {
         int(i): AxisLabels(**fields | {"values": _with_numbers(fields["values"])})
         for i, fields in described.items()

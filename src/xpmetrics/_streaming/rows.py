@@ -11,7 +11,7 @@ import numpy as np
 from xpmetrics._calls.metric_lists import Request
 from xpmetrics._definitions.averaging import PARTIAL, PARTIAL_BY_VARIANCE, PartialAverage
 from xpmetrics._definitions.definition import Definition, Tally
-from xpmetrics._definitions.plan import in_form_of, inputs_of, statistics_of
+from xpmetrics._definitions.plan import assemble_score, inputs_of, statistics_of
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW, TRAINING
@@ -19,7 +19,7 @@ from xpmetrics._statistics.summary import Summary, field_names, merge_batch
 from xpmetrics._statistics.sums import Sum
 from xpmetrics._statistics.terms import column
 from xpmetrics._streaming import samples
-from xpmetrics._streaming.parts import PER_BATCH, Group, Part, group_of, part_of
+from xpmetrics._streaming.parts import PER_BATCH, MetricBundle, Part, bundle_of, part_of
 from xpmetrics._streaming.samples import Chunks, Kept
 from xpmetrics._streaming.stream import STATE, CheckedBatch, State, Stream
 from xpmetrics._typing import Array, Arrays, Namespace, Score, Shape
@@ -31,7 +31,7 @@ class RowStream(Stream):
     is_by_rows = True
 
     def _parts_of(self, prefix: str, requests: dict[str, Request]) -> list[Part]:
-        pooled = {key: r for key, r in requests.items() if _is(r, "pooled")}
+        pooled = {key: r for key, r in requests.items() if _has_averaging(r, "pooled")}
         others = {key: r for key, r in requests.items() if key not in pooled}
         return [
             *([part_of(f"{prefix}pooled/", pooled)] if pooled else []),
@@ -51,19 +51,21 @@ class RowStream(Stream):
                     "series. Pass their y_train to `update` instead."
                 )
 
-    def growing(self) -> list[str]:
-        return [key for key, request in self.requests.items() if _is(request, "raw_values")]
+    def growing_metrics(self) -> list[str]:
+        return [
+            key for key, request in self.requests.items() if _has_averaging(request, "raw_values")
+        ]
 
     def state_outputs(self, layout: Layout) -> Shape:
         return ()
 
     def add(self, state: State, kept: Kept, batches: list[CheckedBatch]) -> tuple[State, Kept]:
-        updated, growing, chunks = dict(state), self.growing(), []
+        updated, growing, chunks = dict(state), self.growing_metrics(), []
         for part, batch in zip(self.parts, batches, strict=False):
             fields, raw = [state[name] for name in part.fields], {}
-            if part.reading is part.summarized:
+            if part.on_batch is part.in_state:
                 plan = batch.plan._replace(layout=batch.plan.layout.pooled())
-                fields = self._absorbed(part, fields, batch._replace(plan=plan))
+                fields = self._with_batch(part, fields, batch._replace(plan=plan))
             else:
                 fields, found = _with_scores(part, fields, batch)
                 for key in filter(growing.__contains__, found):
@@ -74,7 +76,7 @@ class RowStream(Stream):
         return updated, self.join_kept(kept, tuple(chunks)) if growing and batches else kept
 
     def _by_rows(self, scores: Array, layout: Layout, like: Array) -> Array:
-        """Return a batch's scores beside the state, with the rows on the first axis."""
+        """Return a batch's scores in the library of `like`, with the rows on the first axis."""
         engine = engine_for({"like": like})
         scores = scores if engine.owns(scores) else engine.from_host(np.array(scores), like)
         scores = engine.xp.reshape(scores, layout.summary_shape)
@@ -102,12 +104,12 @@ class RowStream(Stream):
         scores = super()._scores_of(part, state, is_float32_or_less, ())
         if chunks:
             (table,) = samples.compacted(chunks)
-            for key in filter(scores.__contains__, self.growing()):
+            for key in filter(scores.__contains__, self.growing_metrics()):
                 fields = [
                     self._as_result(table, name, is_float32_or_less) for name in _names(part, key)
                 ]
                 example = _example_score(self.requests[key])
-                scores[key] = in_form_of(engine_for(table).xp, example, fields)
+                scores[key] = assemble_score(engine_for(table).xp, example, fields)
         return scores
 
     def _as_result(self, table: Arrays, name: str, is_float32_or_less: bool) -> Array:
@@ -121,26 +123,26 @@ class RowStream(Stream):
             )
 
 
-def _is(request: Request, averaging: str) -> bool:
+def _has_averaging(request: Request, averaging: str) -> bool:
     return isinstance(request.multioutput, str) and request.multioutput == averaging
 
 
 def _part_of_scores(prefix: str, requests: dict[str, Request]) -> Part:
-    """Return a part that scores each batch's outputs, and sums the scores as if samples."""
-    own = group_of(requests)
+    """Return a part that scores each batch's outputs, and sums those scores in the state."""
+    own = bundle_of(requests)
     averages = tuple(map(_average_of, own.keys, requests.values(), own.averagings))
     partials = [
         PARTIAL_BY_VARIANCE if a == "variance_weighted" else PARTIAL for a in own.averagings
     ]
     finishes = ["raw_values" if a == "raw_values" else "uniform_average" for a in own.averagings]
-    summarized = Group(own.keys, averages, tuple(finishes), statistics_of(averages))
+    in_state = MetricBundle(own.keys, averages, tuple(finishes), statistics_of(averages))
     return Part(
         prefix,
         next(iter(requests.values())).arrays,
         own._replace(averagings=tuple(partials)),
-        summarized,
-        field_names(summarized.statistics, prefix),
-        group_of({}),
+        in_state,
+        field_names(in_state.statistics, prefix),
+        bundle_of({}),
     )
 
 
@@ -151,7 +153,7 @@ def _average_of(key: str, request: Request, averaging: str) -> Definition:
     names = [f"{key}.{field}" for field in fields] or [f"{key}"]
     if by_variance := averaging == "variance_weighted":
         names += [f"{key}.variance", *[f"{name} times variance" for name in names]]
-    # With the metric's domains, a NaN among these sums is explained as one among its own.
+    # The sums carry the metric's domains, so that the warning for a NaN can name them.
     domains = tuple([d for statistic in request.definition.statistics for d in statistic.domains])
     sums = [Sum(column(name), domains).named(averaging, name) for name in names]
     average = Definition(partial(_average, example, by_variance), sums, propagates_nan=True)
@@ -163,7 +165,7 @@ def _example_score(request: Request) -> Any:
     """Apply the formula to zeros, which shows whether the result has fields."""
     definition = request.definition
     if definition.is_built_in and definition.needs_all_samples:
-        return None  # they give one number, and ranks have no value of zeros
+        return None  # these give one number, and rank formulas cannot take plain zeros
     zeros = np.zeros(1)
     tally = Tally(np, zeros, zeros + 1, None, np.divide)
     with np.errstate(all="ignore"):
@@ -177,12 +179,12 @@ def _average(example: Any, by_variance: bool, xp: Namespace, tally: Tally, *sums
         is_even = sums[count] == 0  # as when every target is constant
         weighted = [total / xp.where(is_even, 1.0, sums[count]) for total in sums[count + 1 :]]
         fields = [xp.where(is_even, *pair) for pair in zip(fields, weighted, strict=True)]
-    return fields if isinstance(example, list) else in_form_of(xp, example, fields)
+    return fields if isinstance(example, list) else assemble_score(xp, example, fields)
 
 
 def _names(part: Part, key: str) -> list[str]:
     """Return the name of each field of a metric's raw scores."""
-    average = part.summarized.definitions[part.summarized.keys.index(key)]
+    average = part.in_state.definitions[part.in_state.keys.index(key)]
     return [str(statistic.name) for statistic in average.statistics]
 
 
@@ -198,6 +200,6 @@ def _with_scores(
     found = engine.prepare(inputs_of(arrays), *settings)(arrays, [None] * len(plan.definitions))
     sums = tuple([total for each in found for total in each.sums])
     summary = Summary(found[0].outputs, found[0].outputs, sums)
-    statistics = part.summarized.statistics
+    statistics = part.in_state.statistics
     fields = merge_batch(engine.xp, statistics, list(engine.stack(fields)), summary, engine.merge)
-    return engine.unstack(engine.stack(fields)), dict(zip(part.reading.keys, found, strict=True))
+    return engine.unstack(engine.stack(fields)), dict(zip(part.on_batch.keys, found, strict=True))

@@ -1,8 +1,8 @@
 """The copy of a stream's samples that metrics of ranks and quantiles share.
 
 A chunk holds arrays of shape (samples, *outputs), as floats that lose no digit. Masks and omitted
-NaN are folded into its weight, which it lacks if all samples count alike. A stream that keeps
-the score of each row holds those in chunks too, with the rows on the first axis.
+NaN become weights of 0, and a chunk has no weights if all its samples count equally. A stream that
+keeps the score of each row holds those in chunks too, with the rows on the first axis.
 """
 
 from itertools import groupby
@@ -32,12 +32,12 @@ _SMALL = 2**16
 
 @np.errstate(all="ignore")
 def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
-    """Copy a batch to the library and device of `like`, whose dtype is their widest."""
+    """Copy a batch to the library and device of `like`, which has their widest float dtype."""
     engine, layout = engine_for({"like": like}), plan.layout
     xp = engine.xp
     arrays = engine.align(layout, engine.adopt(arrays, like, like.dtype))
     numbers = [array for key, array in arrays.items() if not key.endswith((MASK, MISSING, GROUPS))]
-    dtype = xp.float32 if all(map(engine.is_short_float, numbers)) else like.dtype
+    dtype = xp.float32 if all(map(engine.is_float32_or_less, numbers)) else like.dtype
     samples = engine.load(arrays, dtype)
     columns, weight = screen(xp, samples, plan.nan_policy, fewest_members(plan.statistics))
     parts = {} if weight is None else {WEIGHT: weight}
@@ -64,10 +64,10 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
 
 
 def shape_of(chunk: Arrays) -> Shape:
-    return tuple(_leading(chunk).shape)
+    return tuple(_array_of_most_axes(chunk).shape)
 
 
-def _leading(chunk: Arrays) -> Array:
+def _array_of_most_axes(chunk: Arrays) -> Array:
     """Return the array of the most axes."""
     return chunk["y_pred"] if "y_pred" in chunk else next(iter(chunk.values()))
 
@@ -75,7 +75,7 @@ def _leading(chunk: Arrays) -> Array:
 def extended(chunks: Chunks, more: Chunks) -> Chunks:
     chunks += more
     last = chunks[-_JOINED_AT_ONCE:]
-    # Joining only chunks of like length copies each sample a few times at most.
+    # Join only chunks of similar length, so that each sample is copied only a few times.
     lengths = [shape_of(each)[0] for each in last]
     if len(last) == _JOINED_AT_ONCE and max(lengths) < min(_SMALL, sum(lengths) / 2):
         return (*chunks[:-_JOINED_AT_ONCE], *compacted(last))
@@ -96,7 +96,10 @@ def joined(chunks: Chunks, like: Array, outputs: Shape, own: list[str], members:
         return {name: engine.zeros(shape, like.dtype, like) for name, shape in shapes.items()}
     whole, *others = compacted(tuple(_with_outputs(chunk, outputs) for chunk in chunks))
     if others:
-        raise ValueError("A quantile of ensembles needs the same number of members in each batch.")
+        raise ValueError(
+            "A quantile of ensembles needs the same number of members in each batch, but these "
+            "batches differ. Use a separate accumulator for each size of ensemble."
+        )
     return whole
 
 
@@ -113,14 +116,14 @@ def moved(kept: Kept, like: Array) -> Kept:
 
 def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
     source, dtype = engine_for(chunk), target.widest_float(like)
-    if source.xp is target.xp and target.on_one_device(_leading(chunk), like):
+    if source.xp is target.xp and target.on_one_device(_array_of_most_axes(chunk), like):
         return chunk
     on_host = {name: source.to_host(array) for name, array in chunk.items()}
     return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}
 
 
 def _with_outputs(chunk: Arrays, outputs: Shape) -> Arrays:
-    """Batches may differ in whether their one output has an axis."""
+    """Reshape a chunk of one output, which some batches give with an axis and some without."""
     rank = chunk["y_true"].ndim
     if rank == len(outputs) + 1:
         return chunk

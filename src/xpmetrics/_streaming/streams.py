@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused
+from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused_keyword_error
 from xpmetrics._calls.naive_scale import SHARED
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.containers import shape_of
@@ -21,7 +21,11 @@ from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy
 
 
 class Streams:
-    """A stream of some metrics for each kind of batch that may come."""
+    """One `Stream` for each kind of batch that may come.
+
+    The kind depends on the optional arrays that a batch brings, and on whether it brings new
+    outputs. The first batch chooses the stream.
+    """
 
     def __init__(
         self,
@@ -33,14 +37,14 @@ class Streams:
         batch_axis: object,
     ) -> None:
         self.bindings = {
-            key: (recipe, {name: _owned(value) for name, value in keywords.items()})
+            key: (recipe, {name: _private_copy(value) for name, value in keywords.items()})
             for key, (recipe, keywords) in bind(metrics).items()
         }
-        multioutput = _owned(multioutput)
+        multioutput = _private_copy(multioutput)
         bound = {
             key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
         }
-        # To build these again.
+        # Pickles store these, to rebuild the streams.
         self.arguments = (bound, axis, multioutput, nan_policy, num_groups, batch_axis)
         self.axes = StreamAxes.checked(axis, batch_axis)
         settings = (self.bindings, self.axes, multioutput, nan_policy, check_num_groups(num_groups))
@@ -54,9 +58,9 @@ class Streams:
             for count in range(len(optional), -1, -1)
             for chosen in combinations(optional, count)
         ]
-        self.plainest = self._streams[-1]
+        self.default_stream = self._streams[-1]
         if self.is_decided:
-            self.plainest.check_usable()
+            self.default_stream.check_usable()
 
     @classmethod
     def from_pickle(cls, arguments: tuple[Any, ...]) -> "Streams":
@@ -65,7 +69,7 @@ class Streams:
             return cls(*arguments)
         metrics, axis, multioutput, nan_policy, *others = arguments
         num_groups = others[0] if others else None
-        # Batches then always continued the same outputs, and `y_train` was one series.
+        # In those releases, batches always continued the same outputs and `y_train` was one series.
         metrics = {
             key: partial(m, train_groups=SHARED) if TRAINING in m.keywords else m
             for key, m in metrics.items()
@@ -88,7 +92,7 @@ class Streams:
         """
         for name in names:
             if name not in self._streams[0].per_batch:
-                raise unused(name)
+                raise unused_keyword_error(name)
         by_rows = self._kinds[0]
         if not self.is_decided:
             rank = min([len(shape_of(example)) for example in examples])
@@ -113,9 +117,9 @@ class Streams:
         for stream in self._streams[:-1]:
             if all([part.fields[0] in state for part in stream.parts]):
                 return stream
-        return self.plainest
+        return self.default_stream
 
 
-def _owned(option: Any) -> Any:
+def _private_copy(option: Any) -> Any:
     """Copy an option, so that changing it in place cannot rescore earlier batches."""
     return deepcopy(engine_for({"option": option}).detach(in_memory(option)))

@@ -33,7 +33,7 @@ from xpmetrics._compiler.cpu.pieces import (
     Split,
     emit_pieces,
     floats,
-    is_short,
+    is_small_job,
     read_numbers,
     run_split,
     spans,
@@ -45,16 +45,16 @@ from xpmetrics._compiler.cpu.threads import Team
 from xpmetrics._compiler.cpu.walks import SAMPLES_PER_CELL, Extent, Walk, walk_for
 from xpmetrics._compiler.graph import Program
 from xpmetrics._compiler.programs import Form, trace_merge, trace_summarize
-from xpmetrics._statistics.summary import telling_fields
+from xpmetrics._statistics.summary import nan_check_fields
 
 # A kernel returns how many sums suggest an invalid value, or one of these, having done nothing.
 NO_MEMORY, NO_DATA = -1, -2
 
 
 class _Settings(NamedTuple):
-    """They follow the `Split`, and are followed by three strides for each table."""
+    """A kernel's settings, stored after the `Split` and before three strides for each input."""
 
-    groups: Any  # with the cell for invalid codes, and 1 for none
+    groups: Any  # including the extra group for invalid codes; 1 without groups
     outputs: Any
     step: Any
     fold: Any
@@ -68,7 +68,7 @@ class Traces(NamedTuple):
     schedule: Schedule
     parameters: Numbers
     merge: Program
-    telling: tuple[int, ...]
+    nan_checks: tuple[int, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +76,7 @@ def traces_of(form: Form) -> Traces:
     program, values = trace_summarize(form).with_parameters()
     schedule = _schedule(form._replace(statistics=()), program)
     return Traces(
-        schedule, floats(values), trace_merge(form.statistics), telling_fields(form.statistics)
+        schedule, floats(values), trace_merge(form.statistics), nan_check_fields(form.statistics)
     )
 
 
@@ -98,9 +98,9 @@ class Launch:
         team: Callable[[], Team],
         scorer: ScoreKernel | None = None,
     ) -> None:
-        self._traces = schedule, parameters, merge, telling = traces_of(form)
+        self._traces = schedule, parameters, merge, nan_checks = traces_of(form)
         walk = walk_for(schedule, extent)
-        self._code = kernel_for(schedule, walk, merge, telling)
+        self._code = kernel_for(schedule, walk, merge, nan_checks)
         self.form, self._team, self._scorer = form, team, scorer
         self.state_shape = (extent.groups, extent.outputs, len(schedule.fields))
         score = (scorer.code.address, scorer.settings.address) if scorer else (0, 0)
@@ -108,28 +108,28 @@ class Launch:
         settings = _Settings(extent.groups, extent.outputs, *sizes, parameters.address, *score)
         self._settings = Numbers([*Split(), *settings, *strides])
         self._work = extent.outputs * schedule.operations
-        is_small = is_short(extent.samples * self._work) and is_short(
+        is_small = is_small_job(extent.samples * self._work) and is_small_job(
             np.prod(self.state_shape).item()
         )
-        direct = self._code.with_first(self._settings.address)
+        direct = self._code.bind_first(self._settings.address)
         self.call: Callable[..., int] = direct if is_small else self._call_on_threads
 
     @cached_property
     def merge(self) -> Callable[[int, int], int]:
-        """Merges the state at a second address into that at the first."""
+        """A function that merges the state at its second address into the state at its first."""
         cells = self.state_shape[0] * self.state_shape[1]
-        return partial(_compiled_merge(self._traces.merge).with_first(cells), 1)
+        return partial(_compiled_merge(self._traces.merge).bind_first(cells), 1)
 
     def _call_on_threads(
         self, samples: int, before: int, after: int, results: int, *tables: int
     ) -> int:
         (threads, openmp), code = team_for(samples * self._work, self._team), self._code
-        call = partial(code.call_releasing, self._settings.address)
+        call = partial(code.call_without_gil, self._settings.address)
         if threads == 1:
             return int(call(samples, before, after, results, *tables))
         groups, outputs, _ = self.state_shape
         cuts_outputs = outputs > samples
-        # Each piece of the samples has a state to merge.
+        # Each piece of the samples needs a state of its own, so limit the cost of merging them.
         affordable = outputs if cuts_outputs else samples // (8 * SAMPLES_PER_CELL * groups)
         pieces = min(max(affordable // threads, 1), PIECES_PER_THREAD) * threads
         count = 1 if cuts_outputs else pieces
@@ -143,8 +143,8 @@ class Launch:
         after = after or first + count * parts.strides[0]
         if before != after and (failure := call(0, before, after, 0, *tables)) < 0:
             return int(failure)
-        # The caller's state changes in one step, which nothing interrupts.
-        _compiled_merge(self._traces.merge).call_releasing(groups * outputs, count, after, first)
+        # Update the caller's state in one call, so that an interrupt cannot leave it half merged.
+        _compiled_merge(self._traces.merge).call_without_gil(groups * outputs, count, after, first)
         return int(call(0, after, after, results, *tables))
 
 
@@ -159,13 +159,13 @@ def _compiled_merge(program: Program) -> Compiled:
 
 @cache
 def kernel_for(
-    schedule: Schedule, walk: Walk, merge: Program, telling: tuple[int, ...]
+    schedule: Schedule, walk: Walk, merge: Program, nan_checks: tuple[int, ...]
 ) -> Compiled:
     module = ir.Module()
     parameters = [ADDRESS, INTEGER, *[ADDRESS] * (3 + len(schedule.form.inputs))]
     function, builder = new_function(module, "entry", ir.FunctionType(INTEGER, parameters))
     address, samples, before, after, results, *tables = function.args
-    for table in tables:  # as of a tensor whose storage has been freed
+    for table in tables:  # a tensor whose storage has been freed has a null address
         with builder.if_then(builder.not_(is_set(builder, table))):
             builder.ret(INTEGER(NO_DATA))
     split, settings = _read_settings(builder, address)
@@ -185,7 +185,7 @@ def kernel_for(
         emit_pieces(builder, [address, samples, state, scratch, *tables], emit_piece)
         builder.store(ZERO, status)
         with builder.if_then(builder.icmp_signed("==", split.pieces, ONE)):
-            _count_suspects(builder, schedule, telling, settings, state, status)
+            _count_suspects(builder, schedule, nan_checks, settings, state, status)
         with builder.if_then(is_set(builder, results)):
             own = builder.inttoptr(settings.score_settings, ADDRESS)
             call_address(
@@ -256,12 +256,12 @@ def _emit_piece(
 def _count_suspects(
     builder: Any,
     schedule: Schedule,
-    telling: tuple[int, ...],
+    nan_checks: tuple[int, ...],
     settings: _Settings,
     state: Any,
     count: Any,
 ) -> None:
-    """Count the telling fields that are NaN, and the outputs in which an invalid code counts."""
+    """Count the checked fields that are NaN, and the outputs in which an invalid code counts."""
     cells = builder.mul(settings.groups, settings.outputs)
     summaries = Table(typed(builder, state, FLOAT), [INTEGER(8 * len(schedule.fields)), INTEGER(8)])
 
@@ -269,7 +269,7 @@ def _count_suspects(
         builder.store(builder.add(builder.load(count), builder.zext(flag, INTEGER)), count)
 
     with loop(builder, ZERO, cells) as cell:
-        for i in telling:
+        for i in nan_checks:
             value = builder.load(summaries.at(builder, cell, INTEGER(i)))
             note(builder.fcmp_unordered("uno", value, value))
     if schedule.is_grouped:

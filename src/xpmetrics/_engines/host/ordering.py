@@ -7,7 +7,7 @@ from xpmetrics._typing import Array
 
 # Shorter rows gain nothing from the SIMD sort, which is not stable.
 _SHORT = 512
-_MOST_PADDING = 3
+_MAX_PADDING = 3
 
 
 class HostOrdering(Ordering):
@@ -17,12 +17,12 @@ class HostOrdering(Ordering):
         length = values.shape[1]
         if not _SHORT < length < 2**31:
             return values.argsort(kind="stable")
-        if values.dtype.kind == "i":  # only cells are
+        if values.dtype.kind == "i":  # the only integers that are sorted are the numbers of cells
             if values.max() < 2**16:  # which NumPy sorts by radix
                 return values.astype(np.uint16).argsort(kind="stable")
             return _sorted_by(values, np.arange(length))
         narrow = values.astype(np.float32)
-        if (narrow == values).all():  # then one sort of integers does it
+        if (narrow == values).all():  # float32 bits and positions then fit one int64 sort
             bits = (narrow + np.float32(0)).view(np.int32)  # adding turns -0 into 0
             return _sorted_by(bits ^ ((bits >> 31) & (2**31 - 1)), np.arange(length))
         order = values.argsort()
@@ -63,7 +63,7 @@ class HostOrdering(Ordering):
         return values.take(order)
 
     def select(self, values: Array, lower: int, upper: int) -> tuple[Array, Array]:
-        # Asking `partition` for two positions would forgo its SIMD kernel.
+        # Asking `partition` for two positions would turn off its SIMD code.
         parted = np.partition(values, upper)
         chosen = parted[:, upper]
         return chosen if lower == upper else parted[:, :upper].max(axis=1), chosen
@@ -81,7 +81,7 @@ def _row_for_each_cell(values: Array, cells: Array) -> tuple[Array, Array, Array
         return None
     edges = cells[0].searchsorted(np.arange(cells[0, -1] + 2))
     lengths = np.diff(edges)
-    if lengths.max() * len(lengths) > _MOST_PADDING * values.size:
+    if lengths.max() * len(lengths) > _MAX_PADDING * values.size:
         return None
     is_filled = np.arange(lengths.max()) < lengths[:, None]
     table = np.full(is_filled.shape, np.inf, values.dtype)

@@ -12,7 +12,7 @@ from jax import lax
 from xpmetrics._definitions.plan import Plan
 from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
 from xpmetrics._engines.jax.gradients import NAMESPACE
-from xpmetrics._statistics.batch import Centred, Source, Term
+from xpmetrics._statistics.batch import Centred, LazyValues, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference
 from xpmetrics._statistics.pairs import Number, difference
 from xpmetrics._statistics.summary import (
@@ -29,16 +29,16 @@ from xpmetrics._typing import Array, Arrays, DType
 
 _BLOCK = 2**18
 # Smaller temporaries stay in the cache, and cost less than a branch does.
-_CACHED = 2**15
-# XLA vectorises along the last axis, so a shorter one gives way to the samples.
+_FITS_CACHE = 2**15
+# XLA vectorises along the last axis. If that is shorter than this, the sample axis is moved last.
 _NARROW = 32
-# The statistics whose terms can be formed afresh for each sum.
-_STREAMED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
+# The statistics whose terms can be recomputed for each sum, so that none has to be stored.
+_RECOMPUTED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 
 def applies(plan: Plan, arrays: Arrays) -> bool:
     return (
-        arrays["y_pred"].size > _CACHED
+        arrays["y_pred"].size > _FITS_CACHE
         and not needs_all_samples(plan.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))
@@ -51,12 +51,12 @@ def summarize_large(
     plain = len(arrays) == 2 and all(array.dtype == dtype for array in arrays.values())
     if (
         plain
-        and all([_is_streamed(s) for s in plan.statistics])
+        and all([_is_recomputed(s) for s in plan.statistics])
         and plan.nan_policy == "propagate"
         and (prod(plan.layout.outputs) == 1 or plan.layout.shape[-1] >= _NARROW)
     ):
         return summarize(
-            plan.statistics, _StreamingBatch(NAMESPACE, arrays, None, plan.layout, False)
+            plan.statistics, _RecomputingBatch(NAMESPACE, arrays, None, plan.layout, False)
         )
     if arrays["y_pred"].size <= _BLOCK:
         return whole(plan, arrays)
@@ -73,18 +73,18 @@ def summarize_large(
     return in_blocks(arrays)
 
 
-def _is_streamed(statistic: Statistic) -> bool:
+def _is_recomputed(statistic: Statistic) -> bool:
     is_elementwise = isinstance(statistic.term, Elementwise)
-    return type(statistic) in _STREAMED and not (statistic.domains or is_elementwise)
+    return type(statistic) in _RECOMPUTED and not (statistic.domains or is_elementwise)
 
 
-class _StreamingBatch(JaxBatch):
-    """XLA streams a sum through the cache only if no other sum shares any of its arithmetic."""
+class _RecomputingBatch(JaxBatch):
+    """Recomputes the term of each sum. XLA stores a full-size term if two sums share it."""
 
     _subtractions = 0
 
     def pivot(self, name: str) -> Number:
-        """Guess the mean from a few samples, which spares a pass over the rest."""
+        """Guess the mean from a few samples, which saves a pass over the rest."""
         column, axes = self.columns[name], self.layout.axes
         steps = [(n // 32) | 1 if i in axes else 1 for i, n in enumerate(column.shape)]
         few = column[tuple([slice(None, None, step) for step in steps])]
@@ -104,7 +104,7 @@ class _StreamingBatch(JaxBatch):
     def difference(self, left: str, right: str) -> Array:
         return self._subtract(self.columns[left], self.columns[right])
 
-    def _source(self, term: Term) -> Source:
+    def _lazy_values(self, term: Term) -> LazyValues:
         return partial(term, self)
 
     def _subtract(self, a: Number, b: Number) -> Array:
@@ -114,8 +114,8 @@ class _StreamingBatch(JaxBatch):
             b = barrier(b)
         return difference(a, b)
 
-    def _range_mark(self, total: Array, values: Source) -> Array:
-        mark = partial(super()._range_mark, total, values)
+    def _range_correction(self, total: Array, values: LazyValues) -> Array:
+        mark = partial(super()._range_correction, total, values)
         in_range = jnp.all((total > 0) & (total < jnp.inf))
         return lax.cond(in_range, lambda: jnp.zeros_like(total), mark)
 

@@ -34,7 +34,8 @@ class _JaxEngine(GenericEngine):
         return on_host(arguments, definitions) or (self, arguments)
 
     def read(self, arguments: dict[str, ArrayLike], axis: Axis = "auto") -> Arrays:
-        # `jit` moves arrays that are free to move, and names both devices of those that are not.
+        # Devices are not checked here: `jit` moves uncommitted arrays, and reports any other
+        # mismatch.
         for name, value in arguments.items():
             if self.owns(value) and value.dtype.kind == "c":
                 raise not_real(name, f"complex numbers (dtype {value.dtype})")
@@ -64,10 +65,10 @@ class _JaxEngine(GenericEngine):
         return super().compute(plan, barrier(arrays), output_weights, dtype)
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
-    def fold(
+    def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
-        return super().fold(plan, barrier(arrays), fields, statistics)
+        return super().compute_update(plan, barrier(arrays), fields, statistics)
 
     @partial(jax.jit, static_argnums=(0, 1))
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:
@@ -132,8 +133,8 @@ class _JaxEngine(GenericEngine):
         return array if isinstance(array, jax.Array) else jnp.asarray(array)
 
     def zeros(self, shape: Shape, dtype: DType, like: Array) -> Array:
-        # Left uncommitted, these follow the batches to any device or mesh. Inside `shard_map` they
-        # vary over the axes that the batch does, as the carry of a `scan` must.
+        # Uncommitted zeros can follow the batches to any device or mesh. Inside `shard_map` they
+        # must vary over the same mesh axes as the batch, to be the carry of a `scan`.
         zeros = jnp.zeros(shape, dtype)
         varying = tuple(jax.typeof(like).manual_axis_type.varying)
         return jax.lax.pcast(zeros, varying, to="varying") if varying else zeros
@@ -152,12 +153,8 @@ class _JaxEngine(GenericEngine):
         self.check_readable(list(arrays), cannot_keep)
 
     def check_readable(self, arrays: list[Array], refusal: Callable[[str], Exception]) -> None:
-        if _any_traced(arrays):
+        if any(isinstance(array, jax.core.Tracer) for array in arrays):
             raise refusal("under `jax.jit`, `grad` or `vmap`")
 
 
-def _any_traced(arrays: Iterable[Array]) -> bool:
-    return any(isinstance(array, jax.core.Tracer) for array in arrays)
-
-
-JAX = _JaxEngine(gradients.NAMESPACE, "jax", remember=True)
+JAX = _JaxEngine(gradients.NAMESPACE, "jax", caches_plans=True)

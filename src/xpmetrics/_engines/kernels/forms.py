@@ -1,4 +1,4 @@
-"""Which calls a kernel can take, and in what form."""
+"""Decide whether a kernel can take a call, and describe that kernel's inputs."""
 
 import warnings
 from collections.abc import Container
@@ -13,10 +13,10 @@ from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
 from xpmetrics._typing import DType
 
 _NATIVE = {np.dtype(code) for code in "?bBhHiIefd"}
-# As columns, these may need two floats.
+# Weights, masks and codes may also be 64-bit integers. As columns, those could need two floats.
 _NATIVE_FACTORS = {*_NATIVE, np.dtype(np.int64), np.dtype(np.uint64)}
-# A kernel spells out the arithmetic of each member, and takes too long to compile beyond these.
-_MOST_MEMBERS, _MOST_OPERATIONS = 128, 4000
+# A kernel unrolls the arithmetic of each member, so larger ones would take too long to compile.
+_MAX_MEMBERS, _MAX_OPERATIONS = 128, 4000
 
 
 def is_native(key: str, dtype: DType) -> bool:
@@ -33,23 +33,25 @@ def form_of(
         Input(key, dtype, plan.layout.members if key.startswith("y_pred") else 0, key in shared)
         for key, dtype in dtypes.items()
     ]
-    # What "raise" adds is among the statistics.
+    # "raise" needs no kernel of its own, because its check is already one of the statistics.
     nan_policy = "propagate" if plan.nan_policy == "raise" else plan.nan_policy
     return Form(plan.statistics, tuple(inputs), nan_policy, is_upcast_to_float64)
 
 
 def can_compile(plan: Plan, form: Form) -> bool:
-    return plan.layout.members <= _MOST_MEMBERS and _can_trace(form, plan.definitions)
+    return plan.layout.members <= _MAX_MEMBERS and _can_trace(form, plan.definitions)
 
 
 @lru_cache(maxsize=1024)
 def _can_trace(form: Form, definitions: tuple[Definition, ...]) -> bool:
     try:
         program = trace_summarize(form)
-    except Exception as error:  # from a user's term. A true fault comes up again unfused.
+    except (
+        Exception
+    ) as error:  # a real bug in a user's term is raised again by the uncompiled route
         if not (names := [each.name for each in definitions if not each.is_built_in]):
             raise
         message = f"{' or '.join(names)} runs unfused, as its term cannot be traced: {error}"
         warnings.warn(message, stacklevel=1)
         return False
-    return program.count_operations_on_samples() <= _MOST_OPERATIONS
+    return program.count_operations_on_samples() <= _MAX_OPERATIONS

@@ -20,7 +20,10 @@ from xpmetrics._typing import Array, Arrays, DType, Shape
 
 
 def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
-    """An extreme's gradient is shared among ties, which one pass cannot count."""
+    """Tell whether a kernel can write the gradients of the `wanted` arguments.
+
+    It cannot for a maximum, whose gradient is shared among ties that one pass cannot count.
+    """
     return not (
         plan.layout.groups
         or any([statistic.is_extreme for statistic in plan.statistics])
@@ -29,7 +32,7 @@ def has_gradient_kernel(plan: Plan, wanted: Sequence[str]) -> bool:
     )
 
 
-class _Blank(NamedTuple):
+class _GradientSpec(NamedTuple):
     """How to allocate a gradient, which has a value for each sample."""
 
     shape: Shape
@@ -39,7 +42,7 @@ class _Blank(NamedTuple):
 
 
 class DifferentiableCall(PreparedCall):
-    """`fallback` is the general way to the same scores."""
+    """A prepared call with gradients. `fallback` computes the same scores in PyTorch operations."""
 
     engine: TensorKernels
 
@@ -77,7 +80,7 @@ class DifferentiableCall(PreparedCall):
     def gradients(
         self, samples: int, state: int, tensors: Sequence[Array], seeds: Sequence[Any]
     ) -> list[Any] | None:
-        """Return None where PyTorch has to see the arithmetic."""
+        """Compute the gradients with a kernel, or return None if PyTorch has to record them."""
         engine, used = self.engine, [seed for seed in seeds if seed is not None]
         if torch.is_grad_enabled() or not (used and engine.is_eager()):
             return None
@@ -85,9 +88,9 @@ class DifferentiableCall(PreparedCall):
         # Hooks on saved tensors may hand back copies with other strides.
         if (found := self._backward_for(seeded, *map(engine.signature, tensors))) is None:
             return None
-        write, blanks, device = *found, engine.kernel_device
+        write, specs, device = *found, engine.kernel_device
         written = [
-            torch.empty_strided(s, steps, dtype=t, device=device) for s, steps, t, _ in blanks
+            torch.empty_strided(s, steps, dtype=t, device=device) for s, steps, t, _ in specs
         ]
         try:
             tables = [*map(engine.address, (*tensors, *written))]
@@ -96,9 +99,9 @@ class DifferentiableCall(PreparedCall):
         except RuntimeError:  # batched gradients
             return None
         gradients: list[Any] = [None] * len(tensors)
-        for i, gradient, blank in zip(self._wanted, written, blanks, strict=True):
-            if blank.shape != tensors[i].shape:
-                gradient = gradient.sum_to_size(blank.aligned).reshape(tensors[i].shape)
+        for i, gradient, spec in zip(self._wanted, written, specs, strict=True):
+            if spec.shape != tensors[i].shape:
+                gradient = gradient.sum_to_size(spec.aligned).reshape(tensors[i].shape)
             gradients[i] = gradient
         return gradients
 
@@ -106,7 +109,7 @@ class DifferentiableCall(PreparedCall):
         gradients: list[Any] = [None] * len(tensors)
         is_recorded = torch.is_grad_enabled()
         with torch.enable_grad():
-            # One argument may stem from another, and each must get only its own part.
+            # One argument may be computed from another. Views give each only its direct gradient.
             own = [tensor.view_as(tensor) for tensor in tensors]
             fields = leaves(self._fallback(dict(zip(self._names, own, strict=True))))
         used = [i for i, seed in enumerate(seeds) if seed is not None and fields[i].requires_grad]
@@ -124,34 +127,35 @@ class DifferentiableCall(PreparedCall):
 
     def _backward(
         self, seeded: tuple[bool, ...], *signatures: Any
-    ) -> tuple[GradientWriter, list[_Blank]] | None:
+    ) -> tuple[GradientWriter, list[_GradientSpec]] | None:
         layout, inputs = self.plan.layout, self.launch.form.inputs
         rank, reshapes, outlines = len(layout.shape), dict(layout.reshapes), {}
         for given, (shape, steps, *_) in zip(inputs, signatures, strict=True):
             outline = Outline.in_elements(shape, steps, given.dtype)
             if aligned := reshapes.get(given.key):
-                # The plan may be that of another length.
+                # The plan may have been made for another length, so take the lengths from the
+                # tensor.
                 lengths = iter([n for n in shape if n != 1])
                 outline = outline.reshaped(tuple([n if n == 1 else next(lengths) for n in aligned]))
             outlines[given.key] = outline
         # Gradients lie in memory as y_true does.
         order = sample_axes(outlines["y_true"], tuple(range(rank)))
-        blanks, kinds = [], []
+        specs, kinds = [], []
         for i in self._wanted:
             members, aligned = inputs[i].members, outlines[inputs[i].key].shape
             full = outlines["y_true"].shape + (members,) * bool(members)
             dtype = signatures[i][2]
-            if prod(aligned) < prod(full):  # what is still to be summed keeps all its digits
+            if prod(aligned) < prod(full):  # it will be summed over the broadcast axes
                 dtype = torch.float64
             elif dtype.itemsize < 4 and not self.engine.writes_half_precision:
                 dtype = torch.float32
             steps = _dense_strides(full, (*order, *range(rank, len(full))))
-            blanks.append(_Blank(full, steps, dtype, aligned))
+            specs.append(_GradientSpec(full, steps, dtype, aligned))
             kinds.append((NUMPY_DTYPES[dtype], members))
             outlines[f"gradient {i}"] = Outline.in_elements(full, steps, NUMPY_DTYPES[dtype])
         if (geometry := self.engine.geometry(outlines, layout.axes)) is None:
             return None
-        return self._writer_for(seeded, tuple(kinds), geometry), blanks
+        return self._writer_for(seeded, tuple(kinds), geometry), specs
 
     def _writer(
         self, seeded: tuple[bool, ...], gradients: tuple[tuple[DType, int], ...], geometry: Any
@@ -184,5 +188,5 @@ class CompiledScores(torch.autograd.Function):
         return None, *(found or call.plain_gradients(tensors, seeds))
 
 
-# `Function.apply` first looks for transforms, which have been ruled out.
+# This skips `Function.apply`'s slow search for transforms, which `is_eager` has ruled out.
 _attach: Any = super(torch.autograd.Function, CompiledScores).apply
