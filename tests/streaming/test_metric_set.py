@@ -87,7 +87,7 @@ def test_a_million_updates_in_float32():
 
 def test_a_state_that_jit_takes_for_a_constant_keeps_its_low_digits():
     metrics, ones = xm.MetricSet([xm.mean_squared_error]), jnp.ones(5)
-    state = metrics._packing.apart(metrics.init(ones))
+    state = metrics._packing.unpacked(metrics.init(ones))
     state |= {name: state[name] + 2.0**26 for name in ("count.high", "weight.high")}
     state = jax.jit(lambda y, w: metrics.update(state, y, y, sample_weight=w))(ones, ones)
     for name in ("count", "weight"):
@@ -101,7 +101,7 @@ def test_a_state_is_two_arrays_and_one_stored_with_its_fields_apart_goes_on(asar
     packed = metrics.update(empty, ones, ones + 1)
     assert len(packed) == 2
     assert not any(array.any() for array in empty.values())
-    stored = metrics._packing.apart(packed)
+    stored = metrics._packing.unpacked(packed)
     assert "count.high" in stored
     stored = metrics.update(stored, ones, ones + 3)
     assert metrics.compute(stored) == {"mean_squared_error": 5}
@@ -117,7 +117,7 @@ def test_counts_past_two_to_the_31_in_float32():
         state = METRICS.merge(state, state)
     # Alone, each of these is far below the last digit of the sums.
     state = scanned(*(np.tile(a[3:], (2**20, 1)) for a in (y_true, y_pred)), state)
-    fields = METRICS._packing.apart(state)
+    fields = METRICS._packing.unpacked(state)
     assert float(fields["count.high"]) + float(fields["count.low"]) == 3 * (2**32 + 2**20)
     check_like_repeats(METRICS.compute(state), y_true, y_pred, np.repeat([2**32, 2**20], 3))
 

@@ -62,7 +62,7 @@ def as_on_a_card():
 @contextmanager
 def in_tiny_pieces():
     """Take even small inputs through several blocks, pieces and threads."""
-    steps = dict.fromkeys(["_LONGEST_STEP", "_GROUPED_STEP", "_RUNS"], 3)
+    steps = dict.fromkeys(["_MAX_STEP", "_GROUPED_STEP", "_RUNS"], 3)
     with (
         mock.patch.multiple(walks, SAMPLES_PER_CELL=1, **steps),
         mock.patch.multiple(pieces, _WORK_PER_THREAD=16, _WORK_PER_OPENMP_THREAD=16),
