@@ -108,7 +108,7 @@ def test_the_law_for_every_metric(family, axis, batch_axis):
     if batch_axis is None and is_by_rows:
         refusal = "batch_axis|Use Accumulator"
     elif axis == "auto" and (
-        batch_axis or family.name in ("ratios", "orders", "positive", "errors")
+        batch_axis or family.name in ("ratios", "orders", "positive", "errors", "members")
     ):
         refusal = "axis must be given"
     for multioutput in (None, "raw_values"):
