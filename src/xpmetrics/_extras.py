@@ -18,7 +18,7 @@ def require(module: str, extra: str) -> Any:
 
 def check_version(module: str, oldest: str) -> None:
     found = str(import_module(module).__version__)
-    if _numbers(found) < _numbers(oldest):
+    if [] < _numbers(found) < _numbers(oldest):
         raise ImportError(
             f"xpmetrics needs {module} {oldest} or later, but {found} is installed. Upgrade it, "
             "or convert the arrays to NumPy."
