@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -167,7 +168,7 @@ INTERFACES = {
 @pytest.mark.parametrize(("a", "b", "message"), MISMATCHES.values(), ids=MISMATCHES)
 def test_labels_that_differ_are_refused(interface, a, b, message):
     with pytest.raises(ValueError, match=message):
-        interface(a, b)
+        dask.compute(interface(a, b))  # a lazy score checks its labels when it is computed
 
 
 @pytest.mark.parametrize(
