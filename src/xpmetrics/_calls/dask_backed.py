@@ -8,9 +8,10 @@ import numpy as np
 
 from xpmetrics._calls.call import Call
 from xpmetrics._engines import engine_for
+from xpmetrics._inputs.axis_labels import labels_of
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import is_dask_frame
-from xpmetrics._inputs.labels import check_labels
+from xpmetrics._inputs.labels import check_labels, check_pair
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import GROUPS, TRAIN_GROUPS, TRAINING
 from xpmetrics._inputs.units import is_xarray
@@ -54,14 +55,23 @@ def _values_of_frames(frames: Arrays, axis: Axis) -> Arrays:
     """Return arrays of unknown length, whose chunks compare their labels as they are computed."""
     map_partitions, arrays = sys.modules["dask.dataframe"].map_partitions, {}
     for name, frame in frames.items():
-        read = partial(_values_of_partition, name, axis)
+        read = partial(_values_of_partition, name, axis, frame.npartitions == 1)
         meta = np.empty((0, len(frame.columns)) if frame.ndim == 2 else 0)
         arrays[name] = map_partitions(read, frame, frames["y_true"], meta=meta)
     return arrays
 
 
-def _values_of_partition(name: str, axis: Axis, partition: ArrayLike, y_true: ArrayLike) -> Array:
+def _values_of_partition(
+    name: str, axis: Axis, is_whole: bool, partition: ArrayLike, y_true: ArrayLike
+) -> Array:
     check_labels({"y_true": y_true, name: partition}, axis)
+    if not is_whole:
+        # `check_labels` excuses a default index 0, 1, 2, ..., which one partition may have by
+        # chance. So compare the indexes again as coordinates, which always have to agree.
+        ours, theirs = (
+            labels_of(each)[0]._replace(is_coordinate=True) for each in (y_true, partition)
+        )
+        check_pair(f"y_true and {name}", {0: ours}, {0: theirs})
     parts = read_host(name, partition)
     # Long integers beside floats or nulls keep their digits only as Python's own numbers.
     return parts[name] if len(parts) == 1 else partition.to_numpy(object)
