@@ -49,9 +49,15 @@ def launches(card):
     return count
 
 
+def in_wide_tiles():
+    """The interpreter's time goes by the number of programs."""
+    return mock.patch.object(tiles, "_ENOUGH_PROGRAMS", 8)
+
+
 @contextmanager
 def in_tiny_pieces():
     with (
+        in_wide_tiles(),
         mock.patch.object(tiles, "_LEAST_PIECE", 1),
         mock.patch.multiple(kernels, _TILES_READ_ONCE=2, _TILES_READ_AGAIN=1),
         afresh(),
@@ -149,7 +155,8 @@ def test_many_outputs(shape, axis, multioutput):
 
     with without_kernels():
         expected = run()
-    assert_close(run(), expected, rtol=1e-9, atol=1e-12)
+    with in_wide_tiles():
+        assert_close(run(), expected, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", ALL_METRICS)
