@@ -19,6 +19,7 @@ from xpmetrics._compiler.graph import TRIGONOMETRIC
 FIVE = ["r2_score", "explained_variance_score", "mean_squared_error", "root_mean_squared_error"]
 FIVE += ["mean_absolute_error"]
 CAPABILITIES = [80, 90, 120]
+WITHOUT_GRADIENT_KERNEL = {"max_error", "interval_coverage", "quantile_coverage", "rank_histogram"}
 
 
 def on_each_card(cases):
@@ -90,7 +91,7 @@ def test_each_metric_compiles_and_fits_the_registers(compile_for, name, capabili
 
     def work():
         function(y_true, y_pred)
-        if name not in ("max_error", "interval_coverage"):
+        if name not in WITHOUT_GRADIENT_KERNEL:
             with_gradient(function, y_true, y_pred)
 
     kernels = compile_for(capability, work)
