@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import partial
 
+import dask.array as da
 import dask.dataframe as dd
 import jax.numpy as jnp
 import numpy as np
@@ -57,8 +58,8 @@ CONTAINERS = {
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
 def test_host_containers(container):
     score = xm.r2_score(container(Y), container(P), sample_weight=container([2] * 4))
-    assert type(score) is float
-    assert score == pytest.approx(0.8, abs=1e-12)
+    assert type(score) is (da.Array if hasattr(container(Y), "partitions") else float)
+    assert float(score) == pytest.approx(0.8, abs=1e-12)
     for asarray in (torch.tensor, jnp.asarray):
         beside = xm.r2_score(container(Y), asarray(P), mask=container([1] * 4))
         assert type(beside) is type(asarray(P))

@@ -98,8 +98,8 @@ def test_equal_fractional_weights_split_evenly(backend):
 
 @pytest.mark.parametrize("row", ORDERS.rows, ids=lambda row: row.key)
 def test_dask_refuses_to_gather(row):
-    with pytest.raises(TypeError, match="never gathered unasked"):
-        row.function(dask.array.ones(4), np.ones(4))
+    with pytest.raises(TypeError, match="in several chunks"):
+        row.function(dask.array.ones(4, chunks=2), np.ones(4))
 
 
 def test_members_in_several_dask_chunks():

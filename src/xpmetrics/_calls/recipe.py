@@ -18,6 +18,8 @@ from xpmetrics._statistics.terms import Column
 from xpmetrics._typing import ArrayLike, Multioutput
 
 METRICS: dict[str, Callable[..., Any]] = {}
+# The common types come first, since asking an abstract class takes long.
+_CONSTANT_TYPES = (float, int, str, type(None), np.bool_, Real)
 
 
 class Recipe:
@@ -95,7 +97,7 @@ def recipe_of(function: Any) -> Recipe | None:
 def _is_constant(value: object) -> bool:
     if isinstance(value, tuple):
         return all([_is_constant(item) for item in value])
-    return value is None or isinstance(value, str | Real | np.bool_)
+    return isinstance(value, _CONSTANT_TYPES)
 
 
 def as_option(name: str, value: Any) -> Any:

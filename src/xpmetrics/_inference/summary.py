@@ -2,12 +2,15 @@
 
 from functools import partial
 from math import log, pi
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xpmetrics._calls.evaluate import evaluate
+from xpmetrics._calls.call import Call
+from xpmetrics._calls.evaluate import score_call
 from xpmetrics._calls.metric import metric
+from xpmetrics._calls.metric_lists import bind
+from xpmetrics._calls.one_shot import collect
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._inference import f_tests, report
 from xpmetrics._inference.delivery import Delivery, on_host
@@ -125,13 +128,9 @@ def regression_summary(
         "bias": mean_error,
         "sizes": _sizes_of_fit,
     }
-    keywords: dict[str, Any] = {
-        "sample_weight": sample_weight,
-        "mask": mask,
-        "axis": axis,
-        "nan_policy": nan_policy,
-    }
-    found = evaluate(metrics, y_true, y_pred, multioutput="raw_values", **keywords)
+    # Unlike `evaluate`, this loads series and DataArrays that are backed by Dask.
+    call = Call(bind(metrics), collect(y_true, y_pred, sample_weight, mask), axis, "raw_values")
+    found = score_call(nan_policy, None, call)
     like = found["sums"].total
     sums, sizes = SumOfSquares(*map(on_host, found["sums"])), _Sizes(*map(on_host, found["sizes"]))
     r2, adjusted, bias = (
