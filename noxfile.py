@@ -24,7 +24,8 @@ assert "xpmetrics._compiler.cpu.machine_code" in sys.modules, "No kernel was com
 
 
 def install(session: nox.Session, group: str, *pins: str) -> None:
-    session.install("--quiet", "--compile-bytecode", "--editable", ".", "--group", group, *pins)
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""  # uv installs none, and each import would compile
+    session.install("--quiet", "--editable", ".", "--group", group, *pins)
 
 
 @nox.session

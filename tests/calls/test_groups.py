@@ -100,6 +100,7 @@ def test_outputs_are_combined_within_each_group(backend):
 @pytest.mark.parametrize(
     ("dtype", "groups"), [(np.float32, 3), (np.float64, 3), (np.float32, 150_000)]
 )
+@pytest.mark.thorough
 def test_long_sums_keep_their_digits(backend, dtype, groups):
     if (
         backend.name in ("strict32", "torch-meta")
@@ -260,6 +261,7 @@ def test_misuse_is_refused():
         xm.Accumulator(["r2_score"]).merge(xm.Accumulator(["r2_score"], num_groups=2))
 
 
+@pytest.mark.thorough
 def test_streams_and_checkpoints(streaming):
     def accumulated(y_true, y_pred, sample_weight, groups):
         halves = [xm.Accumulator(ALL_METRICS | ORDERS.metrics(), num_groups=4, **RAW) for _ in "ab"]
@@ -288,6 +290,7 @@ def test_a_code_out_of_range_spoils_a_stream():
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.thorough
 def test_sharded_under_jit_and_reduced_in_shard_map(axis_type):
     mesh = jax.make_mesh((4,), ("data",), (axis_type,), devices=jax.devices("cpu"))
     batch = jax.device_put((Y, P, CODES), NamedSharding(mesh, PartitionSpec("data")))
@@ -305,6 +308,7 @@ def test_sharded_under_jit_and_reduced_in_shard_map(axis_type):
         assert_allclose(metrics.compute(jax.jit(function)(*batch))["r2_score"], expected, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_gradients_and_torch_compile(device):
     y_true, y_pred = (torch.tensor(a, device=device) for a in noisy(16, np.float64))
     codes, names = torch.tensor(CODES, device=device), ["r2_score", "median_absolute_error"]

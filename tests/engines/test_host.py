@@ -43,6 +43,7 @@ def test_memory_layout_changes_nothing(layout, shape, axis):
     "case", ["plain", "memory map", "padded", "masked array", "integers", "bfloat16"]
 )
 @pytest.mark.parametrize("route", [nullcontext, without_kernels])
+@pytest.mark.thorough
 def test_memory_stays_under_32_mb(case, route, tmp_path):
     length = 40_000_000  # even one byte for each sample would be too much
     y_true = np.ones(length, np.float32)

@@ -50,6 +50,7 @@ def test_repeating_patterns(backend, outputs, times, dtype, offset):
 
 @pytest.mark.parametrize("junk", [np.nan, -1e30])
 @pytest.mark.parametrize("outputs", [(), (2,)], ids=str)
+@pytest.mark.thorough
 def test_weighted_padding(backend, outputs, junk):
     times = 10_001
     y_true, y_pred = noisy((PERIOD, *outputs), offset=1e5)

@@ -93,6 +93,7 @@ def assorted(y_true, y_pred, mask):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.thorough
 def test_compiles_to_one_graph(tensors, dynamic):
     graphs = []
 

@@ -65,6 +65,7 @@ def test_jax_gradients_match_pytorch_and_absent_values_or_zero_error_do_no_harm(
         assert np.isfinite(np.asarray(gradient)).all()
 
 
+@pytest.mark.thorough
 def test_vmap_and_jit(family, device):
     y_true, y_pred = family.prepare(*noisy((9, 3)))
     mask = np.arange(27).reshape(9, 3) % 4 > 0
@@ -77,6 +78,7 @@ def test_vmap_and_jit(family, device):
     family.check(_on_host(torch.func.vmap(scores, 1)(*tensors)), y_true, y_pred, mask)
 
 
+@pytest.mark.thorough
 def test_torch_compiles_to_one_graph(family, device):
     y_true, y_pred = family.prepare(*noisy(9))
     mask = np.arange(9) % 4 > 0
@@ -100,6 +102,7 @@ def test_autocast_changes_nothing(family, device):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.thorough
 def test_ranks_of_sharded_arrays(axis_type):
     mesh = jax.make_mesh((4,), ("data",), (axis_type,), devices=jax.devices("cpu"))
     y_true, y_pred = noisy(12)
@@ -108,6 +111,7 @@ def test_ranks_of_sharded_arrays(axis_type):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the limit is for CPU arrays")
+@pytest.mark.thorough
 def test_memory_stays_under_32_mb_in_jax(family):
     if family is ORDERS:
         pytest.skip("these need all the samples")

@@ -56,6 +56,7 @@ def test_noise_raises_r2_and_lowers_the_other_two(capsys):
     assert (np.sign(np.diff(table[:, 1:], axis=0)) == [1, -1, -1]).all()
 
 
+@pytest.mark.thorough
 def test_the_pictures_are_drawn(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["plots.py", str(tmp_path)])
     mpl.use("agg")
@@ -89,6 +90,7 @@ def test_each_image_is_scored_on_its_land():
     assert example["scores"]["r2"].item() == pytest.approx(np.mean(each), abs=1e-5)
 
 
+@pytest.mark.thorough
 def test_the_streamed_scores_of_each_horizon_equal_those_of_one_call():
     example = runpy.run_path(str(EXAMPLES / "quantile_forecast.py"))
     rows, levels, scores = example["test"], example["LEVELS"], example["scores"]

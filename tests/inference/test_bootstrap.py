@@ -147,6 +147,7 @@ def test_moving_blocks(backend):
     assert_allclose(found.standard_error, np.std([r2(Y[r], P[r]) for r in rows], ddof=1), rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_masking_equals_deleting_and_outputs_are_separate(backend):
     y_true, y_pred = noisy((40, 2), offset=1e4)
     mask = np.arange(40) % 4 > 0
@@ -252,6 +253,7 @@ def test_an_output_without_samples_is_absent_from_every_resample(backend):
     assert_allclose(found, resample(y_true[:, 1], y_pred[:, 1]), rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_many_outputs_need_little_memory_beyond_their_scores():
     y_true, y_pred = np.random.default_rng(0).random((2, 50, 5000), np.float32)
     options = {"multioutput": "raw_values", "rng": 0}

@@ -68,6 +68,7 @@ ON_ONE_SCALE = {
 }
 
 
+@pytest.mark.thorough
 def test_every_metric_is_swapped(family):
     y_true, a = family.prepare(np.float64(Y[:6] + 3), np.float64(P[:6] + 3))
     _, b = family.prepare(np.float64(Y[:6] + 3), np.float64(OTHER[:6] + 3))

@@ -17,6 +17,7 @@ import torch
 import xarray as xr
 
 import xpmetrics as xm
+from tests.support.backends import without_kernels
 from tests.support.families import ERRORS, MEMBERS, ORDERS, POSITIVE, RATIOS
 
 Y, P = [0, 1, 2, 3], [0, 1, 2, 4]
@@ -68,6 +69,7 @@ def test_host_containers(container):
 
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
 @pytest.mark.parametrize("family", [ERRORS, RATIOS, ORDERS, POSITIVE], ids=lambda f: f.name)
+@without_kernels()  # which would compile for each dtype, as test_kernel_safety.py has them do
 def test_host_containers_with_every_metric(container, family):
     clean = [3, 1, 4, 1, 5, 9], [2, 1, 7, 3, 5, 8], [1, 2, 0, 1, 3, 1]
     y_true, y_pred, weight = map(container, clean)

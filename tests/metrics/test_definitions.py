@@ -213,7 +213,7 @@ def test_mistakes_are_named(options, build, error, message, asarray):
 
 def test_an_array_for_a_plain_option_is_refused():
     with pytest.raises(TypeError, match="declare a keyword `per_sample`"):
-        powered(Y, P, power=np.ones((2, 2)))  # a vector would count as a list of options
+        powered(Y, P, power=np.ones(2))
 
 
 def test_a_stand_in_used_as_an_array_is_named():

@@ -65,6 +65,7 @@ def test_signature_and_docstring_show_every_keyword(function):
     )
 
 
+@pytest.mark.essential
 def test_directions_follow_the_values(family):
     y_true, good = family.prepare(*noisy(50, np.float64, offset=5))
     bad = good[::-1] * 1.5
@@ -75,6 +76,7 @@ def test_directions_follow_the_values(family):
 
 
 @given(st.data())
+@pytest.mark.essential
 def test_agrees_with_exact_arithmetic(unjitted, family, score, data):
     y_true, y_pred = family.prepare(*data.draw(some.hostile(unjitted)))
     family.check(score(y_true, y_pred), y_true, y_pred)
@@ -138,6 +140,7 @@ def test_one_sample_and_constant_columns(unjitted, family, score):
     family.check(found, y_true, y_pred, weight * mask)
 
 
+@pytest.mark.thorough
 def test_axis_names_the_samples(unjitted, family, score):
     y_true, y_pred = family.prepare(*noisy((3, 2, 4), offset=30))
     weight = np.arange(12, dtype=np.float32).reshape(3, 1, 4) % 5
@@ -164,6 +167,7 @@ def test_long_integers_keep_their_last_digit(unjitted, family, score):
 
 @pytest.mark.parametrize(("outputs", "weighted"), [((), False), ((3,), True)], ids=str)
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_long_repeating_pattern_equals_weights(unjitted, family, score, outputs, weighted):
     if unjitted.name in ("numpy-plain", "strict", "torch-meta"):
         pytest.skip("a like back end covers large inputs")

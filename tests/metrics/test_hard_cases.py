@@ -14,15 +14,18 @@ def close(value):
     return pytest.approx(value, rel=1e-5, abs=0)
 
 
+@pytest.mark.essential
 def test_offset(backend):
     assert backend(xm.r2_score, Y + 10001, P + 10001) == close(0.8)
 
 
+@pytest.mark.essential
 def test_small_units(backend):
     y_true = np.array([0.001, 0.002, 0.003], np.float32)
     assert backend(xm.r2_score, y_true, y_true[::-1]) == close(-3)
 
 
+@pytest.mark.essential
 def test_long_sums(backend):
     y_true = np.tile(np.array([[100.1, 100.1], [101.1, 101.1]], np.float32), (500_000, 1))
     assert backend(xm.r2_score, y_true, y_true + np.float32(0.25)) == close(0.75)

@@ -19,6 +19,7 @@ draws = given(st.data())
 
 
 @draws
+@pytest.mark.essential
 def test_agrees_with_exact_arithmetic(backend, data):
     y_true, y_pred = data.draw(some.hostile(backend))
     check_everything(backend(everything, y_true, y_pred), y_true, y_pred)

@@ -61,6 +61,7 @@ def test_interleaved_series_agree_with_utilsforecast(ours, theirs):
 
 
 @pytest.mark.parametrize("time", [0, 1])
+@pytest.mark.thorough
 def test_several_outputs_with_gaps_and_null_labels(backend, time):
     (y_true, y_pred), (history, _) = noisy((6, 2)), noisy((11, 2), seed=1)
     history[3, 0] = np.nan
@@ -112,8 +113,8 @@ def test_streams(asarray):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"train_groups": list("aaaccc")}, "The series 'b' has no history.* 0 rows"),
-        ({"train_groups": list("abbbbb")}, "The series 'a' has no history.* 1 rows"),
+        ({"train_groups": list("aaaccc")}, "The series 'b' has no history.* 0 training rows"),
+        ({"train_groups": list("abbbbb")}, "The series 'a' has no history.* 1 training rows"),
         ({"train_groups": list("ab")}, "y_train has 6 steps"),
         ({"train_groups": [*"aaabb", None]}, "null at index 5"),
         ({"train_groups": "each"}, "is not known"),

@@ -61,6 +61,7 @@ def test_one_row_at_a_time_with_empty_batches_between(eager):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_running_sum_does_not_stall(eager):
     def streamed(zero, one):
         batches = [(zero, one * 4096), *[(zero, one)] * 1000]
@@ -84,6 +85,7 @@ def test_padded_sequences_of_varying_length(eager):
 
 
 @pytest.mark.parametrize("asarray", [np.asarray, torch.tensor, jnp.asarray])
+@pytest.mark.thorough
 def test_batches_of_every_kind_in_one_long_stream(asarray):
     y_true, y_pred = noisy((450_000, 2), offset=1e3)
     weight = np.ones(len(y_true), np.float32)

@@ -151,6 +151,7 @@ RAW = {"raw": partial(xm.r2_score, multioutput="raw_values"), "fields": xm.sum_o
 
 @pytest.mark.parametrize("stream", [through_accumulator, through_metric_set])
 @pytest.mark.parametrize("groups", [None, 3])
+@pytest.mark.thorough
 def test_every_averaging_of_rows_on_every_back_end(backend, stream, groups):
     y_true, y_pred = noisy((6, 2, 5), offset=1e3)
     mask = np.arange(60).reshape(y_true.shape) % 4 > 0

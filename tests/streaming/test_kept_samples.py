@@ -55,6 +55,7 @@ def test_the_metrics_share_one_copy():
 
 
 @pytest.mark.parametrize("asarray", LIBRARIES)
+@pytest.mark.thorough
 def test_batches_of_every_kind(asarray):
     y_true, y_pred = (np.round(a * 4) for a in noisy((70, 2, 2)))
     y_pred[5, 0, 1] = np.nan

@@ -47,6 +47,7 @@ def test_merging_any_split_equals_the_whole(backend, data):
 
 
 @pytest.mark.parametrize("shape", [(5,), (5, 1), (5, 3)], ids=str)
+@pytest.mark.thorough
 def test_the_state_keeps_its_form_and_is_not_changed_in_place(eager, shape):
     y_true, y_pred = map(eager.asarray, noisy(shape))
     empty = METRICS.init(y_true)
@@ -76,6 +77,7 @@ def check_like_repeats(found, y_true, y_pred, times):
             row.check(found[row.name], row.expected(y_true, y_pred, times), np.float32)
 
 
+@pytest.mark.thorough
 def test_a_million_updates_in_float32():
     y_true, y_pred = noisy(1000, offset=1e6)
     y_pred[0] += 4096
@@ -110,6 +112,7 @@ def test_a_state_is_two_arrays_and_one_stored_with_its_fields_apart_goes_on(asar
     }
 
 
+@pytest.mark.thorough
 def test_counts_past_two_to_the_31_in_float32():
     y_true, y_pred = noisy(6, offset=1e4)
     state = METRICS.update(METRICS.init(jnp.zeros(1)), y_true[:3], y_pred[:3])
@@ -132,6 +135,7 @@ def four_devices(axis_type):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.thorough
 def test_sharded_batches_under_jit_are_not_gathered(axis_type):
     y_true, y_pred = noisy((64, 2), offset=1e5)
     mask = np.arange(64) < 40
@@ -168,6 +172,7 @@ def test_shard_map_with_a_scan_and_a_device_that_counts_nothing():
     assert "all-gather" not in epoch.lower(y_true, y_pred).compile().as_text()
 
 
+@pytest.mark.thorough
 def test_all_reduce_over_an_odd_number_of_mapped_states():
     y_true, y_pred = noisy((3, 5))
 

@@ -14,8 +14,10 @@ class Backend:
     is_eager_on_cpu = True
     has_own_session = False
 
-    def __init__(self, name):
+    def __init__(self, name, is_secondary=False):
         self.name = name
+        # Whether another back end runs most of the same code, so that this one is `thorough`.
+        self.is_secondary = is_secondary
 
     def active(self):
         return nullcontext()

@@ -170,8 +170,8 @@ class CuPy(Backend):
 
 
 class Jax(Backend):
-    def __init__(self, name, has_float64):
-        super().__init__(name)
+    def __init__(self, name, has_float64, is_secondary=False):
+        super().__init__(name, is_secondary)
         self.has_float64 = has_float64
 
     @property
@@ -213,8 +213,8 @@ def _jitted(function, *static):
 
 
 class Strict(Backend):
-    def __init__(self, name, device):
-        super().__init__(name)
+    def __init__(self, name, device, is_secondary=False):
+        super().__init__(name, is_secondary)
         self.device = array_api_strict.Device(device)
         self.has_float64 = device != "no_float64"
 
@@ -253,17 +253,17 @@ BACKENDS = [
     NumPy("numpy"),
     NumPyPlain("numpy-plain"),
     NumPyBlocks("numpy-blocks"),
-    NumPyPieces("numpy-pieces"),
+    NumPyPieces("numpy-pieces", is_secondary=True),
     Torch("torch-cpu"),
     TorchMeta("torch-meta"),
     TorchCuda("torch-cuda"),
     CuPy("cupy"),
     Jax("jax32", has_float64=False),
-    Jax("jax64", has_float64=True),
-    JaxOnHost("jax-host", has_float64=False),
-    JaxJitted("jax32-jit", has_float64=False),
+    Jax("jax64", has_float64=True, is_secondary=True),
+    JaxOnHost("jax-host", has_float64=False, is_secondary=True),
+    JaxJitted("jax32-jit", has_float64=False, is_secondary=True),
     Strict("strict", "device1"),
-    Strict("strict32", "no_float64"),
+    Strict("strict32", "no_float64", is_secondary=True),
     Dask("dask"),
 ]
 if os.environ.get("XPMETRICS_KERNELS") == "triton":

@@ -88,6 +88,8 @@ class Family(NamedTuple):
     rows: list
     # Turns a truth and a prediction of any sign into data for these metrics.
     prepare: Callable = lambda y_true, y_pred: (y_true, y_pred)
+    # Whether it is long to compile and mostly plain sums of terms, so that it is `thorough`.
+    is_secondary: bool = False
 
     def metrics(self, outputs=()):
         return {row.key: row.bound(outputs) for row in self.rows}
@@ -138,6 +140,7 @@ ERRORS = Family(
         row(xm.mean_absolute_scaled_error, Exact.mase, y_train=SERIES, season_length=1),
         row(xm.root_mean_squared_scaled_error, Exact.rmsse, y_train=SERIES, season_length=2),
     ],
+    is_secondary=True,
 )
 RATIOS = Family(
     "ratios",
@@ -178,6 +181,7 @@ POSITIVE = Family(
         *[row(xm.d2_tweedie_score, Exact.d2_tweedie, _score, power=power) for power in (1, 3)],
     ],
     _positive,
+    is_secondary=True,
 )
 MEMBERS = Family(
     "members",

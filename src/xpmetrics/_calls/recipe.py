@@ -66,7 +66,8 @@ class Recipe:
                 else:
                     arrays[name], value = value, Column(name)
             elif not _is_constant(value):
-                value = as_option(name, value)
+                # In a user's metric, a vector is more likely meant to have a value for each sample.
+                value = as_option(name, value, takes_vector=self.is_built_in)
             options[name] = value
         return (self._checked if is_compiling() else self.remembered)(**options), arrays
 
@@ -100,7 +101,7 @@ def _is_constant(value: object) -> bool:
     return isinstance(value, _CONSTANT_TYPES)
 
 
-def as_option(name: str, value: Any) -> Any:
+def as_option(name: str, value: Any, takes_vector: bool = True) -> Any:
     """Return an option in a hashable form: a list or a vector becomes a tuple."""
 
     def refusal(situation: str = "") -> TypeError:
@@ -111,7 +112,7 @@ def as_option(name: str, value: Any) -> Any:
         )
 
     found = tuple(value) if isinstance(value, list | range) else value
-    if getattr(value, "ndim", None) == 1:
+    if takes_vector and getattr(value, "ndim", None) == 1:
         if (engine := engine_for({name: value})).owns(value):
             engine.check_readable([value], refusal)
         vector = np.asarray(as_host_data(name, value))

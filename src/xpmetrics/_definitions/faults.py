@@ -1,7 +1,9 @@
 """Detect invalid values from a summary, then find and describe the first of them."""
 
 import sys
+import os
 import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from xpmetrics._statistics.screening import Samples, find_present, invalid_codes
 from xpmetrics._statistics.summary import Statistic, Summary, fewest_members
 from xpmetrics._typing import Array, Namespace, NanPolicy
 
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _ADVICE = {
     WEIGHT: "Weights must be finite and 0 or more.",
     MASK: "A mask must be boolean or hold only 0 and 1; other factors go in sample_weight.",
@@ -102,13 +105,13 @@ def first_fault(
     return None
 
 
-def warn_of_nan(cause: str) -> None:
+def warn_caller(message: str) -> None:
     """Warn at the caller's line, however deep in the package the cause was found."""
-    frame: Any = sys._getframe()
-    depth = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "xpmetrics":
-        frame, depth = frame.f_back, depth + 1
-    warnings.warn(f"A score is NaN because {cause}", RuntimeWarning, stacklevel=depth)
+    warnings.warn(message, RuntimeWarning, skip_file_prefixes=(_PACKAGE,))
+
+
+def warn_of_nan(cause: str) -> None:
+    warn_caller(f"A score is NaN because {cause}")
 
 
 def explain_invalid_weights(output_weights: Array | None) -> None:

@@ -1,6 +1,6 @@
 """A confidence interval for a score."""
 
-import warnings
+from xpmetrics._definitions.faults import warn_caller
 from functools import partial
 from typing import NamedTuple
 
@@ -105,12 +105,10 @@ def _infer(procedure: Procedure) -> list[Array]:
     """Return the two ends and the standard error, on the host."""
     scheme = procedure.scheme
     if not procedure.options.is_significant(scheme.chance_of_one_side):
-        warnings.warn(
+        warn_caller(
             f"{scheme.units} independent rows, clusters or blocks are too few for this "
             "confidence_level, so the interval is too narrow: all of them fall on one side of the "
-            f"true score with probability {scheme.chance_of_one_side:g}. Lower the level.",
-            RuntimeWarning,
-            stacklevel=3,
+            f"true score with probability {scheme.chance_of_one_side:g}. Lower the level."
         )
     resamples = procedure.resample()
     return [resamples.low, resamples.high, resamples.standard_error]

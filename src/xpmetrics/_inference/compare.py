@@ -1,6 +1,6 @@
 """The difference between two models' scores, with a p-value and an interval that agree."""
 
-import warnings
+from xpmetrics._definitions.faults import warn_caller
 from functools import partial
 from typing import NamedTuple
 
@@ -132,10 +132,8 @@ def _warn_if_swaps_hide_a_difference(
     expected = np.hypot(resamples.standard_error, procedure.estimate / procedure.scheme.units**0.5)
     leaves_out_zero = (resamples.low > 0) | (resamples.high < 0)
     if np.any(is_undecided & leaves_out_zero & (test.spread > 1.5 * expected)):
-        warnings.warn(
+        warn_caller(
             "The p-value may hide a real difference: swapping predictions changes this metric much "
             "more than resampling does, as when the two models differ in scale or offset. "
-            "Compare them by an error, such as mean_squared_error, or by a correlation too.",
-            RuntimeWarning,
-            stacklevel=4,
+            "Compare them by an error, such as mean_squared_error, or by a correlation too."
         )
