@@ -50,7 +50,7 @@ def fuse(metrics: Any) -> Any:
     return partial(fuse(metrics.func), *metrics.args, **metrics.keywords)
 
 
-def fuse_each(metrics: Metrics) -> "_FusedMetrics":
+def fuse_each(metrics: Metrics) -> _FusedMetrics:
     return _FusedMetrics(
         {key: partial(_fused(recipe), **own) for key, (recipe, own) in bind(metrics).items()}
     )

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, cast
+from typing import Any, Literal, ParamSpec, Protocol, cast
 
 from xpmetrics._calls.call import Call
 from xpmetrics._calls.evaluate import score_call
@@ -16,7 +16,7 @@ from xpmetrics._engines import is_compiling, no_autograph
 from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
-Direction: TypeAlias = Literal["higher", "lower"] | None
+type Direction = Literal["higher", "lower"] | None
 Own = ParamSpec("Own")
 
 
@@ -116,7 +116,7 @@ def metric(
     return decorate
 
 
-def built_in(function: Metric[Own]) -> Metric[Own]:
+def built_in[**Own](function: Metric[Own]) -> Metric[Own]:
     """Let `evaluate` know a metric by its name."""
     METRICS[function.__name__] = function
     cast("Recipe", recipe_of(function)).is_built_in = True

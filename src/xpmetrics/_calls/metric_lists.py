@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from xpmetrics._calls.recipe import METRICS, Recipe, recipe_of
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
 from xpmetrics._typing import ArrayLike, Multioutput
 
-Metric: TypeAlias = Callable[..., Any] | str
+type Metric = Callable[..., Any] | str
 # These hold `Any` because mypy infers `list[object]` for metrics with different options.
-Metrics: TypeAlias = Iterable[Any] | Mapping[str, Any]
+type Metrics = Iterable[Any] | Mapping[str, Any]
 # By result key: a metric and the keywords bound to it.
-Bindings: TypeAlias = dict[str, tuple[Recipe, dict[str, Any]]]
+type Bindings = dict[str, tuple[Recipe, dict[str, Any]]]
 
 SHORT_NAMES = {
     "r2": "r2_score",

@@ -1,7 +1,7 @@
 """Score whole arrays: check a call and hand it to its engine."""
 
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from xpmetrics._calls.explanations import explain_nan, has_nan_on_cpu, may_be_invalid
 from xpmetrics._definitions.averaging import WEIGHTED, averaging_of, take_weights
@@ -19,9 +19,7 @@ from xpmetrics._inputs.names import GROUPS, MASK, MULTIOUTPUT, WEIGHT
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, Multioutput, NanPolicy
 
 # All of a call but its arrays.
-Settings: TypeAlias = tuple[
-    tuple[Definition, ...], tuple[Multioutput, ...], Axis, NanPolicy, Demands
-]
+type Settings = tuple[tuple[Definition, ...], tuple[Multioutput, ...], Axis, NanPolicy, Demands]
 
 
 def collect(

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from typing import TypeAlias
 
 from xpmetrics._calls.call import Call
 from xpmetrics._calls.members import check_take_members, with_members_last
@@ -10,7 +9,7 @@ from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.units import is_dataset, is_xarray
 from xpmetrics._typing import ArrayLike, Score
 
-Scorer: TypeAlias = Callable[[Call], dict[str, Score]]
+type Scorer = Callable[[Call], dict[str, Score]]
 
 
 def is_xarray_or_dask(y_true: ArrayLike, y_pred: ArrayLike) -> bool:

@@ -100,7 +100,7 @@ class Program(NamedTuple):
     graph: Graph
     results: tuple[int, ...]
 
-    def rewritten(self, replace: Callable[[Graph, Node], int] = Graph.add) -> "Program":
+    def rewritten(self, replace: Callable[[Graph, Node], int] = Graph.add) -> Program:
         """Copy the nodes that the results need, each through `replace`."""
         graph = Graph()
         places: dict[int, int] = {}
@@ -114,7 +114,7 @@ class Program(NamedTuple):
     def count_operations_on_samples(self) -> int:
         return sum([node.scope is Scope.SAMPLE for node in self.graph.nodes])
 
-    def with_parameters(self) -> tuple["Program", list[float]]:
+    def with_parameters(self) -> tuple[Program, list[float]]:
         """Replace constants with parameters, so that one kernel serves all values of an option."""
         values: list[float] = []
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 from xpmetrics._inputs.layout import Demands
 from xpmetrics._statistics.summary import Statistic, needs_all_samples
@@ -10,9 +10,9 @@ from xpmetrics._statistics.sums import ANY_NAN
 from xpmetrics._statistics.terms import Elementwise
 from xpmetrics._typing import Array, Namespace, Shape
 
-Divide: TypeAlias = Callable[[Array, Array], Array]
+type Divide = Callable[[Array, Array], Array]
 # What a score ignores in the predictions.
-Invariance: TypeAlias = Literal["scale", "scale and offset", "all but order"]
+type Invariance = Literal["scale", "scale and offset", "all but order"]
 
 
 class LastAxis(NamedTuple):
@@ -120,7 +120,7 @@ class Definition:
         marked.is_fused = not self.needs_all_samples
         return marked
 
-    def apply(self, xp: Namespace, tally: "Tally", values: Sequence[Array]) -> Any:
+    def apply(self, xp: Namespace, tally: Tally, values: Sequence[Array]) -> Any:
         own = values if self.propagates_nan else values[:-1]
         found = self.formula(xp, tally, *own, *self.options)
         if not self.is_built_in:

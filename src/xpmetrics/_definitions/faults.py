@@ -1,10 +1,9 @@
 """Detect invalid values from a summary, then find and describe the first of them."""
 
-import sys
 import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

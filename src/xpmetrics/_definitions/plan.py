@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from xpmetrics._definitions.averaging import (
     PARTIAL,
@@ -24,7 +24,7 @@ from xpmetrics._statistics.sums import NON_FINITE
 from xpmetrics._typing import Array, Arrays, Axis, DType, Namespace, NanPolicy, Score, Shape
 
 # The key, dtype and shape of each array of a call.
-Inputs: TypeAlias = tuple[tuple[str, DType, Shape], ...]
+type Inputs = tuple[tuple[str, DType, Shape], ...]
 
 
 class Plan(NamedTuple):

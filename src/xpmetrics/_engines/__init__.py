@@ -60,7 +60,7 @@ def engine_for(arguments: dict[str, ArrayLike]) -> Engine:
     return engine
 
 
-def no_autograph(function: Function) -> Function:
+def no_autograph[Function: Callable[..., Any]](function: Function) -> Function:
     """Do what `tf.autograph.experimental.do_not_convert` does, without loading TensorFlow.
 
     AutoGraph would otherwise rewrite every function of this package that a call reaches.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,10 @@ from xpmetrics._statistics.summary import Statistic, Summary, unpack
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Namespace, Shape
 
 # For each definition of a plan, the weights of its outputs if it has any.
-OutputWeights: TypeAlias = Sequence[Array | None]
+type OutputWeights = Sequence[Array | None]
 # The arrays of a summary as a flat list, which is how a stream's state holds them.
-Fields: TypeAlias = list[Array]
-Runner: TypeAlias = Callable[[Arrays, OutputWeights], list[Any]]
+type Fields = list[Array]
+type Runner = Callable[[Arrays, OutputWeights], list[Any]]
 
 
 class BufferOps(NamedTuple):
@@ -175,7 +175,7 @@ class Engine(ABC):
 
     def delegate(
         self, arguments: dict[str, ArrayLike], definitions: Sequence[Definition] = ()
-    ) -> tuple["Engine", dict[str, ArrayLike]]:
+    ) -> tuple[Engine, dict[str, ArrayLike]]:
         """Return the fastest engine for these arguments, and the arguments converted for it."""
         return self, arguments
 

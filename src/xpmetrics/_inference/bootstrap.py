@@ -1,12 +1,12 @@
 """A confidence interval for a score."""
 
-from xpmetrics._definitions.faults import warn_caller
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xpmetrics._calls.metric_lists import Metric
+from xpmetrics._definitions.faults import warn_caller
 from xpmetrics._inference.procedure import Method, Options, Procedure, Seed
 from xpmetrics._inference.rows import infer_by_position
 from xpmetrics._inference.study import Study

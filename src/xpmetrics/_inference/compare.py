@@ -1,12 +1,12 @@
 """The difference between two models' scores, with a p-value and an interval that agree."""
 
-from xpmetrics._definitions.faults import warn_caller
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xpmetrics._calls.metric_lists import Metric
+from xpmetrics._definitions.faults import warn_caller
 from xpmetrics._inference.intervals import percentile_p_value
 from xpmetrics._inference.procedure import Method, Options, Procedure, Resamples, Seed
 from xpmetrics._inference.rows import infer_by_position

@@ -20,7 +20,7 @@ class Correction(NamedTuple):
     # What heavy tails add to 1 / (degrees of freedom).
     tail_weight: Array = 0.0
 
-    def mirrored(self) -> "Correction":
+    def mirrored(self) -> Correction:
         return Correction(-self.bias, -self.acceleration, self.tail_weight)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from xpmetrics._inference.study import Study
 from xpmetrics._inputs.options import choice, flag, number, whole_number
 from xpmetrics._typing import Array, Score
 
-Method: TypeAlias = Literal["auto", "bca", "percentile"]
-Seed: TypeAlias = "int | np.random.Generator | None"
+type Method = Literal["auto", "bca", "percentile"]
+type Seed = "int | np.random.Generator | None"
 
 # Draws are scored in batches of about this many values. On more, a kernel would start threads and
 # take the core that is drawing the next rows.
@@ -32,7 +32,7 @@ class Options(NamedTuple):
     @classmethod
     def checked(
         cls, n_resamples: int, confidence_level: float, method: Method, rng: Seed, progress: bool
-    ) -> "Options":
+    ) -> Options:
         alpha = 1 - number("confidence_level", confidence_level, 0, 1)
         fewest = int(2 / alpha + 1e-6)  # with fewer, no resample could lie beyond an end
         meaning = f"the number of resamples, for confidence_level={confidence_level}"

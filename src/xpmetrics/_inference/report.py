@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from html import escape
 from textwrap import fill
-from typing import Any, TypeAlias
+from typing import Any
 
 from xpmetrics._inference.delivery import on_host
 
 # Rows of cells, of which the first row and the first column are headings.
-Table: TypeAlias = list[list[str]]
+type Table = list[list[str]]
 
 _MOST_OUTPUTS = 6
 _STATISTICS = {

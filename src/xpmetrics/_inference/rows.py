@@ -37,7 +37,7 @@ class _StudyArguments(NamedTuple):
     clusters: ArrayLike | None
 
 
-def infer_by_position(
+def infer_by_position[Result](
     infer: Callable[[Study], Result],
     metric: Metric,
     data: dict[str, ArrayLike],

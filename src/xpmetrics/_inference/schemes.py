@@ -1,7 +1,7 @@
 """Which rows each resample holds. All of it is drawn on the host, so any library gets the same."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from xpmetrics._typing import Array
 # The jackknife leaves out this many groups in turn, at most. More would hardly move an interval.
 _JACKKNIFE_GROUPS = 256
 # In quotes, because `numpy.random` is slow to import.
-Generator: TypeAlias = "np.random.Generator"
+type Generator = "np.random.Generator"
 
 
 class Draw(NamedTuple):

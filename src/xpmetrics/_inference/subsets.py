@@ -26,15 +26,15 @@ class Fits(NamedTuple):
     slopes: Array | None
 
     @classmethod
-    def start(cls, factor: Array, may_be_dependent: bool) -> "Fits":
+    def start(cls, factor: Array, may_be_dependent: bool) -> Fits:
         slopes = np.zeros((0, len(factor) - 1, 1)) if may_be_dependent else None
         return cls(factor[..., None], np.zeros(1), slopes)
 
-    def select(self, chosen: Array | slice) -> "Fits":
+    def select(self, chosen: Array | slice) -> Fits:
         slopes = None if self.slopes is None else self.slopes[..., chosen]
         return Fits(self.factor[..., chosen], self.r2[chosen], slopes)
 
-    def skipping(self) -> "Fits":
+    def skipping(self) -> Fits:
         """Go on without the next predictor."""
         factor = self.factor[:, 1:].copy()
         for i in range(len(factor) - 1):
@@ -45,7 +45,7 @@ class Fits(NamedTuple):
             upper[:], lower[:] = cosine * upper + sine * lower, cosine * lower - sine * upper
         return Fits(factor[:-1], self.r2, self._later_slopes(0.0))
 
-    def entering(self) -> "Fits":
+    def entering(self) -> Fits:
         """Go on with the next predictor. One that depends on those before it adds nothing."""
         first_row, rest = self.factor[0], self.factor[1:, 1:]
         if self.slopes is None:

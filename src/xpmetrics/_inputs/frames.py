@@ -2,12 +2,12 @@
 
 import sys
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 from xpmetrics._typing import Array, ArrayLike
 
 # A `narwhals.DataFrame` or `narwhals.Series`.
-Table: TypeAlias = Any
+type Table = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
 # Up to this many values, wrapping a frame costs more than scoring it.

@@ -1,7 +1,6 @@
 """Refuse labelled arguments that pairing by position might get wrong."""
 
 from itertools import combinations
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from xpmetrics._inputs.units import is_xarray, unit_of
 from xpmetrics._typing import ArrayLike, Axis, Shape
 
 # An argument's labels, by the axis of the data that they lie on.
-LabelsByAxis: TypeAlias = dict[int, AxisLabels]
+type LabelsByAxis = dict[int, AxisLabels]
 
 _IN_UNITS_OF_THE_TARGET = (
     "y_true",

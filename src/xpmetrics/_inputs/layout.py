@@ -44,7 +44,7 @@ class Layout(NamedTuple):
         """The shape in which one value for each output broadcasts against the data."""
         return _collapsed(self.shape, self.axes)
 
-    def pooled(self) -> "Layout":
+    def pooled(self) -> Layout:
         """Return the same layout with every axis as a sample axis."""
         return self._replace(axes=tuple(range(len(self.shape))), outputs=())
 

@@ -56,7 +56,7 @@ class Runs(NamedTuple):
     length: int
 
     @classmethod
-    def of(cls, table: Table, keys: Sequence[str]) -> "Runs":
+    def of(cls, table: Table, keys: Sequence[str]) -> Runs:
         length, first = len(table), min(len(table), 1000)
         # Runs save time only if they are long, so test the first rows before searching them all.
         if first < 2 or _changes(table, keys, first).mean() > 0.5:

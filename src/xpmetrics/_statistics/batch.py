@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.ordering import Ordering
@@ -12,9 +12,9 @@ from xpmetrics._statistics.trees import tree_sum
 from xpmetrics._typing import Array, Namespace, Shape
 
 # A function that gives one value for each sample of a batch.
-Term: TypeAlias = Callable[["Batch"], Array]
+type Term = Callable[["Batch"], Array]
 # Returns the values of a term. An engine decides whether they are stored or computed each time.
-LazyValues: TypeAlias = Callable[[], Array]
+type LazyValues = Callable[[], Array]
 
 
 class Centred(NamedTuple):

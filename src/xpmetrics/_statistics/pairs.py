@@ -1,7 +1,7 @@
 """Numbers held as the sum of two floats, for about twice the digits of one."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from xpmetrics._typing import Array, DType, Namespace
 
@@ -12,7 +12,7 @@ class Pair(NamedTuple):
 
 
 # A plain array stands for a pair whose low part is zero, and costs nothing extra.
-Number: TypeAlias = Array
+type Number = Array
 
 
 def high(number: Number) -> Array:

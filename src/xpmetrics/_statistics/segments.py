@@ -22,7 +22,7 @@ class Segments:
         self.is_upcast_to_float64 = is_upcast_to_float64  # whether sums have digits to spare
         self._order: Array = None
 
-    def of(self, cells: Array) -> "Segments":
+    def of(self, cells: Array) -> Segments:
         return type(self)(self.ordering, cells, self.size, self.is_upcast_to_float64)
 
     def constant(self, values: Array) -> Array:

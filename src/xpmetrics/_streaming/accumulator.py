@@ -75,7 +75,7 @@ class Accumulator:
     # its batch once or not at all.
     _current: tuple[Content, RunningState | BatchBuffer | None]
     # With named axes, this does all the work.
-    _named: "NamedStream | None" = None
+    _named: NamedStream | None = None
     _member_axis: Dimension | None = None
 
     def __init__(
@@ -212,7 +212,7 @@ class Accumulator:
         faults.explain(stream, state, scores, held.fault)
         return scores
 
-    def merge(self, other: "Accumulator") -> Self:
+    def merge(self, other: Accumulator) -> Self:
         """Add the samples of `other`, which is unchanged and may be on any library or device."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, but is a {type(other).__name__}.")
@@ -285,7 +285,7 @@ class Accumulator:
             self._member_axis = stored.get("member_axis")
         self.load_state_dict(stored["checkpoint"])
 
-    def __copy__(self) -> "Accumulator":
+    def __copy__(self) -> Accumulator:
         if self._named:
             duplicate = Accumulator.__new__(Accumulator)
             duplicate._named = copy(self._named)
@@ -294,10 +294,10 @@ class Accumulator:
         duplicate._window = self._window  # which never changes
         return duplicate if self._window else duplicate.merge(self)
 
-    def __deepcopy__(self, memo: object) -> "Accumulator":
+    def __deepcopy__(self, memo: object) -> Accumulator:
         return self.__copy__()
 
-    def _blank(self) -> "Accumulator":
+    def _blank(self) -> Accumulator:
         blank = Accumulator.__new__(Accumulator)
         blank._set_up(self._streams, None, self._steps)
         blank._member_axis = self._member_axis
@@ -307,7 +307,7 @@ class Accumulator:
         held, recent = self._window.total if self._window else self._current
         return held.state is None and recent is None
 
-    def _reset_like(self, other: "Accumulator") -> None:
+    def _reset_like(self, other: Accumulator) -> None:
         """Forget the samples, but keep what `other` has learnt about the axes of weights."""
         leading = (other._window.total if other._window else other._current)[0].leading
         self._start_from(Content(leading=leading) if leading else _NOTHING, "reset")
@@ -445,7 +445,7 @@ class Accumulator:
             replayed = self._replays.contents() if self._replays else []
             return reduce(partial(merged, self._streams), replayed, self._flushed())
 
-    def _over_ranks(self, process_group: Any) -> "Accumulator":
+    def _over_ranks(self, process_group: Any) -> Accumulator:
         total = self._blank()
         total._current = over_ranks(self._streams, self._total(), process_group), None
         return total

@@ -26,7 +26,7 @@ class StreamAxes(NamedTuple):
     batch_axis: int | None
 
     @classmethod
-    def checked(cls, axis: object, batch_axis: object) -> "StreamAxes":
+    def checked(cls, axis: object, batch_axis: object) -> StreamAxes:
         axis = check_axis(axis)
         if batch_axis is None:
             if isinstance(axis, tuple) and axis and min(axis) > 0:

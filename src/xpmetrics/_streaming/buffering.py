@@ -59,7 +59,7 @@ class BatchBuffer:
         values = arguments.values()
         try:
             number, size = self._admitted[(*arguments, *map(self._signature, values))]
-        except (KeyError, AttributeError, RuntimeError):  # the last two if it is no dense array
+        except KeyError, AttributeError, RuntimeError:  # the last two if it is no dense array
             return False
         if self.is_full:
             return False

@@ -129,7 +129,7 @@ def verified_content(
     content = {key: value for key, value in checkpoint.items() if key != "checksum"}
     try:
         intact = _checksum(content) == checkpoint.get("checksum")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         intact = False
     if not intact:
         raise ValueError(

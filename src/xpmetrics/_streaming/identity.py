@@ -2,7 +2,7 @@
 
 import zlib
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from xpmetrics._statistics.pairs import Pair
 from xpmetrics._typing import ArrayLike
 
 # By result key, the description that docs/checkpoints.md gives for `metrics`.
-Identity: TypeAlias = dict[str, dict[str, Any]]
+type Identity = dict[str, dict[str, Any]]
 
 # Libraries differ in the last digits of logarithms and their like.
 _FINGERPRINT_TOLERANCE = 1e-7

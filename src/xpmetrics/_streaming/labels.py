@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from xpmetrics._inputs.labels import LabelsByAxis, check_pair, check_units, plac
 from xpmetrics._typing import ArrayLike, Axis
 
 # Each distinct labelling so far, as the JSON that docs/checkpoints.md describes.
-Labels: TypeAlias = tuple[str, ...]
+type Labels = tuple[str, ...]
 
 # Batches with unrelated labels may keep coming, so a limit keeps the memory from growing.
 _MAX_REMEMBERED = 16

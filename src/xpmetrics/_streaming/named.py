@@ -65,7 +65,7 @@ class NamedStream:
     def metrics(self) -> dict[str, Any]:
         return _as_metrics(self._call)
 
-    def __copy__(self) -> "NamedStream":
+    def __copy__(self) -> NamedStream:
         duplicate = NamedStream(self._by_position, self.metrics, self.settings)
         with self._lock:
             for name, each in self._variables.items():
@@ -169,7 +169,7 @@ class NamedStream:
         requests = variable.accumulator._streams.default_stream.requests
         return labelled(scores, requests, outputs, variable.group)
 
-    def merge(self, other: "NamedStream | None") -> None:
+    def merge(self, other: NamedStream | None) -> None:
         if other is None or (other._samples, other._rows) != (self._samples, self._rows):
             raise ValueError("other has other axes than this accumulator. Build both alike.")
         with self._lock:

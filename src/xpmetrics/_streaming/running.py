@@ -90,7 +90,7 @@ def prepare_step(engine: KernelEngine, streams: Streams, arguments: Arrays) -> U
             return None
         _, arrays, plan, _ = batches[0]
         stream.check_weights_fit(plan.layout.outputs)
-    except (TypeError, ValueError):  # the full check knows the earlier batches, and reports errors
+    except TypeError, ValueError:  # the full check knows the earlier batches, and reports errors
         return None
     bound = []
     for name in [name for name in arrays if name not in arguments]:
@@ -117,17 +117,17 @@ class RunningState:
         self._array, self._address = array, address
 
     @classmethod
-    def uninitialised(cls, step: UpdateStep) -> "RunningState":
+    def uninitialised(cls, step: UpdateStep) -> RunningState:
         return cls(step, "", *step.kind.engine.new_state(step.state_shape))
 
     @classmethod
-    def started(cls, step: UpdateStep, samples: int, arguments: Arrays) -> "RunningState | None":
+    def started(cls, step: UpdateStep, samples: int, arguments: Arrays) -> RunningState | None:
         """Begin with a batch. Return None if its kernel did nothing."""
         running = cls.uninitialised(step)
         return running if running.add(step, samples, arguments, is_first=True) else None
 
     @classmethod
-    def resumed(cls, step: UpdateStep, held: Content) -> "RunningState | None":
+    def resumed(cls, step: UpdateStep, held: Content) -> RunningState | None:
         """Continue from the state of `held`, which has just taken a batch of this step's kind."""
         (stream, engine, outputs, *_), state = step.kind, held.state
         if state is None or stream.outputs(state) != outputs:
@@ -145,7 +145,7 @@ class RunningState:
             self._search(arguments)
         return suspects >= 0
 
-    def merged(self, other: "RunningState") -> "RunningState | None":
+    def merged(self, other: RunningState) -> RunningState | None:
         """Return a new state for the samples of both, or None if no kernel can merge them."""
         step = self._step
         if other.kind != self.kind:

@@ -7,7 +7,6 @@ keeps the score of each row holds those in chunks too, with the rows on the firs
 
 from itertools import groupby
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,9 +20,9 @@ from xpmetrics._statistics.screening import invalid_codes, screen
 from xpmetrics._statistics.summary import fewest_members
 from xpmetrics._typing import Array, Arrays, Shape
 
-Chunks: TypeAlias = tuple[Arrays, ...]
+type Chunks = tuple[Arrays, ...]
 # The chunks of each part of a stream, or nothing if it keeps no samples.
-Kept: TypeAlias = tuple[Chunks, ...]
+type Kept = tuple[Chunks, ...]
 
 # This many small chunks are joined, so that a long stream is not made of countless arrays.
 _JOINED_AT_ONCE = 32

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from xpmetrics._streaming.parts import PER_BATCH, MetricBundle, Part, part_of, p
 from xpmetrics._streaming.samples import Chunks, Kept
 from xpmetrics._typing import Array, ArrayLike, Arrays, Multioutput, NanPolicy, Score, Shape
 
-State: TypeAlias = dict[str, Array]
+type State = dict[str, Array]
 # The name of the state among the arguments of an engine.
 STATE = "the state"
 _cached_plan = lru_cache(maxsize=1024)(make_plan)

@@ -63,7 +63,7 @@ class Streams:
             self.default_stream.check_usable()
 
     @classmethod
-    def from_pickle(cls, arguments: tuple[Any, ...]) -> "Streams":
+    def from_pickle(cls, arguments: tuple[Any, ...]) -> Streams:
         """Rebuild from `arguments`, which may be those of an earlier release."""
         if len(arguments) == 6:
             return cls(*arguments)

@@ -46,7 +46,7 @@ class Window(NamedTuple):
     leaving: _Link | None = None  # what is left of the block before that, oldest first
     size: int = 0  # how many batches the window holds
 
-    def pushed(self, batch: WindowEntry) -> "Window":
+    def pushed(self, batch: WindowEntry) -> Window:
         """Return the window after one more batch, or raise if that does not fit the others."""
         streams, length, _, filling, filled, whole, pending, suffixes, leaving, size = self
         if length == 1:

@@ -57,7 +57,7 @@ class RowLedger:
         self._run = call.run or self._run
         return self.records[Source(call.stage, call.loader_index)]
 
-    def merge(self, other: "RowLedger") -> None:
+    def merge(self, other: RowLedger) -> None:
         for source, record in list(other.records.items()):
             if record.surplus:
                 self.records[source._replace(is_merged=True)] = record

@@ -34,7 +34,7 @@ class Run(NamedTuple):
     progress: Any
     unfinished_steps: int
 
-    def failed_before(self, later: "Run") -> bool:
+    def failed_before(self, later: Run) -> bool:
         # A trainer that runs again resets its status, but not its counts of steps.
         return self.state.status == "interrupted" or (
             later.progress is self.progress and later.unfinished_steps > self.unfinished_steps

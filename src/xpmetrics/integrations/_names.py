@@ -19,7 +19,7 @@ class Names(NamedTuple):
         groups: Iterable[Any] | None = None,
         num_groups: int | None = None,
         prefix: str = "",
-    ) -> "Names":
+    ) -> Names:
         named = names_of("group", groups)
         if named is not None and num_groups not in (None, len(named)):
             raise ValueError(

@@ -211,7 +211,7 @@ class LightningMetrics(torchmetrics.Metric):
         for entry in self._entries:
             entry._forward_cache = None
 
-    def merge_state(self, incoming_state: "dict[str, Any] | torchmetrics.Metric") -> None:
+    def merge_state(self, incoming_state: dict[str, Any] | torchmetrics.Metric) -> None:
         """Add the samples of another adapter of the same metric."""
         if not isinstance(incoming_state, LightningMetrics):
             raise TypeError(

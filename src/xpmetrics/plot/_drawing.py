@@ -1,14 +1,14 @@
 """Draw any number of points, and label the axes."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from xpmetrics._extras import require
 from xpmetrics._typing import Array
 
-Axes: TypeAlias = Any
-Span: TypeAlias = tuple[float, float]
+type Axes = Any
+type Span = tuple[float, float]
 
 POINTS, LINE, GUIDE = "#1f6fb2", "#d95f02", "0.35"
 BOX = {"facecolor": "white", "edgecolor": "0.8", "alpha": 0.85, "boxstyle": "round"}

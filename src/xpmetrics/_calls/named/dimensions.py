@@ -37,7 +37,7 @@ class Dimensions:
     @classmethod
     def of(
         cls, data: dict[str, ArrayLike], axis: Axis, member_axis: Dimension | None
-    ) -> "Dimensions":
+    ) -> Dimensions:
         """Follow the first prediction, which is usually the largest array and so is not copied."""
         sides = {name: data[name] for name in (*filter(is_prediction, data), "y_true")}
         for name, side in sides.items():

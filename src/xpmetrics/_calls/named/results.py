@@ -22,22 +22,22 @@ class Outputs(NamedTuple):
     coordinates: xr.Coordinates
 
     @classmethod
-    def of(cls, dimensions: Dimensions, names: Names) -> "Outputs":
+    def of(cls, dimensions: Dimensions, names: Names) -> Outputs:
         known = dimensions.known
         return cls(names, tuple([known.sizes[name] for name in names]), known.over(names))
 
-    def averaged(self) -> "Outputs":
+    def averaged(self) -> Outputs:
         if not self.names:
             return self
         variables = self.coordinates.variables
         scalars = {name: each for name, each in variables.items() if not each.ndim}
         return Outputs((), (), xr.Coordinates(scalars, {}))
 
-    def without_scalars(self) -> "Outputs":
+    def without_scalars(self) -> Outputs:
         scalars = [name for name, each in self.coordinates.variables.items() if not each.ndim]
         return self._replace(coordinates=self.coordinates.drop_vars(scalars))
 
-    def with_dimension(self, name: Hashable, labels: Any, is_first: bool) -> "Outputs":
+    def with_dimension(self, name: Hashable, labels: Any, is_first: bool) -> Outputs:
         if name in self.names:
             raise ValueError(f"The result gets a dimension {name!r}, so `rename` that of the data.")
         coordinates = self.coordinates.assign({name: (name, np.asarray(labels))})

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -27,9 +27,9 @@ from xpmetrics._compiler.graph import CONDITIONAL_MAX, PICK_SAMPLE, Program
 
 MERGE = ir.FunctionType(INTEGER, [INTEGER, INTEGER, ADDRESS, ADDRESS])
 # Which input, and which of its members.
-Load: TypeAlias = tuple[int, int]
+type Load = tuple[int, int]
 # A loop over samples. It yields each sample's cell, and a function from a `Load` to its address.
-SampleLoop: TypeAlias = AbstractContextManager[tuple[Any, Callable[..., Any]]]
+type SampleLoop = AbstractContextManager[tuple[Any, Callable[..., Any]]]
 
 
 def emit_merge(

@@ -12,7 +12,7 @@ binding.initialize_native_target()
 binding.initialize_native_asmprinter()
 
 # Kernels call one another by address, so none is ever freed, even if two threads compiled it twice.
-_COMPILED: list["Compiled"] = []
+_COMPILED: list[Compiled] = []
 _METH_FASTCALL = 0x80
 _NAME = c_char_p(b"kernel")
 _new_builtin = PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from math import isqrt
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -271,7 +271,7 @@ class AcrossOutputs(Loops):
         return builder.select(is_apart, spare, first)
 
 
-Walk: TypeAlias = type[AlongSamples | IntoGroups | AcrossOutputs]
+type Walk = type[AlongSamples | IntoGroups | AcrossOutputs]
 
 
 def walk_for(schedule: Schedule, extent: Extent) -> Walk:

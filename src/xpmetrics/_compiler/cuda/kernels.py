@@ -132,7 +132,7 @@ def _text(summarize: Program, merge: Program, pattern: Pattern, formulas: Formul
 
 def _merge_pieces(
     source: Source,
-    states: "_States",
+    states: _States,
     parts: str,
     pieces: str,
     rounds: str,

@@ -52,7 +52,7 @@ class Tile(NamedTuple):
     has_outputs_inside: bool
 
     @classmethod
-    def over(cls, geometry: Geometry, operations: int) -> "Tile":
+    def over(cls, geometry: Geometry, operations: int) -> Tile:
         """Choose by the outputs and the work on each sample, and never by the length."""
         outputs = geometry.outputs
         width = 1 << max((outputs // _ENOUGH_PROGRAMS).bit_length() - 1, 0)
@@ -105,7 +105,7 @@ class Tile(NamedTuple):
         reduced = f"{reduce}(tl.reshape({values}, {shape}), {axis}, keep_dims=True)"
         return f"tl.reshape(tl.broadcast_to({reduced}, {shape}), [{THREADS}])"
 
-    def split(self, samples: int, outputs: int, processors: int) -> "Split":
+    def split(self, samples: int, outputs: int, processors: int) -> Split:
         tiles = -(-outputs // self.width)
         wanted = max(PROGRAMS_PER_PROCESSOR * processors // tiles, 1)
         pieces = min(wanted, -(-samples * self.width // _LEAST_PIECE))
@@ -137,7 +137,7 @@ class Pattern(NamedTuple):
     tables: tuple[Table, ...]
 
     @classmethod
-    def of(cls, geometry: Geometry, tables: tuple[Table, ...], operations: int) -> "Pattern":
+    def of(cls, geometry: Geometry, tables: tuple[Table, ...], operations: int) -> Pattern:
         ranks = len(geometry.sample_sizes) + 1, len(geometry.output_sizes)
         return cls(Tile.over(geometry, operations), *ranks, tables)
 
@@ -182,7 +182,7 @@ class Tables:
         ]
         return Task(piece, first, last, output, source.let(f"{output} < {self.outputs}"), starts)
 
-    def at(self, task: Task, sample: Sample) -> "Places":
+    def at(self, task: Task, sample: Sample) -> Places:
         """Return where some samples of the task's outputs lie."""
         indices = self._unravelled(sample.number, self._sample_sizes)
         places = [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from math import prod
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,8 +42,8 @@ from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 if TYPE_CHECKING:  # it loads llvmlite
     from xpmetrics._engines.host.compiled import KernelReader
 
-Reader: TypeAlias = "KernelReader | BlockReader | GroupReader"
-StateScorer: TypeAlias = Callable[[Array, OutputWeights], list[Any]]
+type Reader = "KernelReader | BlockReader | GroupReader"
+type StateScorer = Callable[[Array, OutputWeights], list[Any]]
 
 _LIMITS = np.finfo(np.float64)
 _SEARCHED_AT_ONCE = 2**17
@@ -74,7 +74,7 @@ class HostEngine(Engine, KernelEngine):
         dtypes = {key: dtype for key, dtype, _ in inputs}
         return (GroupReader if plan.layout.groups else BlockReader)(plan, dtypes, self.load)
 
-    def kernel_reader(self, plan: Plan, inputs: Inputs) -> "KernelReader | None":
+    def kernel_reader(self, plan: Plan, inputs: Inputs) -> KernelReader | None:
         reader = self.reader_for(plan, inputs)
         return None if isinstance(reader, BlockReader | GroupReader) else reader
 
@@ -169,7 +169,7 @@ class HostEngine(Engine, KernelEngine):
     @np.errstate(all="ignore")
     def _run_kernel(
         self,
-        reader: "KernelReader",
+        reader: KernelReader,
         score: StateScorer,
         arrays: Arrays,
         output_weights: OutputWeights,

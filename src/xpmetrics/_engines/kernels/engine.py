@@ -82,7 +82,7 @@ class KernelEngine(ABC):
     def is_capturing(self) -> bool:
         return False
 
-    def for_device_of(self, array: Array) -> "KernelEngine | None":
+    def for_device_of(self, array: Array) -> KernelEngine | None:
         return self
 
     def needing_gradients(self, arguments: Arrays) -> list[str]:

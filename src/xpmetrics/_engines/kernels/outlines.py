@@ -1,7 +1,7 @@
 """How arrays lie in memory, without their values."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._inputs.names import LOW
@@ -16,20 +16,20 @@ class Outline(NamedTuple):
     dtype: DType  # NumPy's
 
     @classmethod
-    def of(cls, array: Array) -> "Outline":
+    def of(cls, array: Array) -> Outline:
         return cls(array.shape, array.strides, array.dtype)
 
     @classmethod
-    def in_elements(cls, shape: Shape, strides: Iterable[int], dtype: DType) -> "Outline":
+    def in_elements(cls, shape: Shape, strides: Iterable[int], dtype: DType) -> Outline:
         return cls(tuple(shape), tuple([step * dtype.itemsize for step in strides]), dtype)
 
-    def reshaped(self, shape: Shape) -> "Outline":
+    def reshaped(self, shape: Shape) -> Outline:
         """Add or drop axes of length 1."""
         steps = iter([step for n, step in zip(self.shape, self.strides, strict=True) if n != 1])
         return Outline(shape, tuple([0 if n == 1 else next(steps) for n in shape]), self.dtype)
 
 
-Outlines: TypeAlias = dict[str, Outline]
+type Outlines = dict[str, Outline]
 
 
 def aligned(layout: Layout, outlines: Outlines) -> Outlines:

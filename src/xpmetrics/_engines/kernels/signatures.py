@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from xpmetrics._engines import KERNEL_ENGINES
 from xpmetrics._engines.kernels.engine import KernelEngine
@@ -42,7 +42,7 @@ def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLi
     return {k: engine.scalar(v) if type(v) is float else v for k, v in arguments.items()}
 
 
-class SignatureTable(Generic[Work]):
+class SignatureTable[Work: Prepared]:
     """A cache of `prepare(engine, settings, arguments)`, which gives None if no kernel applies.
 
     A call that differs from an earlier one only in its first length reuses that work, if the two
@@ -62,7 +62,7 @@ class SignatureTable(Generic[Work]):
         try:
             key = (settings, *arguments, *map(engine.signature, arguments.values()))
             found = self._exact.get(key)
-        except (AttributeError, TypeError, RuntimeError):  # not dense arrays of one library
+        except AttributeError, TypeError, RuntimeError:  # not dense arrays of one library
             return _UNPREPARED
         if found is None:
             if len(self._exact) >= _MAX_ENTRIES:

@@ -36,7 +36,7 @@ _MOST_MEMBERS = 16
 _INTERPRETED_PROCESSORS = 3
 
 
-def card_of(tensor: Array) -> "CudaKernels | None":
+def card_of(tensor: Array) -> CudaKernels | None:
     """Return the engine for a tensor's device, if Triton can serve there."""
     switch = kernel_switch()
     if switch == "0" or not (tensor.is_cuda or (switch == "triton" and tensor.is_cpu)):

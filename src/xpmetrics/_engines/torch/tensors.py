@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ NUMPY_DTYPES: dict[torch.dtype, DType] = {
 
 # Takes the number of samples, the address of the state, the gradients of the scores, and the
 # addresses of the inputs and of their gradients. Returns whether it has written them.
-GradientWriter: TypeAlias = Callable[..., bool]
+type GradientWriter = Callable[..., bool]
 
 
 def is_plain(tensor: Array) -> bool:
