@@ -21,7 +21,6 @@ __all__ = [
     "no_autograph",
 ]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # An array with one of these attributes comes from a framework that may be tracking its gradient.
 _SIGNS_OF_GRADIENTS = ("requires_grad", "stop_gradient", "attach_grad", "backward")
 

@@ -15,7 +15,7 @@ from xpmetrics._inputs.options import choice, flag, number, whole_number
 from xpmetrics._typing import Array, Score
 
 type Method = Literal["auto", "bca", "percentile"]
-type Seed = "int | np.random.Generator | None"
+type Seed = int | np.random.Generator | None
 
 # Draws are scored in batches of about this many values. On more, a kernel would start threads and
 # take the core that is drawing the next rows.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from xpmetrics._inputs.names import CLUSTERS, MASK, MISSING, WEIGHT, is_predicti
 from xpmetrics._metrics.errors import mean_error
 from xpmetrics._streaming.axes import StreamAxes
 from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy
-
-Result = TypeVar("Result")
 
 
 class _StudyArguments(NamedTuple):

@@ -10,7 +10,7 @@ from xpmetrics._typing import Array
 # The jackknife leaves out this many groups in turn, at most. More would hardly move an interval.
 _JACKKNIFE_GROUPS = 256
 # In quotes, because `numpy.random` is slow to import.
-type Generator = "np.random.Generator"
+type Generator = np.random.Generator
 
 
 class Draw(NamedTuple):

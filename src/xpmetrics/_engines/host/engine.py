@@ -42,7 +42,7 @@ from xpmetrics._typing import Array, Arrays, DType, Score, Shape
 if TYPE_CHECKING:  # it loads llvmlite
     from xpmetrics._engines.host.compiled import KernelReader
 
-type Reader = "KernelReader | BlockReader | GroupReader"
+type Reader = KernelReader | BlockReader | GroupReader
 type StateScorer = Callable[[Array, OutputWeights], list[Any]]
 
 _LIMITS = np.finfo(np.float64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 from xpmetrics._engines import KERNEL_ENGINES
 from xpmetrics._engines.kernels.engine import KernelEngine
@@ -27,9 +27,6 @@ class Prepared:
         may_be_ambiguous = any([0 < n < rank and (n > 1 or is_own(k)) for k, n in ranks.items()])
         outermost = sample_axes(aligned(layout, outlines)["y_true"], layout.axes)[0]
         self.serves_other_lengths = outermost == 0 and not may_be_ambiguous
-
-
-Work = TypeVar("Work", bound=Prepared)
 
 
 def with_numbers_as_arrays(arguments: dict[str, ArrayLike]) -> dict[str, ArrayLike]:
