@@ -22,6 +22,10 @@ def pytest_collection_modifyitems(items):
         level = secondary - bool(item.get_closest_marker("essential"))
         if level > 0:
             item.add_marker("thorough" if level == 1 else "exhaustive")
+        slow = item.get_closest_marker("thorough_on")
+        names = {each.name for each in parameters if isinstance(each, Backend)}
+        if slow and names & set(slow.args) and not item.get_closest_marker("essential"):
+            item.add_marker("thorough")
 
 
 @pytest.fixture(params=CATALOGUE, ids=lambda row: row.name)

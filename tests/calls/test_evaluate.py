@@ -61,7 +61,7 @@ def test_each_baseline_serves_and_omits_for_its_own_metrics_only():
         ([], ValueError, "metrics is empty"),
         (xm.r2_score, TypeError, "Put it in a list"),
         ("r2_score", TypeError, "Put it in a list"),
-        (["r2"], ValueError, "'r2', which is not a metric.*r2_score"),
+        (["r3"], ValueError, "'r3', which is not a metric.*r2_score"),
         ([sklearn.metrics.r2_score], TypeError, "not a metric of xpmetrics"),
         ([xm.r2_score, "r2_score"], ValueError, "'r2_score' twice"),
         ({"group": xm.r2_score}, ValueError, "reserved"),

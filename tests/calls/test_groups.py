@@ -22,6 +22,8 @@ from tests.support.backends import backends_named, fixture_over
 from tests.support.catalogue import ALL_METRICS, check_everything, everything, noisy
 from tests.support.families import ERRORS, MEMBERS, ORDERS
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 backend = fixture_over(
     backends_named(
         "numpy",

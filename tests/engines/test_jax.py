@@ -201,6 +201,7 @@ def test_masked_outputs_on_an_explicit_mesh():
     ids=str,
 )
 @pytest.mark.parametrize("function", [xm.r2_score, partial(xm.r2_score, baseline=0), everything])
+@pytest.mark.thorough
 def test_memory_stays_under_32_mb(function, shape, dtype, masked):
     values = jax.ShapeDtypeStruct(shape, dtype)
     mask = jax.ShapeDtypeStruct(shape[:1], bool) if masked else None

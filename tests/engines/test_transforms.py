@@ -42,6 +42,7 @@ def test_the_gradient_of_a_spread_matches_finite_differences(device):
         assert torch.autograd.gradcheck(lambda std, f=metric: f(y_true, y_pred, std=std), std)
 
 
+@pytest.mark.thorough
 def test_jax_gradients_match_pytorch_and_absent_values_or_zero_error_do_no_harm(family):
     y_true, y_pred = family.prepare(*noisy(8, offset=3))
     y_true[0], y_pred[0] = np.inf, np.nan

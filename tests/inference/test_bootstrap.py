@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose
 import xpmetrics as xm
 from tests.support.catalogue import noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 Y, P = noisy(60)
 OTHER = Y + np.float32(0.6) * noisy(60, seed=1)[0]
 FEW = {"n_resamples": 100, "rng": 0}
@@ -107,6 +109,7 @@ def test_a_metric_of_all_samples_gets_percentiles(backend):
     assert_allclose([found.low, found.high], medians[[3, -4]], rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_every_metric_is_resampled_or_refused(family):
     y_true, y_pred = family.prepare(Y[:20] + 3, P[:20] + 3)
     rows = generator_of_resamples(0).integers(20, size=(40, 20))

@@ -12,6 +12,8 @@ from tests.support.catalogue import noisy
 from tests.support.families import MEMBERS
 from xpmetrics.statistics import quantile_of
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 Y, P = noisy(60)
 OTHER = Y + np.float32(0.6) * noisy(60, seed=1)[0]
 FEW = {"n_resamples": 100, "rng": 0}

@@ -15,6 +15,8 @@ from sklearn.linear_model import LinearRegression
 import xpmetrics as xm
 from tests.metrics.test_outside_answers import NIST
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
 Y = X @ [1, -0.5, 0.2] + 3 + RNG.normal(size=40)

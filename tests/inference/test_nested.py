@@ -14,6 +14,8 @@ from sklearn.linear_model import LinearRegression
 import xpmetrics as xm
 from tests.inference.test_least_squares import WEIGHT, X, Y
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 
 def fits(features, y_true, counts, weight=1.0, intercept=True):
     design = np.column_stack([np.ones((len(y_true), int(intercept))), features])

@@ -12,6 +12,8 @@ from sklearn.metrics import r2_score
 import xpmetrics as xm
 from tests.support.catalogue import noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 SITES, TIMES = 7, 24
 Y, P = noisy((SITES, TIMES))
 OTHER = Y + noisy((SITES, TIMES), seed=1)[0]

@@ -17,6 +17,8 @@ from tests.support.catalogue import ROWS, noisy
 from tests.support.families import FAMILIES, MEMBERS, ORDERS, POSITIVE, RATIOS, WITHOUT_ROWS
 from xpmetrics._calls.recipe import METRICS
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 # Eager JAX calls are compiled too, and tests/engines has the transforms. The 64-bit mode runs the
 # same code, so only the test of its accuracy takes it.
 unjitted = fixture_over([each for each in BACKENDS if each.name not in ("jax32-jit", "jax64")])

@@ -17,6 +17,8 @@ from sklearn.metrics import mean_pinball_loss
 import xpmetrics as xm
 from tests.support.catalogue import noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 LEVELS = [0.1, 0.25, 0.5, 0.75, 0.9]
 RAW = {"multioutput": "raw_values"}
 # Rounded, so that members tie with the truth. Read as quantiles, they cross.

@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, ROWS, noisy, tolerance
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 NIST = Path(__file__).parents[3] / "shared" / "data" / "nist" / "cases.json"
 SHARED_WITH_SKLEARN = [row for row in CATALOGUE if hasattr(sklearn.metrics, row.name)]
 

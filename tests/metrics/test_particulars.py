@@ -15,6 +15,8 @@ from tests.support.catalogue import noisy, tolerance
 from tests.support.exact import Exact
 from tests.support.families import ORDERS
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 
 def test_unsigned_errors_do_not_wrap(backend):
     assert backend(xm.max_error, np.uint8([10, 30]), np.uint8([30, 10])) == 20

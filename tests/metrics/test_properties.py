@@ -15,6 +15,8 @@ from tests.support.catalogue import (
 )
 from tests.support.exact import Exact
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 draws = given(st.data())
 
 

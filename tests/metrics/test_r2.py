@@ -10,6 +10,8 @@ import xpmetrics as xm
 from tests.support.catalogue import ROWS, noisy
 from tests.support.exact import Exact
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 Y, P = noisy((12, 3), offset=1e4)
 with_baseline = partial(xm.evaluate, [xm.r2_score, xm.sum_of_squares], multioutput="raw_values")
 

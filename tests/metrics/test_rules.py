@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 import xpmetrics as xm
 from tests.support.catalogue import CATALOGUE, ROWS, check_everything, check_same, everything, noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 Y, P = noisy((12, 3))
 ONES = np.ones((12, 3), np.float32)
 PER_OUTPUT = {"axis": 0, "multioutput": "raw_values"}

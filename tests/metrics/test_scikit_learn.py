@@ -48,6 +48,7 @@ def test_takes_every_keyword_with_the_same_default(name):
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=settings().max_examples * 4)
 @given(data=st.data())
+@pytest.mark.thorough
 def test_gives_the_same_values_and_refuses_the_same_domains(name, data):
     theirs = getattr(sklearn.metrics, name)
     keywords = inspect.signature(theirs).parameters

@@ -14,6 +14,8 @@ from utilsforecast import losses
 import xpmetrics as xm
 from tests.support.catalogue import noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 mase = xm.mean_absolute_scaled_error
 HISTORY, SERIES = np.float32([1, 2, 3, 100, 200, 300]), list("aaabbb")
 Y, P = np.float32([4, 400]), np.float32([5, 500])

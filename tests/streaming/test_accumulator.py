@@ -17,6 +17,8 @@ import xpmetrics as xm
 from tests.support import strategies as some
 from tests.support.catalogue import ALL_METRICS, check_everything, check_same, everything, noisy
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 
 def filled(*batches, metrics=ALL_METRICS, **options):
     accumulator = xm.Accumulator(metrics, **options)

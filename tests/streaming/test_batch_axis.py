@@ -18,6 +18,8 @@ from tests.support.backends import backends_named, fixture_over
 from tests.support.catalogue import ALL_METRICS, noisy
 from tests.support.families import ORDERS
 
+pytestmark = pytest.mark.thorough_on("jax32")  # which compiles each call
+
 backend = fixture_over(
     backends_named(
         *("numpy", "numpy-plain", "torch-cpu", "torch-meta", "torch-cuda"),
@@ -90,6 +92,7 @@ def with_history(metrics, axis, batch_axis):
 
 @pytest.mark.parametrize("axis", AXES, ids=str)
 @pytest.mark.parametrize("batch_axis", [None, 0, 1, -1])
+@pytest.mark.thorough
 def test_the_law_for_every_metric(family, axis, batch_axis):
     y_true, y_pred = family.prepare(*noisy(SHAPE, np.float64, offset=30))
     weight = np.arange(120.0).reshape(SHAPE) % 7

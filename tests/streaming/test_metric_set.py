@@ -185,6 +185,7 @@ def test_all_reduce_over_an_odd_number_of_mapped_states():
 
 
 @pytest.mark.parametrize("compiler", ["eager", "inductor"])
+@pytest.mark.thorough
 def test_twelve_updates_compile_once(compiler):
     chosen = ALL_METRICS if compiler == "eager" else [xm.r2_score]
     metrics = xm.MetricSet(chosen, multioutput=[1, 3])

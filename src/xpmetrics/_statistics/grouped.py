@@ -5,7 +5,7 @@ from math import prod
 
 from xpmetrics._inputs.layout import Layout
 from xpmetrics._statistics.batch import Batch, Centred
-from xpmetrics._statistics.ordering import Carry, Ordering
+from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._statistics.pairs import Number, Pair, add, high, map_parts, negative
 from xpmetrics._statistics.screening import Samples, invalid_codes, screen
 from xpmetrics._statistics.segments import Segments
@@ -145,7 +145,9 @@ class _WithinCells(Ordering):
     def take(self, values: Array, order: Array) -> Array:
         return self.base.take(values, order)
 
-    def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    def repeat[Carry](
+        self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry
+    ) -> Carry:
         return self.base.repeat(times, step, carry)
 
     def runs(self, starts: Array) -> tuple[Array, Array]:

@@ -1,13 +1,10 @@
 """Sorting and counting along the rows of a table of shape (outputs, samples)."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from xpmetrics._statistics.pairs import Number, Pair, add, difference, map_parts, two_sum
 from xpmetrics._statistics.trees import tree_sum
 from xpmetrics._typing import Array, DType, Namespace
-
-Carry = TypeVar("Carry")
 
 # A running total of up to this many equal weights is exact, in whatever order a library adds.
 _FLOAT32_RUN, _FLOAT64_RUN = 2**10, 2**24
@@ -98,7 +95,9 @@ class Ordering:
         high, low = self.running_total(weight)
         return Pair(high[:, 1:], low[:, 1:]), Pair(high[:, -1:], low[:, -1:])
 
-    def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    def repeat[Carry](
+        self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry
+    ) -> Carry:
         """Apply `carry = step(i, carry)` for i in `range(times)`. Its shapes must not change."""
         for done in range(times):
             carry = step(done, carry)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from xpmetrics._engines.jax.sums import sum_over
-from xpmetrics._statistics.ordering import Carry, Ordering
+from xpmetrics._statistics.ordering import Ordering
 from xpmetrics._typing import Array
 
 
@@ -22,5 +22,7 @@ class JaxOrdering(Ordering):
     def add_up(self, values: Array, places: Array | None = None) -> Array:
         return sum_over(values, (1,))
 
-    def repeat(self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    def repeat[Carry](
+        self, times: int, step: Callable[[Array, Carry], Carry], carry: Carry
+    ) -> Carry:
         return cast("Carry", jax.lax.fori_loop(0, times, step, carry))
