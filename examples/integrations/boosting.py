@@ -16,7 +16,7 @@ in_xgboost.fit(*training, eval_set=[validation], verbose=False)
 print(f"XGBoost: R² {in_xgboost.best_score:.4f} after {in_xgboost.best_iteration + 1} trees")
 
 
-def r2(y_true, y_pred, weight):
+def r2(y_true, y_pred, weight):  # the `eval_metric` of LightGBM's `fit`
     return "r2", xm.r2_score(y_true, y_pred, sample_weight=weight), True
 
 

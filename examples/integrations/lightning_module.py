@@ -5,7 +5,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import xpmetrics as xm
-from xpmetrics.integrations.lightning import LightningMetric
+from xpmetrics.integrations.lightning import LightningMetric, LightningMetrics
 
 
 class Regressor(lightning.LightningModule):
@@ -13,6 +13,13 @@ class Regressor(lightning.LightningModule):
         super().__init__()
         self.linear = torch.nn.Linear(3, 1)
         self.r2 = LightningMetric(xm.r2_score)
+
+        self.metrics = LightningMetrics(["r2", "mae"], prefix="test_")
+
+    def test_step(self, batch):  # logs test_r2 and test_mae
+        x, y = batch
+        self.metrics.update(preds=self(x), target=y)
+        self.log_dict(self.metrics)
 
     def validation_step(self, batch):
         x, y = batch
@@ -41,3 +48,4 @@ trainer = lightning.Trainer(max_epochs=3, devices=1, logger=False, enable_checkp
 trainer.fit(model, training, validation)
 score = trainer.callback_metrics["val_r2"]
 print(f"R² {score:.4f}")
+(test_scores,) = trainer.test(model, validation)

@@ -183,7 +183,10 @@ def test_a_model_saved_by_an_earlier_version_scores_right():
     # It predicts its input. Its Huber loss has delta=0.5, multioutput=[1, 3] and omits NaN.
     model = keras.saving.load_model(SAVED / "model.keras")
     assert int(model.optimizer.iterations.numpy()) == 1
-    y, x = np.array([[0.0, 0], [1, 1], [2, 2], [3, 3]]), np.array([[0, 0], [1, 1], [2, 2], [4, 5]])
+    y, x = (
+        np.array([[0.0, 0], [1, 1], [2, 2], [3, 3]]),
+        np.float32([[0, 0], [1, 1], [2, 2], [4, 5]]),
+    )
     logs = model.evaluate(x, y, sample_weight=np.array([1.0, 1, 1, 5]), return_dict=True, **QUIET)
     expected = {"r2_0": 0.8, "r2_1": 0.2, "huber_loss": 5 / 8 * (3 / 8 + 3 * 7 / 8) / 4}
     assert {key: logs[key] for key in expected} == pytest.approx(expected, rel=1e-6)
@@ -236,6 +239,7 @@ def test_two_ranks_whose_variables_keras_adds_up(tmp_path):
 
 
 @only_on("jax")
+@pytest.mark.filterwarnings("ignore:jax.sharding.SingleDeviceSharding")  # which Keras uses
 def test_batches_split_over_devices():
     x, y, _ = make_data(rows=104)
     assert len(keras.distribution.list_devices("cpu")) == 4

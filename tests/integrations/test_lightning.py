@@ -394,3 +394,4 @@ def test_the_example():
     example = run_example("lightning_module")
     x, y = example["x"][400:], example["y"][400:]
     assert example["score"].item() == one_shot(xm.r2_score, y, example["model"].cpu()(x))
+    assert example["test_scores"]["test_r2"] == one_shot(xm.r2_score, y, example["model"](x))

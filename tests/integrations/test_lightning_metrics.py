@@ -107,6 +107,7 @@ def test_running_is_refused_for_a_window():
         torchmetrics.wrappers.Running(LightningMetric("r2"), 3)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*(torch.jit.script|to_torchscript).*deprecated")
 @pytest.mark.filterwarnings("ignore:This property will be removed")  # one of torchmetrics
 def test_a_module_that_holds_metrics_can_be_scripted():
