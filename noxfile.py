@@ -69,13 +69,14 @@ def triton(session: nox.Session) -> None:
             session.install("--no-deps", "--target", str(folder), requirement)
         on_cpu = {"PYTHONPATH": str(folder), "XPMETRICS_KERNELS": "triton"}
         pytest = ["python", "-m", *PYTEST, *session.posargs]
-        session.run(
-            *(*pytest, "-p", "tests.engines.triton.interpreter", "-m", "interpreted and not long"),
-            *interpreted,
-            "--hypothesis-profile=interpreted",
-            "--ignore=tests/inference",  # thousands of resamples take minutes
-            env=on_cpu | {"TRITON_INTERPRET": "1"},
-        )
+        # Beside "tests", pytest would drop a path that lies in one of `norecursedirs`.
+        for path in interpreted:
+            session.run(
+                *(*pytest, path, "-p", "tests.engines.triton.interpreter"),
+                *("-m", "interpreted and not long", "--hypothesis-profile=interpreted"),
+                "--ignore=tests/inference",  # thousands of resamples take minutes
+                env=on_cpu | {"TRITON_INTERPRET": "1"},
+            )
         session.run(*pytest, "tests/engines/triton/test_compiled.py", env=on_cpu)
 
 
@@ -83,8 +84,10 @@ def triton(session: nox.Session) -> None:
 def others(session: nox.Session) -> None:
     """Test MLX, TensorFlow, Keras on TensorFlow, and the recipes for XGBoost and LightGBM."""
     install(session, "others")
-    laws = ["tests", "tests/engines/others", "-k", "mlx or tensorflow or others", "-m", ""]
-    session.run(*PYTEST, *laws, *session.posargs, env={"XPMETRICS_TEST_OTHERS": "1"})
+    on_others = {"XPMETRICS_TEST_OTHERS": "1"}
+    laws = ["tests", "-k", "mlx or tensorflow", "-m", ""]
+    session.run(*PYTEST, *laws, *session.posargs, env=on_others)
+    session.run(*PYTEST, "tests/engines/others", *session.posargs, env=on_others)
     session.run(
         "pytest",
         "tests/integrations/test_keras.py",
