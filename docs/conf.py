@@ -9,6 +9,7 @@ html_theme = "furo"
 html_title = project
 myst_heading_anchors = 3
 autodoc_mock_imports = [
+    "array_api_compat.torch",
     "lightning_utilities",
     "flax",
     "jax",
