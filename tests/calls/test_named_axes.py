@@ -5,6 +5,7 @@ import json
 import pickle
 import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -272,3 +273,84 @@ def test_a_refused_batch_changes_no_variable():
         xm.Accumulator(["mae"]).load_state_dict(before)
     with pytest.raises(ValueError, match="same axes"):
         xm.Accumulator(["mae"], axis="lat").load_state_dict(before)
+
+
+def test_a_bound_array_is_paired_by_coordinate_with_batches_in_any_order():
+    bound = partial(xm.anomaly_correlation, climatology=OBSERVED.mean("time"))
+    stream = xm.Accumulator([bound], axis=FIELD)
+    for steps in ({"time": slice(5), "lat": [2, 0, 1]}, {"time": slice(5, None), "lat": [1, 0, 2]}):
+        stream.update(OBSERVED[steps], FORECAST[steps])
+    y, p = (each - OBSERVED.mean("time") for each in (OBSERVED, FORECAST))
+    expected = (y * p).sum(FIELD) / np.sqrt((y * y).sum(FIELD) * (p * p).sum(FIELD))
+    assert_same(stream.compute()["anomaly_correlation"], expected.mean())
+
+
+def test_blocks_follow_time_however_the_prediction_is_stored():
+    interval = partial(xm.bootstrap, "mae", OBSERVED, axis=FIELD, block_size=2, rng=0)
+    shuffled = FORECAST.isel(time=np.random.default_rng(0).permutation(12))
+    assert_same(interval(shuffled).standard_error, interval(FORECAST).standard_error)
+
+
+def test_repeated_labels_are_not_paired_by_guess():
+    with pytest.raises(ValueError, match="twice"):
+        xm.mean_absolute_scaled_error(
+            OBSERVED, FORECAST, y_train=OBSERVED[:, [0, 1, 0]], axis="time"
+        )
+    with pytest.raises(ValueError, match="different coordinates"):
+        xm.mean_error(OBSERVED[:, [0, 0, 1]], FORECAST[[1, 0, 0]], axis="time")
+
+
+def test_two_ensembles_may_differ_in_size():
+    reference = ENSEMBLE.isel(member=[3, 4])
+    losses = [
+        scores.probability.crps_for_ensemble(each, OBSERVED, "member")
+        for each in (ENSEMBLE, reference)
+    ]
+    found = xm.skill_score(
+        "crps_ensemble", OBSERVED, ENSEMBLE, reference, axis=FIELD, member_axis="member"
+    )
+    assert_same(found, 1 - losses[0] / losses[1])
+
+
+def test_categorical_groups():
+    band = xr.DataArray(pd.Categorical(["high", "low", "low"]), {"lat": OBSERVED.lat}, name="band")
+    found = xm.evaluate(["mae"], OBSERVED, FORECAST, axis=FIELD, groups=band)["mae"]
+    assert_allclose(found.sel(band="low"), abs(FORECAST - OBSERVED)[:, :, 1:].mean())
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        xr.date_range("2023-02-28", periods=4, calendar="360_day"),
+        pd.date_range("2024-01-20", periods=4, tz="Europe/Paris"),
+        pd.period_range("2024-01", periods=4, freq="M"),
+        None,
+    ],
+    ids=["cftime", "zone", "period", "stacked"],
+)
+def test_a_checkpoint_restores_the_type_of_coordinates(labels):
+    if labels is None:
+        pair = [each.stack(place=("lat", "station")) for each in (OBSERVED, FORECAST)]
+    else:
+        pair = [
+            each.rename(station="place").assign_coords(place=labels)
+            for each in (OBSERVED, FORECAST)
+        ]
+    for batch_axis in ["time"] if labels is None else ["time", "place"]:
+        new = partial(xm.Accumulator, ["mae"], axis="time", batch_axis=batch_axis, **RAW)
+        stream = new()
+        stream.update(*[each[{batch_axis: slice(2)}] for each in pair])
+        stream = through_json(stream, new())
+        stream.update(*[each[{batch_axis: slice(2, None)}] for each in pair])
+        found, expected = stream.compute()["mae"], abs(pair[1] - pair[0]).mean("time")
+        assert list(found.indexes["place"]) == list(expected.indexes["place"])
+        assert_allclose(found, expected.transpose(*found.dims))
+
+
+def test_a_stored_checkpoint_opens():
+    # Its one batch had errors of 1 and 3 for the leads of one and two days.
+    stream = xm.Accumulator(["mae"], axis="time", **RAW)
+    stored = Path(__file__).parents[1] / "streaming" / "named_version_1.json"
+    stream.load_state_dict(json.loads(stored.read_text()))
+    stream.update(xr.DataArray([0], dims="time"), xr.DataArray([3, 5], {"lead": FORECAST.lead}))
+    assert_same(stream.compute()["mae"], xr.DataArray([2, 4], {"lead": FORECAST.lead}))

@@ -84,7 +84,8 @@ def check_units(pair: str, ours: str, theirs: str) -> None:
     if ours != theirs:
         raise ValueError(
             f"{pair} have different units ({ours} and {theirs}). Convert one of them. If these "
-            "are two names of one unit, pass the plain numbers of one, as with `.values`."
+            "are two names of one unit, pass the plain numbers of one, as with `.values`. "
+            "In xarray, give one the other's name with `assign_attrs(units=...)`."
         )
 
 

@@ -24,6 +24,7 @@ from xpmetrics._calls.named.results import Outputs, is_for_each_output, labelled
 from xpmetrics._engines import torch_ranks
 from xpmetrics._inputs.labels import check_units
 from xpmetrics._inputs.layout import has_names
+from xpmetrics._inputs.names import TRAIN_GROUPS, TRAINING
 from xpmetrics._inputs.units import unit_of
 from xpmetrics._streaming import named_checkpoint
 from xpmetrics._streaming.named_checkpoint import Variable
@@ -104,7 +105,17 @@ class NamedStream:
             check_units("This batch and earlier samples", unit, earlier.unit)
         outputs = earlier.outputs if earlier else Outputs(own, (), xr.Coordinates())
         dimensions = self._dimensions(outputs, found.member)
-        data = dimensions.placed(call.data, stays_lazy=False)
+        # An array that is bound to a metric fixes the order of its dimensions for every batch.
+        for _, keywords in call.bindings.values():
+            for keyword, bound in keywords.items():
+                if isinstance(bound, xr.DataArray) and keyword not in (TRAINING, TRAIN_GROUPS):
+                    dimensions.known.aligned(keyword, bound)
+        try:
+            data = dimensions.placed(call.data, stays_lazy=False)
+        except ValueError as error:
+            if earlier and not self._rows:
+                error.add_note("If each batch brings new outputs, name their `batch_axis`.")
+            raise
         if earlier:
             variable = earlier._replace(unit=earlier.unit or unit)
             accumulator = copy(earlier.accumulator) if must_copy else earlier.accumulator
@@ -118,7 +129,7 @@ class NamedStream:
         rows = variable.rows
         if self._rows and any(map(is_for_each_output, requests.values())):
             labels = dimensions.known.labels(self._rows[0])
-            rows += (len(data["y_true"]) if labels is None else np.array(labels),)
+            rows += (len(data["y_true"]) if labels is None else labels,)
         window = self.settings["window"] or len(rows)
         return variable._replace(accumulator=accumulator, rows=rows[-window:])
 
@@ -164,7 +175,9 @@ class NamedStream:
             length = sum([each if isinstance(each, int) else len(each) for each in rows])
             outputs = Outputs((*self._rows, *outputs.names), (length, *outputs.shape), outputs[2])
         elif rows:
-            outputs = outputs.with_dimension(self._rows[0], np.concatenate(rows), is_first=True)
+            outputs = outputs.with_dimension(
+                self._rows[0], rows[0].append(list(rows[1:])), is_first=True
+            )
         scores = variable.accumulator.compute(sync=False)
         requests = variable.accumulator._streams.default_stream.requests
         return labelled(scores, requests, outputs, variable.group)

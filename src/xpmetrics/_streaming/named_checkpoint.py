@@ -3,12 +3,16 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-import numpy as np
-import xarray as xr
+import pandas as pd
 
 from xpmetrics._calls.named.results import Outputs
 from xpmetrics._streaming import checkpoint
-from xpmetrics._typing import Array
+from xpmetrics._streaming.coordinates import (
+    restored_coordinates,
+    restored_labels,
+    stored_coordinates,
+    stored_labels,
+)
 
 
 class Variable(NamedTuple):
@@ -28,13 +32,10 @@ def write(settings: dict[str, Any], variables: dict[Hashable, Variable]) -> dict
             "name": name,
             "dimensions": list(each.outputs.names),
             "shape": list(each.outputs.shape),
-            "coordinates": [
-                {"name": key, "dimensions": list(values.dims), "labels": _encoded(values.values)}
-                for key, values in each.outputs.coordinates.variables.items()
-            ],
+            "coordinates": stored_coordinates(each.outputs.coordinates),
             "unit": each.unit,
             "group": each.group,
-            "rows": [rows if isinstance(rows, int) else _encoded(rows) for rows in each.rows],
+            "rows": [rows if isinstance(rows, int) else stored_labels(rows) for rows in each.rows],
             "checkpoint": each.accumulator.state_dict(),
         }
         for name, each in variables.items()
@@ -53,24 +54,19 @@ def read(
         )
     variables = {}
     for each in content["variables"]:
-        coordinates = xr.Coordinates(
-            {c["name"]: (c["dimensions"], _decoded(**c["labels"])) for c in each["coordinates"]}
-        )
+        coordinates = restored_coordinates(each["coordinates"])
         outputs = Outputs(tuple(each["dimensions"]), tuple(each["shape"]), coordinates)
         accumulator = new_accumulator(each["name"], outputs)
         accumulator.load_state_dict(each["checkpoint"])
-        rows = tuple([rows if isinstance(rows, int) else _decoded(**rows) for rows in each["rows"]])
+        rows = tuple(
+            [
+                rows if isinstance(rows, int) else _as_index(restored_labels(rows))
+                for rows in each["rows"]
+            ]
+        )
         variables[each["name"]] = Variable(outputs, each["unit"], each["group"], rows, accumulator)
     return variables
 
 
-def _encoded(labels: Array) -> dict[str, Any]:
-    """Store numbers, dates and time spans exactly, and all other labels as text."""
-    if labels.dtype.kind not in "biufMm":
-        labels = np.array(list(map(str, labels.flat))).reshape(labels.shape)
-    plain = labels.astype(np.int64) if labels.dtype.kind in "Mm" else labels
-    return {"dtype": labels.dtype.str, "values": plain.tolist()}
-
-
-def _decoded(dtype: str, values: list[Any]) -> Array:
-    return np.array(values, dtype)
+def _as_index(labels: Any) -> Any:
+    return labels if isinstance(labels, pd.Index) else pd.Index(labels)

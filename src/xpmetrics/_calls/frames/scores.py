@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._calls.evaluate import score_requests
 from xpmetrics._calls.frames.history import History
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Bindings, Request, describe, unbound
+from xpmetrics._calls.metric_lists import Bindings, Request, describe, unbound, unused_keyword_error
 from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import Table
@@ -32,6 +32,9 @@ class Columns(NamedTuple):
 def score_frame(
     bindings: Bindings, frame: Any, train: Any, columns: Columns, nan_policy: NanPolicy
 ) -> Any:
+    for keyword in filter(is_own, columns.shared):
+        if keyword not in unbound(bindings):
+            raise unused_keyword_error(keyword)
     of_models = [name for each in columns.models.values() for name in _names(each)]
     table = with_columns("frame", frame, [*columns.shared.values(), *of_models, *columns.groups])
     arrays = {keyword: numbers_of(table, name) for keyword, name in columns.shared.items()}
@@ -68,6 +71,11 @@ def score_frame(
         for key, request in requests.items():
             for name, values in _as_columns(key, request, scores[key], count or 1):
                 results.setdefault(name, []).append(values)
+    if any([len(each) < len(columns.models) for each in results.values()]):
+        raise ValueError(
+            "The models have different numbers of columns, so their ranks differ. Score each in a "
+            "call of its own."
+        )
     return _as_frame(table, columns, series, results)
 
 
@@ -90,11 +98,11 @@ def _check_number_of_columns(model: str, requests: dict[str, Request], y_pred: A
         fewest, most = request.definition.demands.members or (1, 1)
         takes_list = bool(request.definition.demands.members)
         if takes_list != (len(shape) == 2) or not fewest <= (*shape, 1)[1] <= (most or np.inf):
-            size = f"{fewest}" if fewest == most else f"at least {fewest}"
+            size = f"{fewest}" if fewest == most else f"{fewest} or more"
             wanted = f"a list of {size} columns" if takes_list else "the name of one column"
             raise ValueError(
                 f"{key} needs {wanted} for each model, as in y_pred={{{model!r}: ...}}, but that "
-                f"model has {f'a list of {shape[1]}' if shape[1:] else 'one column'}."
+                f"model has {f'a list of {shape[1]}' if shape[1:] else 'a name, not a list'}."
             )
 
 
@@ -137,7 +145,7 @@ def _as_columns(key: str, request: Request, score: Score, rows: int) -> Iterator
             yield f"{key}_{field}", np.reshape(values, rows)
     elif last := request.definition.last_axis:
         for label, values in zip(last.labels, np.reshape(score, (rows, -1)).T, strict=True):
-            yield f"{key}_{label}", values
+            yield f"{key}_{label:.10g}", values
     else:
         yield key, np.reshape(score, rows)
 

@@ -10,7 +10,7 @@ from xpmetrics._calls.call import Call
 from xpmetrics._calls.members import check_take_members
 from xpmetrics._calls.metric_lists import Bindings, Request
 from xpmetrics._calls.named.datasets import joined, of_variable, variables_of
-from xpmetrics._calls.named.dimensions import Dimensions
+from xpmetrics._calls.named.dimensions import Dimensions, in_order_of_time
 from xpmetrics._calls.named.results import Outputs, labelled
 from xpmetrics._calls.recipe import as_option
 from xpmetrics._inputs.axis_labels import first_difference
@@ -45,6 +45,11 @@ def _score_data_arrays(
         dimensions.rows = batch_axis
         batch_axis = dimensions.names.index(batch_axis)
     check_same_units(call.bindings, call.data)
+    if not stays_lazy:  # as for the bootstrap, whose blocks are of neighbouring rows
+        name, first = next(iter(call.predictions.items()))
+        if dimensions.rows not in first.dims:
+            name, first = "y_true", call.data["y_true"]
+        call = call._replace(data=call.data | {name: in_order_of_time(first, dimensions.rows)})
     data = dimensions.placed(call.data, stays_lazy)
     placed = with_placed_options(call._replace(data=data, batch_axis=batch_axis), dimensions)
     requests = placed.requests()
@@ -97,4 +102,7 @@ def check_members(bindings: Bindings, requests: dict[str, Request], dimensions: 
 def group_dimension(call: Call, dimensions: Dimensions) -> Hashable:
     """Name the dimension of groups after their DataArray, as xarray's `groupby` does."""
     name = getattr(call.data.get(GROUPS), "name", None)
-    return "group" if name is None or name in dimensions.outputs else name
+    if name is None:
+        return "group"
+    is_taken = name in dimensions.outputs or name in dimensions.known.over(dimensions.outputs)
+    return "group" if is_taken else name

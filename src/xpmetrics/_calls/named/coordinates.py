@@ -40,7 +40,7 @@ class KnownCoordinates:
         for dimension, size in sizes.items():
             known, ours = self._coordinates.get(dimension), variables.get(dimension)
             if known and ours is not None and ours.dims == known.variable.dims == (dimension,):
-                if _are_identical(known.variable.values, ours.values):
+                if _are_identical(known.variable, ours):
                     continue
                 pair, theirs = f"{known.owner} and {owner}", known.variable.to_index()
                 if (order := _order(pair, dimension, theirs, ours.to_index())) is not None:
@@ -90,22 +90,33 @@ class KnownCoordinates:
         if variable.ndim:
             raise ValueError(
                 f"{known.owner} and {owner} have different values of the coordinate {name!r} "
-                f"along {variable.dims}, first {theirs[at]} and {ours[at]}. If they are on one "
-                "grid, remove it from one of them with `drop_vars`."
+                f"along {variable.dims}, first {theirs[at]} and {ours[at]}. If only their order "
+                "differs, `sortby` it in both, or `unstack` a stacked dimension. If it does not "
+                "say where a sample lies, remove it from one of them with `drop_vars`."
             )
         self._conflicting.add(name)  # as in xarray's arithmetic, results leave it out
 
 
-def _are_identical(a: Array, b: Array) -> bool:
-    return bool(a.dtype == b.dtype and a.tobytes() == b.tobytes())
+def _are_identical(a: Any, b: Any) -> bool:
+    """Tell quickly whether two variables of plain numbers or dates have the same bytes."""
+    is_plain = isinstance(a.dtype, np.dtype) and a.dtype != object
+    return bool(is_plain and a.dtype == b.dtype and a.values.tobytes() == b.values.tobytes())
 
 
 def _first_difference(known: Any, found: Any) -> int | None:
-    at = first_difference(known, found)
-    # A checkpoint holds some labels as text, such as the dates of other calendars.
+    try:
+        at = first_difference(known, found)
+    except TypeError:  # as between the dates of two calendars
+        return 0
+    # A checkpoint holds labels of unusual types as text.
     if at is not None and isinstance(known[0], str) and not isinstance(found[0], str):
         return first_difference(list(known), list(map(str, found)))
     return at
+
+
+def _spelled(label: Any) -> str:
+    calendar = getattr(label, "calendar", None)
+    return f"{label} ({calendar})" if calendar else str(label)
 
 
 def _order(pair: str, dimension: Hashable, known: Any, found: Any) -> Array | slice | None:
@@ -115,15 +126,17 @@ def _order(pair: str, dimension: Hashable, known: Any, found: Any) -> Array | sl
         at = _first_difference(known[:shared], found[:shared]) if shared else None
     elif (at := _first_difference(known, found)) is None:
         return None
-    elif _first_difference(known, found[::-1]) is None:
-        return slice(None, None, -1)  # a view, as for latitudes from north to south
     elif known.is_unique and found.is_unique:
+        if _first_difference(known, found[::-1]) is None:
+            return slice(None, None, -1)  # a view, as for latitudes from north to south
         order = np.empty(shared, np.intp)
         order[known.argsort()] = found.argsort()
         if _first_difference(known, found[order]) is None:
             return order
     at = shared if at is None else at
-    first = " and ".join([str(each[at]) if at < len(each) else "none" for each in (known, found)])
+    first = " and ".join(
+        [_spelled(each[at]) if at < len(each) else "none" for each in (known, found)]
+    )
     raise ValueError(
         f"{pair} have different coordinates along {dimension!r} ({len(known)} and {len(found)} "
         f"values), first at position {at}: {first}. Select the same ones from both, for example "

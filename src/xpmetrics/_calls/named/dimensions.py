@@ -1,6 +1,7 @@
 """Line DataArrays up by the names of their dimensions and by their coordinates."""
 
 from collections.abc import Hashable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from xpmetrics._calls.named.coordinates import KnownCoordinates
 from xpmetrics._engines import engine_for
+from xpmetrics._inputs.frames import is_from_frame_library
 from xpmetrics._inputs.layout import has_names
 from xpmetrics._inputs.names import (
     CLUSTERS,
@@ -86,11 +88,23 @@ class Dimensions:
             return self._broadcast(self._values(name, source, self.outputs), self.outputs)
         if name == CLUSTERS:
             return np.asarray(self._values(name, source, (self.rows,)))
-        return self._values(name, source, self._names_of(name))
+        if self.member is None or not is_prediction(name):
+            return self._values(name, source, self.names)
+        # Two ensembles need not have the same members, but two models' quantile levels must agree.
+        if self.member in self.known.sizes and source[self.member].dtype.kind != "f":
+            return self._apart(name, source, self.member, self.names, len(self.names))
+        return self._values(name, source, (*self.names, self.member))
 
-    def _names_of(self, name: str) -> Names:
-        has_members = self.member is not None and is_prediction(name)
-        return (*self.names, self.member) if has_members else self.names
+    def _apart(
+        self, name: str, source: xr.DataArray, own: Hashable, others: Names, at: int
+    ) -> Array:
+        """Lay out an array with one dimension that is compared with no other array's."""
+        private = (name, own)
+        along = [key for key, each in source.coords.items() if own in each.dims]
+        source = source.drop_vars(along).rename({own: private})
+        values = self._values(name, source, (*others[:at], private, *others[at:]))
+        del self.known.sizes[private]
+        return values
 
     def _values(self, name: str, source: xr.DataArray, names: Names) -> Array:
         """Return a view with these dimensions, of length 1 along those that the source lacks."""
@@ -102,6 +116,8 @@ class Dimensions:
                 )
         source = self.known.aligned(name, source)
         values, own = without_unit(source.data), source.dims
+        if is_from_frame_library(values):  # such as a categorical, which has only one dimension
+            values = np.asarray(values)
         if own == names:
             return values
         order = [own.index(each) for each in names if each in own]
@@ -109,8 +125,9 @@ class Dimensions:
         return values[tuple([slice(None) if each in own else None for each in names])]
 
     def _broadcast(self, values: Array, names: Names, xp: Any = None) -> Array:
+        """Give an array the known lengths along its first dimensions, which have these names."""
         sizes = self.known.sizes
-        shape = tuple([sizes.get(name, n) for name, n in zip(names, values.shape, strict=True)])
+        shape = tuple([sizes.get(name, n) for name, n in zip_longest(names, values.shape)])
         if shape == tuple(values.shape):
             return values
         xp = xp or engine_for({"values": values}).xp
@@ -120,7 +137,7 @@ class Dimensions:
         sides = {name: placed[name] for name in ("y_true", *filter(is_prediction, placed))}
         # Dask would copy a NumPy array that had been broadcast already.
         xp = engine_for(placed).xp
-        return {key: self._broadcast(side, self._names_of(key), xp) for key, side in sides.items()}
+        return {key: self._broadcast(side, self.names, xp) for key, side in sides.items()}
 
     def _history(self, source: xr.DataArray, train_groups: ArrayLike) -> Array:
         """Lay out a training series, whose steps have their own length and coordinates."""
@@ -132,18 +149,23 @@ class Dimensions:
             )
         (time,) = steps
         if np.ndim(train_groups) == 0 and time in source.xindexes:
-            index = source.indexes[time]
-            if index.inferred_type != "string" and not index.is_monotonic_increasing:
-                source = source.sortby(time)
-        # A name of its own keeps these steps from being compared with the samples.
-        step = (TRAINING, time)
-        along_time = [name for name, each in source.coords.items() if time in each.dims]
-        source = source.drop_vars(along_time).rename({time: step})
+            if not (index := source.indexes[time]).is_unique:
+                raise ValueError(
+                    f"y_train has {time} = {index[index.duplicated()][0]} twice. Remove the "
+                    f"repeats with `drop_duplicates({time!r})`."
+                )
+            source = in_order_of_time(source, time)
         at = self.axis[0] if len(self.axis) == 1 else 0
-        names = (*self.outputs[:at], step, *self.outputs[at:])
-        values = self._broadcast(self._values(TRAINING, source, names), names)
-        del self.known.sizes[step]  # another metric's series may be longer
-        return values
+        values = self._apart(TRAINING, source, time, self.outputs, at)
+        return self._broadcast(values, (*self.outputs[:at], None, *self.outputs[at:]))
+
+
+def in_order_of_time(source: xr.DataArray, time: Hashable) -> xr.DataArray:
+    """Sort along a dimension whose labels have an order of their own, as text does not."""
+    index = source.indexes.get(time)
+    if index is None or index.inferred_type == "string" or index.is_monotonic_increasing:
+        return source
+    return source.isel({time: index.argsort()}) if index.is_unique else source
 
 
 def _check_has_names(name: str, source: ArrayLike) -> None:

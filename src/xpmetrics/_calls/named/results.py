@@ -40,10 +40,15 @@ class Outputs(NamedTuple):
     def with_dimension(self, name: Hashable, labels: Any, is_first: bool) -> Outputs:
         if name in self.names:
             raise ValueError(f"The result gets a dimension {name!r}, so `rename` that of the data.")
-        coordinates = self.coordinates.assign({name: (name, np.asarray(labels))})
+        coordinates = self.coordinates.assign({name: (name, _plain(labels))})
         if is_first:
             return Outputs((name, *self.names), (len(labels), *self.shape), coordinates)
         return Outputs((*self.names, name), (*self.shape, len(labels)), coordinates)
+
+
+def _plain(labels: Any) -> Any:
+    """Keep a simple pandas index as it is, since NumPy would lose its time zone."""
+    return labels if getattr(labels, "nlevels", 0) == 1 else np.asarray(labels)
 
 
 def is_for_each_output(request: Request) -> bool:
