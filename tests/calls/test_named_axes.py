@@ -352,5 +352,6 @@ def test_a_stored_checkpoint_opens():
     stream = xm.Accumulator(["mae"], axis="time", **RAW)
     stored = Path(__file__).parents[1] / "streaming" / "named_version_1.json"
     stream.load_state_dict(json.loads(stored.read_text()))
-    stream.update(xr.DataArray([0], dims="time"), xr.DataArray([3, 5], {"lead": FORECAST.lead}))
+    y_true = xr.DataArray([0], dims="time")
+    stream.update(y_true, y_true + xr.DataArray([3, 5], {"lead": FORECAST.lead}))
     assert_same(stream.compute()["mae"], xr.DataArray([2, 4], {"lead": FORECAST.lead}))
