@@ -46,7 +46,6 @@ PACKAGES = [
     "statsmodels",
     "pingouin",
     "scoringrules",
-    "utilsforecast",
 ]
 
 # Dask's workers import this module too.

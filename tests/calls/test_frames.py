@@ -153,3 +153,16 @@ def test_names_are_text_and_long_integers_keep_their_digits():
 def test_faults_are_named(keywords, error, message):
     with pytest.raises(error, match=message):
         scaled(FRAME, **{"train": TRAIN, **keywords})
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+def test_long_runs_of_equal_keys_with_nulls_and_nullable_numbers(library):
+    keys = pd.Series(["b", None, "a", "b"], dtype="string").repeat(600).reset_index(drop=True)
+    frame = pd.DataFrame({"unique_id": keys, "y": 0.0, "ets": np.arange(2400.0)})
+    frame = frame.astype({"ets": "Float64"}).assign(half=frame.index // 1500)
+    frame.loc[5, "ets"] = None
+    keywords = {"y_pred": "ets", "groups": ["unique_id", "half"], "nan_policy": "omit"}
+    found = score(["mae"], LIBRARIES[library][0](frame), **keywords)
+    assert_allclose(
+        np.asarray(found["mae"]), frame.groupby(["unique_id", "half"]).ets.mean().astype(float)
+    )

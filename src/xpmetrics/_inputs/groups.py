@@ -103,7 +103,10 @@ def _by_hashing(name: str, values: Array) -> tuple[Array, Array]:
     items = values.tolist()
     try:
         places: dict[Any, int] = dict.fromkeys(items, -1)
-        labels = sorted([x for x in places if type(x).__name__ not in NULL_TYPES and x == x])
+        labels = list(places)
+        if set(map(type, labels)) != {str}:  # text is never null
+            labels = [x for x in labels if type(x).__name__ not in NULL_TYPES and x == x]
+        labels.sort()
     except TypeError as error:
         raise TypeError(
             f"{name} holds labels that cannot be sorted ({error}). "

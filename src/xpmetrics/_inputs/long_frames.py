@@ -11,6 +11,8 @@ from xpmetrics._inputs.frames import Table, in_memory, is_dask_frame, is_from_fr
 from xpmetrics._inputs.groups import encode, places_among
 from xpmetrics._typing import Array, ArrayLike
 
+_PROBED_ROWS = 1000
+
 
 def _as_frame(name: str, source: Any) -> Table:
     is_batch = is_from_frame_library(source) and type(source).__name__ == "RecordBatch"
@@ -44,7 +46,10 @@ def with_columns(name: str, source: Any, wanted: Iterable[str]) -> Table:
 
 def numbers_of(table: Table, column: str) -> ArrayLike:
     """Return a column as an array, or as a series if an array would round its long integers."""
-    series = table.get_column(column).to_native()
+    wrapped = table.get_column(column)
+    if wrapped.dtype.is_float():  # which holds no integers to search for
+        return wrapped.to_numpy()
+    series = wrapped.to_native()
     parts = read_host(f"The column {column!r}", series)
     return next(iter(parts.values())) if len(parts) == 1 else series
 
@@ -57,9 +62,9 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, keys: Sequence[str]) -> Runs:
-        length, first = len(table), min(len(table), 1000)
-        # Runs save time only if they are long, so test the first rows before searching them all.
-        if first < 2 or _changes(table, keys, first).mean() > 0.5:
+        length = len(table)
+        # Finding the runs pays only if there are many rows and few runs.
+        if length <= 2 * _PROBED_ROWS or _changes(table, keys, _PROBED_ROWS).mean() > 0.5:
             return cls(None, length)
         return cls(np.flatnonzero(np.append(True, _changes(table, keys, length))), length)
 
@@ -84,7 +89,8 @@ def _changes(table: Table, keys: Sequence[str], length: int) -> Array:
                 differs if type(differs) is np.ndarray else differs.to_numpy(bool, na_value=True)
             )
         else:
-            differs = (column[1:length] != column[: length - 1]).fill_null(True).to_numpy()
+            unequal = column[1:length] != column[: length - 1]
+            differs = (unequal.fill_null(True) if unequal.null_count() else unequal).to_numpy()
         changes |= differs
     return changes
 
