@@ -151,7 +151,7 @@ def test_agrees_with_pandas_and_goes_into_a_frame(asarray):
         "spearman_correlation": partial(pd.Series.corr, method="spearman"),
         "kendall_tau": partial(pd.Series.corr, method="kendall"),
     }
-    expected = frame.groupby("site").apply(
+    expected = frame.groupby("site")[["y", "p"]].apply(
         lambda rows: pd.Series({name: f(rows["y"], rows["p"]) for name, f in theirs.items()})
     )
     found = xm.evaluate(list(theirs), asarray(y_true), asarray(y_pred), groups=frame["site"])

@@ -27,7 +27,9 @@ def not_real(name: str, found: object) -> TypeError:
 
 
 def shape_of(source: ArrayLike) -> Shape:
-    source = frames.in_memory(source)
+    # Arrays skip the search for frames, which `torch.compile` cannot follow in PyTorch 2.11.
+    if not (hasattr(source, "__dlpack__") and hasattr(source, "shape")):
+        source = frames.in_memory(source)
     return tuple(source.shape if hasattr(source, "shape") else np.shape(source))
 
 
