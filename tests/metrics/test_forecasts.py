@@ -61,6 +61,13 @@ def test_quantile_losses_agree_with_utilsforecast_and_scikit_learn():
     assert_allclose(xm.weighted_quantile_loss(y, p, levels=LEVELS), 2 * loss / abs(y).mean())
 
 
+def test_the_weighted_quantile_loss_agrees_with_gluonts():
+    y = np.array([[3.0, -1, 4], [1, 5, 9]])
+    p = y[::-1, :, None] + [-2, 0, 1.5]
+    found = xm.weighted_quantile_loss(y, p, levels=[0.1, 0.5, 0.9], axis=None)
+    assert_allclose(found, 0.8869565217391305, rtol=1e-12)  # MeanWeightedSumQuantileLoss of 0.17.0
+
+
 def test_the_weighted_interval_score_adds_up_the_scores_of_its_intervals(backend):
     y, p = np.float64(Y[:, 0]), np.float64(np.sort(P[:, 0]))
     total = abs(y - p[:, 2]).mean() / 2

@@ -23,12 +23,12 @@ WITHOUT_GRADIENT_KERNEL = {"max_error", "interval_coverage", "quantile_coverage"
 
 
 def on_each_card(cases):
-    """A kernel takes seconds to compile, so by default each version of Triton takes one card."""
-    first = triton.__version__.startswith("3.6.")
+    """A kernel takes seconds to compile, so by default the oldest Triton takes only one card."""
+    is_oldest = triton.__version__.startswith("3.6.")
     return [
         pytest.param(
             *(case, capability),
-            marks=[pytest.mark.thorough] * ((first + i) % len(CAPABILITIES) != j),
+            marks=[pytest.mark.thorough] * (is_oldest and i % len(CAPABILITIES) != j),
             id=f"{case}-{capability}",
         )
         for i, case in enumerate(cases)
