@@ -95,6 +95,13 @@ def unused_keyword_error(name: str) -> TypeError:
     )
 
 
+def check_are_used(keywords: Iterable[str], bindings: Bindings) -> None:
+    """Refuse a shared per-sample keyword that no metric takes."""
+    for name in keywords:
+        if name not in unbound(bindings):
+            raise unused_keyword_error(name)
+
+
 def describe(
     bindings: Bindings,
     multioutput: Multioutput,
@@ -102,9 +109,7 @@ def describe(
     y_pred: ArrayLike = None,
 ) -> dict[str, Request]:
     """Apply each metric's keywords, and the shared ones that it does not bind."""
-    for name in arrays:
-        if name not in unbound(bindings):
-            raise unused_keyword_error(name)
+    check_are_used(arrays, bindings)
     requests = {}
     for key, (recipe, keywords) in bindings.items():
         own = {**{n: value for n, value in arrays.items() if n in recipe.per_sample}, **keywords}

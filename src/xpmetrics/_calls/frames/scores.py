@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._calls.evaluate import score_requests
 from xpmetrics._calls.frames.history import History
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Bindings, Request, describe, unbound, unused_keyword_error
+from xpmetrics._calls.metric_lists import Bindings, Request, check_are_used, describe, unbound
 from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import Table
@@ -32,9 +32,7 @@ class Columns(NamedTuple):
 def score_frame(
     bindings: Bindings, frame: Any, train: Any, columns: Columns, nan_policy: NanPolicy
 ) -> Any:
-    for keyword in filter(is_own, columns.shared):
-        if keyword not in unbound(bindings):
-            raise unused_keyword_error(keyword)
+    check_are_used(filter(is_own, columns.shared), bindings)
     of_models = [name for each in columns.models.values() for name in _names(each)]
     table = with_columns("frame", frame, [*columns.shared.values(), *of_models, *columns.groups])
     arrays = {keyword: numbers_of(table, name) for keyword, name in columns.shared.items()}
