@@ -17,6 +17,7 @@ from xpmetrics._calls.one_shot import PREPARED_CALLS
 from xpmetrics._compiler.cpu import pieces, walks
 from xpmetrics._engines.host import blocks
 from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines.jax.engine import JAX
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
 
 PER_SAMPLE = ("sample_weight", "mask", "baseline")
@@ -169,6 +170,23 @@ class CuPy(Backend):
         return result.get()
 
 
+class _WithoutKernels(type(JAX)):
+    def _suits_kernel(self, *arguments):
+        return False
+
+    def delegate(self, arguments, definitions=()):
+        return self, arguments
+
+
+# An engine of its own has its own entries in the caches of `jit`.
+_XLA_ALONE = _WithoutKernels(JAX.xp, "jax", caches_plans=True)
+
+
+def in_xla_alone():
+    """Let XLA take every call, as it does on an accelerator."""
+    return mock.patch("xpmetrics._engines.jax.engine.JAX", _XLA_ALONE)
+
+
 class Jax(Backend):
     def __init__(self, name, has_float64, is_secondary=False):
         super().__init__(name, is_secondary)
@@ -180,9 +198,7 @@ class Jax(Backend):
 
     @contextmanager
     def active(self):
-        # XLA takes every call, as it does on an accelerator.
-        in_xla = mock.patch("xpmetrics._engines.jax.engine.on_host", return_value=None)
-        with jax.enable_x64(self.has_float64), in_xla:
+        with jax.enable_x64(self.has_float64), in_xla_alone():
             yield
 
     def asarray(self, array):
@@ -197,7 +213,12 @@ class JaxOnHost(Jax):
 
 
 class JaxJitted(Jax):
+    """On the CPU, the jitted function calls a kernel wherever one applies."""
+
     can_read = is_eager_on_cpu = False
+
+    def active(self):
+        return jax.enable_x64(self.has_float64)
 
     def call(self, function, *arrays, **keywords):
         traced = {k: v for k, v in keywords.items() if isinstance(v, jax.Array)}

@@ -107,6 +107,7 @@ class Launch:
         sizes = walk.sizes(schedule, extent)
         settings = _Settings(extent.groups, extent.outputs, *sizes, parameters.address, *score)
         self._settings = Numbers([*Split(), *settings, *strides])
+        self.addresses = self._code.address, self._settings.address  # for a caller in machine code
         self._work = extent.outputs * schedule.operations
         is_small = is_small_job(extent.samples * self._work) and is_small_job(
             np.prod(self.state_shape).item()
@@ -157,13 +158,17 @@ def _compiled_merge(program: Program) -> Compiled:
     return Compiled(module, unrolls=False)
 
 
+def signature_for(tables: int) -> Any:
+    """A kernel takes the address of its settings, and then the arguments of `Launch.call`."""
+    return ir.FunctionType(INTEGER, [ADDRESS, INTEGER, *[ADDRESS] * (3 + tables)])
+
+
 @cache
 def kernel_for(
     schedule: Schedule, walk: Walk, merge: Program, nan_checks: tuple[int, ...]
 ) -> Compiled:
     module = ir.Module()
-    parameters = [ADDRESS, INTEGER, *[ADDRESS] * (3 + len(schedule.form.inputs))]
-    function, builder = new_function(module, "entry", ir.FunctionType(INTEGER, parameters))
+    function, builder = new_function(module, "entry", signature_for(len(schedule.form.inputs)))
     address, samples, before, after, results, *tables = function.args
     for table in tables:  # a tensor whose storage has been freed has a null address
         with builder.if_then(builder.not_(is_set(builder, table))):

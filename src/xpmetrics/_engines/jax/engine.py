@@ -8,18 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xpmetrics._definitions.averaging import WEIGHTED
+from xpmetrics._definitions.averaging import PARTIAL, PARTIAL_BY_VARIANCE, WEIGHTED
 from xpmetrics._definitions.definition import Definition
-from xpmetrics._definitions.plan import Inputs, Plan
+from xpmetrics._definitions.plan import Inputs, Plan, inputs_of
 from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine, cannot_keep
+from xpmetrics._engines.host.memory import has_kernels
 from xpmetrics._engines.jax import cpu, gradients
-from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_split
+from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded, is_split
 from xpmetrics._engines.jax.host import on_host
 from xpmetrics._engines.jax.segments import JaxSegments
+from xpmetrics._engines.jax.shortcut import with_shortcut
 from xpmetrics._inputs.containers import not_real
 from xpmetrics._statistics.summary import Statistic, Summary, merge
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
+
+# Inside a jitted function a kernel has one thread, whereas XLA spreads large arrays over all cores.
+_MOST_FOR_A_KERNEL = 2**20
 
 
 class _JaxEngine(GenericEngine):
@@ -61,14 +66,47 @@ class _JaxEngine(GenericEngine):
     def compute(
         self, plan: Plan, arrays: Arrays, output_weights: OutputWeights, dtype: DType
     ) -> tuple[list[Any], Array | None]:
-        # XLA regroups sums around constants, which would undo the centring.
-        return super().compute(plan, barrier(arrays), output_weights, dtype)
+        whole = super().compute
+
+        def plain(arrays: Arrays) -> tuple[list[Any], Array | None]:
+            # XLA regroups sums around constants, which would undo the centring.
+            return whole(plan, barrier(arrays), output_weights, dtype)
+
+        are_final = not {WEIGHTED, PARTIAL, PARTIAL_BY_VARIANCE} & set(plan.averagings)
+        if not (are_final and self._suits_kernel(plan, arrays)):
+            return plain(arrays)
+        from xpmetrics._engines.jax.kernels import scoring
+
+        fast = partial(scoring, plan, inputs_of(arrays), dtype)
+        return with_shortcut(lambda arrays: plain(arrays)[0], fast, arrays), None
 
     @partial(jax.jit, static_argnums=(0, 1, 4))
     def compute_update(
         self, plan: Plan, arrays: Arrays, fields: Fields, statistics: tuple[Statistic, ...]
     ) -> tuple[Fields, Array | None]:
-        return super().compute_update(plan, barrier(arrays), fields, statistics)
+        whole = super().compute_update
+
+        def plain(arrays: Arrays, fields: Fields) -> tuple[Fields, Array | None]:
+            return whole(plan, barrier(arrays), fields, statistics)
+
+        if plan.statistics != statistics or not self._suits_kernel(plan, arrays, *fields):
+            return plain(arrays, fields)
+        from xpmetrics._engines.jax.kernels import updating
+
+        fast = partial(updating, plan, inputs_of(arrays))
+        return with_shortcut(lambda *both: plain(*both)[0], fast, arrays, fields), None
+
+    def _suits_kernel(self, plan: Plan, arrays: Arrays, *fields: Array) -> bool:
+        return (
+            plan.is_compiled
+            and plan.nan_policy != "raise"
+            # A user's term may close over a traced value.
+            and all([definition.is_built_in for definition in plan.definitions])
+            and arrays["y_pred"].size <= _MOST_FOR_A_KERNEL
+            and jax.default_backend() == "cpu"
+            and not any(map(is_sharded, [*arrays.values(), *fields]))
+            and has_kernels()
+        )
 
     @partial(jax.jit, static_argnums=(0, 1))
     def summarize_kept(self, plan: Plan, arrays: Arrays) -> Summary:

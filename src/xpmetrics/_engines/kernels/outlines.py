@@ -32,9 +32,14 @@ class Outline(NamedTuple):
 type Outlines = dict[str, Outline]
 
 
+def aligned_shapes(layout: Layout) -> dict[str, Shape]:
+    """Return the new shape of each array that lacks the data's rank, and of its low part."""
+    return {key + part: shape for key, shape in layout.reshapes for part in ("", LOW)}
+
+
 def aligned(layout: Layout, outlines: Outlines) -> Outlines:
     """Give every outline the data's rank."""
-    shapes = {key + part: shape for key, shape in layout.reshapes for part in ("", LOW)}
+    shapes = aligned_shapes(layout)
     return {k: each.reshaped(shapes[k]) if k in shapes else each for k, each in outlines.items()}
 
 
