@@ -162,6 +162,13 @@ def benchmarks(session: nox.Session) -> None:
 
 
 @nox.session
+def benchmark_tensorflow(session: nox.Session) -> None:
+    """Time the Keras adapter on TensorFlow, which needs an older NumPy than the other peers."""
+    install(session, "others")
+    session.run("python", "-c", "from benchmarks.adapters import adapters; adapters()")
+
+
+@nox.session
 def cuda(session: nox.Session) -> None:
     """Run the tests and timings that need a CUDA card. Arguments after `--` go to pytest."""
     install(session, "cuda")

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,7 +24,7 @@ def adapters() -> None:
     """Ratios, and our times, for batches of float32 with twelve outputs."""
     print_row("Work", "Peer", "Target", *[f"{rows:,} rows" for rows, _ in SHAPES], header=True)
     # Keras reads its back end once.
-    for part in ("others", "torch", "jax"):
+    for part in ["tensorflow"] if find_spec("tensorflow") else ["others", "torch", "jax"]:
         backend = {"KERAS_BACKEND": part.replace("others", "jax")}
         subprocess.run([sys.executable, "-m", __name__, part], env=os.environ | backend, check=True)
 
@@ -71,7 +73,10 @@ def _flax(y: Any, p: Any) -> Iterator[Row]:
     for name, target, wrap in (("eager", 2, lambda step: step), ("`nnx.jit`", 1, nnx.jit)):
         first = wrap(lambda metric, y, p: metric.update(y_true=y, y_pred=p))
         second = wrap(lambda metric, y, p: metric.update(labels=y, predictions=p))
-        calls = (lambda f=first: f(ours, y, p)), (lambda f=second: f(theirs, y, p))
+        calls = (
+            lambda f=first: f(ours, y, p) or jax.block_until_ready(ours._state()),
+            lambda f=second: f(theirs, y, p) or jax.block_until_ready(theirs.clu_metric),
+        )
         yield f"`FlaxMetric`, {name}", "metrax", target, *calls
 
 
@@ -121,6 +126,11 @@ def _keras(y: Any, p: Any) -> Iterator[Row]:
             return lambda: jax.block_until_ready(step(state, y, p))
 
         yield "`KerasMetric` on jax, jitted", "Keras", 1, *map(jitted, both)
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        steps = [partial(tf.function(metric.update_state), y, p) for metric in both]
+        yield "`KerasMetric` on tensorflow, `tf.function`", "Keras", 1, *steps
 
 
 if __name__ == "__main__":
@@ -132,7 +142,7 @@ if __name__ == "__main__":
         for part in (_lightning, _flax, _on_the_host) if sys.argv[1] == "others" else (_keras,):
             for *titles, ours, theirs in part(y_true, y_pred):
                 ours(), theirs()
-                times = time_in_turn([ours, theirs], rounds=15)
+                times = time_in_turn([ours, theirs], rounds=41)
                 ratio = verdict(times[1] / times[0], None)[0]
                 cells.setdefault(tuple(titles), []).append(f"{ratio} ({duration(times[0])})")
     for titles, row in cells.items():

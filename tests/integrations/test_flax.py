@@ -1,3 +1,4 @@
+import pickle
 from functools import partial
 
 import jax
@@ -10,6 +11,7 @@ from flax import nnx
 import xpmetrics as xm
 from tests.integrations.support import (
     OFFSET,
+    SAVED,
     make_data,
     mean_powered_error,
     one_shot,
@@ -186,3 +188,10 @@ def test_named_outputs_and_groups_and_one_trace_for_like_adapters():
         assert list(scores) == ["a_u", "a_v", "b_u", "b_v"]
         assert scores["b_u"].item() == one_shot(xm.r2_score, y[1::2, 0], y_pred[1::2, 0])
     assert len(traces) == 1
+
+
+def test_a_pickle_of_an_earlier_version_carries_on():
+    metric = pickle.loads((SAVED / "flax_metric.pickle").read_bytes())  # has seen 0 and 1, exactly
+    step = nnx.jit(lambda metric, y, p: metric.update(labels=y, y_pred=p))
+    step(metric, np.float32([[2], [3]]), np.float32([[2], [4]]))
+    assert pickle.loads(pickle.dumps(metric)).compute() == {"a": pytest.approx(0.8)}

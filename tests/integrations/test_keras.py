@@ -238,6 +238,11 @@ def test_two_ranks_whose_variables_keras_adds_up(tmp_path):
     run_ranks("keras_ranks", tmp_path)
 
 
+@only_on("tensorflow")
+def test_two_replicas_whose_assignments_tensorflow_adds_up(tmp_path):
+    run_ranks("keras_replicas", tmp_path, ranks=1)
+
+
 @only_on("jax")
 @pytest.mark.filterwarnings("ignore:jax.sharding.SingleDeviceSharding")  # which Keras uses
 def test_batches_split_over_devices():

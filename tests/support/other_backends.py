@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.support.backend import Backend
-from xpmetrics._engines import mlx
+from xpmetrics._engines import mlx, tensorflow
 
 
 class Mlx(Backend):
@@ -37,6 +37,10 @@ class Mlx(Backend):
 
 class TensorFlow(Backend):
     has_own_session = True
+
+    def active(self):
+        """Let TensorFlow's own operations update and score streams, as they do in a graph."""
+        return mock.patch.object(tensorflow.TENSORFLOW, "_suits_host", return_value=False)
 
     def asarray(self, array):
         return tf.constant(array)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xpmetrics._definitions.plan import Plan
+from xpmetrics._definitions.plan import Plan, convert_scores
+from xpmetrics._engines.base import Fields, OutputWeights
 from xpmetrics._engines.generic import GenericEngine, cannot_keep
+from xpmetrics._engines.host.engine import HOST
 from xpmetrics._inputs.layout import UNKNOWN
 from xpmetrics._inputs.names import MASK, SELECTORS, WEIGHT
 from xpmetrics._statistics.batch import Batch
 from xpmetrics._statistics.pairs import high
-from xpmetrics._statistics.summary import Summary, needs_all_samples
+from xpmetrics._statistics.summary import Statistic, Summary, needs_all_samples
 from xpmetrics._typing import Array, ArrayLike, Arrays, Axis, DType, Shape
 
 
@@ -221,6 +223,31 @@ class _TensorFlowEngine(GenericEngine):
                 if value.shape.rank is None:
                     raise ValueError(f"{name} has an unknown rank. Tell it with `tf.ensure_shape`.")
         return _with_known_lengths(super().read(arguments, axis))
+
+    def add_batch(
+        self, plan: Plan, statistics: tuple[Statistic, ...], fields: Fields, arrays: Arrays
+    ) -> Fields:
+        if not self._suits_host(plan, [fields[0], *arrays.values()]):
+            return super().add_batch(plan, statistics, fields, arrays)
+        views = {key: np.asarray(array) for key, array in arrays.items()}
+        with tf.device(fields[0].device):
+            return list(map(tf.constant, HOST.add_batch(plan, statistics, fields, views)))
+
+    def score_fields(
+        self, plan: Plan, fields: Fields, output_weights: OutputWeights, is_float32_or_less: bool
+    ) -> list[Any]:
+        if any(map(self.owns, output_weights)) or not self._suits_host(plan, fields[:1]):
+            return super().score_fields(plan, fields, output_weights, is_float32_or_less)
+        scores = HOST.score_fields(plan, fields, output_weights, is_float32_or_less)
+        dtype = tf.float32 if is_float32_or_less else tf.float64
+        with tf.device(fields[0].device), np.errstate(over="ignore"):
+            return convert_scores(scores, tf.constant, dtype)
+
+    def _suits_host(self, plan: Plan, arrays: list[Array]) -> bool:
+        """A stream needs no gradient, and one eager operation takes as long as a whole kernel."""
+        # A user's term or formula may call TensorFlow.
+        are_built_in = all([definition.is_built_in for definition in plan.definitions])
+        return are_built_in and all(map(self.is_on_cpu, filter(self.owns, arrays)))
 
     def summarize(
         self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool

@@ -76,7 +76,7 @@ def add_stacked(xp: Namespace, sums: Sequence[Addends]) -> list[Pair]:
         return Pair(xp.stack([high(number) for number in numbers]), xp.stack(lows))
 
     total = add(xp, stacked([each.a for each in sums]), stacked([each.b for each in sums]))
-    return [Pair(total.high[i, ...], total.low[i, ...]) for i in range(len(sums))]
+    return list(map(Pair, xp.unstack(total.high), xp.unstack(total.low)))
 
 
 def add_to_low_part(number: Number, more: Array) -> Pair:

@@ -36,7 +36,9 @@ class Packing:
                         f"state has lost the last axis of {key!r}. Use one from `init`."
                     )
                 others = {name: array for name, array in state.items() if name != key}
-                return {name: state[key][..., i] for i, name in enumerate(names)} | others
+                engine = engine_for({"state": state[key]})
+                fields = map(engine.keep, engine.xp.unstack(state[key], axis=-1))
+                return dict(zip(names, fields, strict=True)) | others
         return state
 
     def like(self, form: State, state: State) -> State:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from inspect import signature
-from typing import Any, Never
+from typing import Any, NamedTuple, Never
 
 import jax.numpy as jnp
 from flax import nnx
@@ -20,6 +20,17 @@ from xpmetrics.integrations._keywords import check_unread
 from xpmetrics.integrations._names import Names
 
 __all__ = ["FlaxMetric"]
+
+
+class _Setup(NamedTuple):
+    """All that never changes, as one attribute, because `nnx.jit` visits each on every call."""
+
+    metric_set: MetricSet
+    name: str
+    # For each array: its name, its keyword in `update`, and whether it must be given.
+    arguments: tuple[tuple[str, str, bool], ...]
+    names: Names = Names()
+    options: tuple[str, ...] = ()
 
 
 class FlaxMetric(nnx.metrics.Metric):
@@ -47,10 +58,6 @@ class FlaxMetric(nnx.metrics.Metric):
         `y_batch` and `num_groups`, and `multioutput` is then "raw_values" unless it is given.
     """
 
-    # For older pickles.
-    _options: tuple[str, ...] = ()
-    _names = Names()
-
     def __init__(
         self,
         metric: Metric,
@@ -74,22 +81,20 @@ class FlaxMetric(nnx.metrics.Metric):
         argnames = argnames or {}
         if unknown := [name for name in argnames if name not in arrays]:
             raise ValueError(f"argnames has the keys {unknown}. Use some of {list(arrays)}.")
-        self._name, self._names = chosen.name, nnx.static(names)
-        self._options = chosen.options
-        # For each array: its name, its keyword in `update`, and whether it must be given.
-        self._arguments = tuple(
+        arguments = tuple(
             (name, argnames.get(name, name), needed or name in argnames)
             for name, needed in arrays.items()
         )
         settings = (axis, batch_axis, names.multioutput(multioutput), nan_policy, num_groups)
-        self._metric_set = _metric_set_for(chosen, settings)
+        metric_set = _metric_set_for(chosen, settings)
+        self._setup = nnx.static(_Setup(metric_set, chosen.name, arguments, names, chosen.options))
         if y_batch is None:
             outputs = [] if names.outputs is None else [len(names.outputs)]
             y_batch = jnp.zeros([1] * _least_rank(axis, batch_axis) + outputs, jnp.float32)
         example = jnp.asarray(y_batch)
         own = {name: example for name in chosen.arrays if name in argnames}
         with _advice():
-            empty = self._metric_set.init(example, **own)
+            empty = metric_set.init(example, **own)
         self.fields = nnx.data(
             {key: nnx.metrics.MetricState(zeros) for key, zeros in empty.items()}
         )
@@ -99,7 +104,7 @@ class FlaxMetric(nnx.metrics.Metric):
         if positional:
             raise TypeError("Pass the batch by keyword, as `y_true=..., y_pred=...`.")
         batch = {}
-        for name, keyword, needed in self._arguments:
+        for name, keyword, needed in self._setup.arguments:
             if given.get(keyword) is not None:
                 batch[name] = given[keyword]
             elif needed:
@@ -108,20 +113,27 @@ class FlaxMetric(nnx.metrics.Metric):
                     f"or name another with `argnames={{{name!r}: ...}}`."
                 )
         taken = _keywords_of(self)
-        check_unread(given.keys() - taken, self._options, taken, _keywords_of_collection)
+        check_unread(given.keys() - taken, self._setup.options, taken, _keywords_of_collection)
         with _advice():
-            self._store(self._metric_set.update(self._state(), **batch))
+            self._store(self._setup.metric_set.update(self._state(), **batch))
 
     def compute(self) -> Score:
         """Return the score of the batches since the last `reset`: NaN if there are none."""
-        scores = self._metric_set.compute(self._state())
-        if not self._names.are_given:
-            return scores[self._name]
-        flat = self._names.flattened(scores)
-        return {key.removeprefix(f"{self._name}_"): score for key, score in flat.items()}
+        setup = self._setup
+        scores = setup.metric_set.compute(self._state())
+        if not setup.names.are_given:
+            return scores[setup.name]
+        flat = setup.names.flattened(scores)
+        return {key.removeprefix(f"{setup.name}_"): score for key, score in flat.items()}
 
     def reset(self) -> None:
         self._store({key: jnp.zeros_like(array) for key, array in self._state().items()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_setup" not in state:  # an older pickle, with an attribute for each field
+            fields = {key: state.pop(f"_{key}") for key in _Setup._fields if f"_{key}" in state}
+            state["_setup"] = _Setup(**fields)
+        vars(self).update(state)
 
     def _state(self) -> State:
         return {key: variable.get_value() for key, variable in self.fields.items()}
@@ -155,7 +167,7 @@ def _least_rank(axis: Axis, batch_axis: int) -> int:
 
 def _keywords_of(metric: nnx.metrics.Metric) -> set[str]:
     if isinstance(metric, FlaxMetric):
-        return {keyword for _, keyword, _ in metric._arguments}
+        return {keyword for _, keyword, _ in metric._setup.arguments}
     # Flax's own metrics hold their keyword as `argname`, and others follow them.
     held = [value for value in vars(metric).values() if isinstance(value, str)]
     return {*held, *signature(metric.update).parameters}

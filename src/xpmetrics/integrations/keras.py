@@ -15,8 +15,9 @@ from xpmetrics._inputs.containers import shape_of
 from xpmetrics._streaming.axes import a_sample_axis
 from xpmetrics._streaming.metric_set import MetricSet
 from xpmetrics._streaming.stream import State
-from xpmetrics._typing import ArrayLike, Axis, Multioutput, NanPolicy, Score
+from xpmetrics._typing import Array, ArrayLike, Axis, Multioutput, NanPolicy, Score
 from xpmetrics.integrations._chosen import Chosen, check_no_array_needed
+from xpmetrics.integrations._keras_replicas import current_replica
 from xpmetrics.integrations._keras_trainer import (
     get_keras_mask,
     key_in_logs,
@@ -96,16 +97,16 @@ class KerasMetric(keras.metrics.Metric):
         """Make the variables from an example batch of y_true, as a stateless loop needs first."""
         if self._fields:
             return
-        # Keras adds up the variables of torch.distributed ranks, which is wrong for means. So each
-        # rank fills one row and leaves the others zero, and `result` merges the rows.
-        self._rank, self._ranks = _rank_and_count()
+        # Keras adds up the variables of all replicas, which is wrong for means. So each replica
+        # fills one row and leaves the others zero, and `result` merges the rows.
+        self._replicas = current_replica().total
         empty = self._metric_set.init(on_true_device(keras.ops.convert_to_tensor(y_batch)))
         # `set_state_tree` finds a variable by its path, which must be the same in every model.
         with keras.name_scope(unique_name(self).replace("/", ">")):
             for i, (field, zeros) in enumerate(empty.items()):
                 self._fields[field] = keras.Variable(
                     "zeros",
-                    shape=(self._ranks,) * (self._ranks > 1) + tuple(zeros.shape),
+                    shape=(self._replicas,) * (self._replicas > 1) + tuple(zeros.shape),
                     dtype=keras.backend.standardize_dtype(zeros.dtype),
                     trainable=False,
                     autocast=False,
@@ -118,31 +119,40 @@ class KerasMetric(keras.metrics.Metric):
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> None:
         self.build(y_true)
+        replica = current_replica()
+        if replica.total not in (1, self._replicas):
+            raise RuntimeError(
+                f"The metric {self.name!r} was built for {self._replicas} replica(s), but runs on "
+                f"{replica.total}. Make it inside the strategy's scope, or after the process group "
+                "has started."
+            )
         batch = {"y_true": y_true, "y_pred": y_pred}
         selectors = {"sample_weight": sample_weight, "mask": get_keras_mask(y_pred)}
         batch |= {name: _on_leading_axes(array, y_true) for name, array in selectors.items()}
-        if self._ranks > 1:
+        if replica.total > 1 and keras.config.backend() == "torch":
             batch = _without_repeats(batch, self._options["axis"])
-        state = self._metric_set.update(self._row(self._rank), **batch)
+        state = self._metric_set.update(self._row(replica.number), **batch)
         if getattr(y_pred, "is_meta", False):
             # Keras is only building. After an error it tries again with real tensors, and a state
             # left on `meta` would then hide that error behind one about devices.
             return
         # The first variable holds all the fields. The other only identifies the state.
         field, variable = next(iter(self._fields.items()))
-        if self._ranks == 1:
+        if self._replicas == 1:
             variable.assign(state[field])
-        else:
-            rows = list(variable.value)
-            rows[self._rank] = state[field]
-            variable.assign(engine_for(state).xp.stack(rows))  # Keras's own would round to float32
+            return
+        engine, own = engine_for(state), state[field]  # Keras's own functions round to float32
+        xp, rows = engine.xp, _read(variable)
+        numbers = xp.arange(self._replicas, device=engine.device(own))
+        is_own = xp.reshape(numbers == replica.number, (-1, *[1] * own.ndim))
+        variable.assign(xp.where(is_own, own, 0.0 if replica.sums_assignments else rows))
 
     @no_autograph
     def result(self) -> Score:
         """Return the score, or a dict of named numbers if it is more than one number."""
         if not self._fields:
             return keras.ops.convert_to_tensor(np.nan, "float32")
-        state = reduce(self._metric_set.merge, [self._row(rank) for rank in range(self._ranks)])
+        state = reduce(self._metric_set.merge, map(self._row, range(self._replicas)))
         score = self._metric_set.compute(state)[self._chosen.name]
         entries = self._names.flattened({self.name: score})
         if not is_compiling():  # Keras has by then made an eager call, to build the metrics
@@ -180,15 +190,18 @@ class KerasMetric(keras.metrics.Metric):
             options["batch_axis"] = a_sample_axis(options["axis"])
         return cls(metric, **options)
 
-    def _row(self, rank: int) -> State:
-        values = {field: variable.value for field, variable in self._fields.items()}
-        if self._ranks > 1:
-            return {field: rows[rank] for field, rows in values.items()}
-        # On TensorFlow the values are variables, which have no `ndim`. Indexing makes them tensors.
-        return {field: v if hasattr(v, "ndim") else v[...] for field, v in values.items()}
+    def _row(self, replica: Any) -> State:
+        values = {field: _read(variable) for field, variable in self._fields.items()}
+        return values if self._replicas == 1 else {k: rows[replica] for k, rows in values.items()}
 
 
 keras.saving.register_keras_serializable(package="xpmetrics")(KerasMetric)
+
+
+def _read(variable: keras.Variable) -> Array:
+    """On TensorFlow, the value may itself be a variable, which has no `ndim` until it is read."""
+    value = variable.value
+    return value if hasattr(value, "ndim") else value.value()
 
 
 def _on_leading_axes(selector: ArrayLike | None, y_true: ArrayLike) -> ArrayLike | None:
@@ -218,15 +231,6 @@ def _without_repeats(batch: dict[str, ArrayLike], axis: Axis) -> dict[str, Array
     elif shard.surplus > 0 and index == shard.last_batch:
         return _shards.without_last_row(batch, axis)
     return batch
-
-
-def _rank_and_count() -> tuple[int, int]:
-    if keras.config.backend() == "torch":
-        from torch import distributed
-
-        if distributed.is_available() and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
 
 
 def _plain(value: Any) -> Any:

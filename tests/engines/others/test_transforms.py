@@ -167,3 +167,15 @@ def test_an_unknown_number_of_rows_is_ranked_one_by_one():
         lambda y, p: ORDERS.evaluate(y, p, axis=1, multioutput="raw_values"), signature
     )
     ORDERS.check(on_host(TENSORFLOW, scores(y_true, y_pred)), y_true.T, y_pred.T)
+
+
+@each_family
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_eager_tensorflow_stream_on_the_cpu_gives_tensors_from_the_host(family, dtype):
+    y_true, y_pred = family.prepare(*noisy(20, dtype, offset=1e3))
+    accumulator = xm.Accumulator(family.metrics())
+    for rows in np.s_[:7, 7:]:
+        accumulator.update(tf.constant(y_true[rows]), tf.Variable(y_pred[rows]))
+    found = accumulator.compute()
+    assert {score.dtype for score in found.values()} == {tf.as_dtype(dtype)}
+    family.check(on_host(TENSORFLOW, found), y_true, y_pred)

@@ -36,10 +36,12 @@ def with_shortcut(
 
     def build_flat() -> Flat | None:
         fast = build_fast()
-        return fast and (lambda *arrays: jax.tree.leaves(fast(*structure.unflatten(arrays))))
+        return fast and (
+            lambda *arrays: jax.tree.leaves(fast(*jax.tree.unflatten(structure, arrays)))
+        )
 
     work = _Work(jaxpr_as_fun(traced), build_flat, tuple(traced.out_avals))
-    return jax.tree.structure(example).unflatten(_SHORTCUT.bind(*arrays, work=work))
+    return jax.tree.unflatten(jax.tree.structure(example), _SHORTCUT.bind(*arrays, work=work))
 
 
 def _differentiated(
