@@ -133,6 +133,17 @@ def test_datasets_give_datasets():
     xr.testing.assert_allclose(pooled, ((forecast - observed) ** 2).mean())
 
 
+def test_the_projection_and_bounds_of_a_file_are_not_scored(tmp_path):
+    observed, forecast = datasets()
+    described = observed.assign(
+        crs=((), 0, {"grid_mapping_name": "latitude_longitude"}),
+        lat_bounds=(("lat", "side"), observed.lat.values[:, None] + [-1, 1]),
+    ).assign_coords(lat=observed.lat.assign_attrs(bounds="lat_bounds"))
+    described.to_netcdf(tmp_path / "observed.nc")
+    found = xm.mean_squared_error(xr.load_dataset(tmp_path / "observed.nc"), forecast, axis=None)
+    xr.testing.assert_allclose(found, ((forecast - observed) ** 2).mean())
+
+
 def test_nothing_is_broadcast_into_a_copy():
     observed = xr.DataArray(np.ones((200, 100, 50)), dims=FIELD)
     forecast = observed.expand_dims(lead=8, axis=1).copy()

@@ -95,7 +95,9 @@ class _TracedBatch(Batch):
         return _reduced(MAX, values)
 
     def _max_if_out_of_range(self, total: Array, magnitudes: Array) -> Array:
-        return _reduced(CONDITIONAL_MAX, (total == 0) | self.xp.isinf(total), magnitudes, flags=1)
+        # A group without samples sums to 0 too, and must not cost all the others a pass.
+        is_needed = ((total == 0) & (self.count > 0)) | self.xp.isinf(total)
+        return _reduced(CONDITIONAL_MAX, is_needed, magnitudes, flags=1)
 
     def _any(self, condition: Array) -> Array:
         return _reduced(ANY, condition, flags=1)

@@ -22,7 +22,7 @@ def cannot_copy(situation: str) -> TypeError:
     )
 
 
-class Delivery:
+class ResultConverter:
     """Gives results the type, dtype and device of a score of the same data."""
 
     def __init__(self, like: Score) -> None:

@@ -15,7 +15,7 @@ from xpmetrics._definitions.faults import (
 from xpmetrics._engines import are_float32_or_less, as_host_data, engine_for
 from xpmetrics._engines.base import Engine
 from xpmetrics._engines.host.engine import HOST
-from xpmetrics._inference.delivery import Delivery, cannot_copy
+from xpmetrics._inference.delivery import ResultConverter, cannot_copy
 from xpmetrics._inputs import frames
 from xpmetrics._inputs.names import MASK, WEIGHT
 from xpmetrics._statistics.pairs import Number, difference, map_parts
@@ -34,7 +34,7 @@ class Design(NamedTuple):
     weight: Array | None  # one column
     rounding: Array  # relative, of each predictor as it was stored
     is_float32_or_less: bool
-    delivery: Delivery | None  # the way back, if another library's arrays went to the host
+    delivery: ResultConverter | None  # the way back, if another library's arrays went to the host
 
 
 def read_design(
@@ -59,7 +59,7 @@ def read_design(
     if owner is not HOST and (to_host or owner.widest_float(like) == owner.xp.float32):
         owner.check_readable(owned, cannot_copy if to_host else _needs_float64)
         result_dtype = owner.xp.float32 if is_float32_or_less else owner.widest_float(like)
-        engine, delivery = HOST, Delivery(owner.zeros((), result_dtype, like))
+        engine, delivery = HOST, ResultConverter(owner.zeros((), result_dtype, like))
         arrays = {key: as_host_data(key, array) for key, array in arrays.items()}
 
     xp, dtype = engine.xp, engine.widest_float(like)

@@ -8,7 +8,7 @@ import numpy as np
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._inference import f_tests
-from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inference.delivery import ResultConverter, on_host
 from xpmetrics._inference.f_tests import Fit, is_no_fit, is_stored_short, rounding_of
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag, whole_number
@@ -112,7 +112,9 @@ def compare_nested(
     p_value = tail_of_f(float(large - small), freedom, f_statistic)
     return NestedComparison._make(
         [
-            *map(Delivery(found.count), (f_statistic, p_value, r2_change, partial_r2, count)),
+            *map(
+                ResultConverter(found.count), (f_statistic, p_value, r2_change, partial_r2, count)
+            ),
             f_tests.note([reasons[each] for each in faults]),
             column_names(y_true if axis in ("auto", 0) else None, fault.shape),
         ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmetrics._inference import f_tests, report
-from xpmetrics._inference.delivery import Delivery
+from xpmetrics._inference.delivery import ResultConverter
 from xpmetrics._inference.design import (
     Design,
     centred,
@@ -114,7 +114,7 @@ def r2_shares(
             pairs = -(-(n_orders or _USUAL_ORDERS) // 2)
             shares, errors = _over_some_orders(factor, may_be_dependent, pairs, rng, progress)
     dtype = np.float32 if design.is_float32_or_less else np.float64
-    deliver = design.delivery or Delivery(np.zeros(0, dtype))
+    deliver = design.delivery or ResultConverter(np.zeros(0, dtype))
     r2 = deliver(shares.sum())
     return R2Shares(deliver(shares), deliver(errors), r2, column_names(X, (width,), "column"))
 

@@ -12,7 +12,7 @@ from xpmetrics._definitions.averaging import WEIGHTED, averaging_of
 from xpmetrics._definitions.plan import Plan, convert_scores, first_field, inputs_of, make_plan
 from xpmetrics._engines import engine_for
 from xpmetrics._inference.clusters import read_clusters, scaled_by_cluster
-from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inference.delivery import ResultConverter, on_host
 from xpmetrics._inference.resampling import Resampler
 from xpmetrics._inference.schemes import Blocks, Clusters, Draw, Rows, Scheme
 from xpmetrics._inputs.frames import in_memory
@@ -146,7 +146,7 @@ class Study:
 
     def deliver(self, values: Array) -> Score:
         form = self.plain_scores[0]
-        deliver = Delivery(self._example)
+        deliver = ResultConverter(self._example)
         values = values.reshape(*getattr(first_field(form), "shape", ()), -1)
         if isinstance(form, tuple):
             return type(form)(*map(deliver, np.moveaxis(values, -1, 0)))

@@ -13,7 +13,7 @@ from xpmetrics._calls.metric_lists import bind
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._inference import f_tests, report
-from xpmetrics._inference.delivery import Delivery, on_host
+from xpmetrics._inference.delivery import ResultConverter, on_host
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag
 from xpmetrics._metrics.errors import mean_error
@@ -170,7 +170,7 @@ def regression_summary(
             *(2 * penalized - 2 * likelihood, penalized * np.log(count) - 2 * likelihood),
         )
 
-    deliver = Delivery(like)
+    deliver = ResultConverter(like)
     return RegressionSummary._make(
         [
             *map(deliver, statistics),

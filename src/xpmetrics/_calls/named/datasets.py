@@ -12,17 +12,29 @@ from xpmetrics._inputs.names import is_prediction
 def variables_of(data: dict[str, Any]) -> list[Hashable] | None:
     """Return the variables that the truth and the predictions share, or None for DataArrays."""
     y_true = data["y_true"]
+    shared = _measured_variables(y_true) if isinstance(y_true, xr.Dataset) else None
     for name in filter(is_prediction, data):
         if isinstance(y_true, xr.Dataset) != isinstance(data[name], xr.Dataset):
             raise TypeError(
                 f"y_true is a {type(y_true).__name__} but {name} is a {type(data[name]).__name__}. "
                 "Pass two Datasets, or choose one variable."
             )
-        if isinstance(y_true, xr.Dataset):
-            check_same_variables("y_true", y_true.data_vars, name, data[name].data_vars)
-    if isinstance(y_true, xr.Dataset) and not y_true.data_vars:
+        if shared is not None:
+            check_same_variables("y_true", shared, name, _measured_variables(data[name]))
+    if shared == []:
         raise ValueError("y_true is a Dataset without variables.")
-    return list(y_true.data_vars) if isinstance(y_true, xr.Dataset) else None
+    return shared
+
+
+def _measured_variables(dataset: xr.Dataset) -> list[Hashable]:
+    """Leave out the map projections and cell bounds that files in the CF conventions carry."""
+    variables = dataset.variables
+    bounds = [(each.encoding | each.attrs).get("bounds") for each in variables.values()]
+    return [
+        name
+        for name in dataset.data_vars
+        if name not in bounds and "grid_mapping_name" not in variables[name].attrs
+    ]
 
 
 def check_same_variables(
