@@ -27,13 +27,15 @@ class Compiled:
         entry = module.get_global("entry")
         _add_python_entry(entry)
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 2, jit=True
+            binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), 1, jit=True
         )
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         # A context of its own lets several threads compile at once.
         parsed = binding.parse_assembly(str(module), binding.create_context())
         parsed.verify()
-        tuning = binding.create_pipeline_tuning_options(2)
+        # Level 2 takes half as long again to compile, and its kernels are no faster.
+        tuning = binding.create_pipeline_tuning_options(1)
+        tuning.loop_vectorization = tuning.loop_interleaving = True
         tuning.loop_unrolling = unrolls  # slow to compile, and useful only in loops over samples
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(parsed, passes)
