@@ -1,5 +1,6 @@
 """What each of three torch.distributed processes runs. The last one sees no data."""
 
+import os
 import sys
 
 import pytest
@@ -53,11 +54,14 @@ def main(rank, folder, backend):
     sampled.update(errors[rows], errors[rows] * 0, mask=real)
     results["sampled"] = sampled.compute(sync=True)
 
+    # Other tests have the kernels of these, which each rank would compile again.
+    os.environ["XPMETRICS_KERNELS"] = "0"
     for family in FAMILIES:
         own = [torch.tensor(a[SHARES[rank]], device=device) for a in family.prepare(Y, P)]
         accumulator = xm.Accumulator(family.metrics((2,)), axis=0, multioutput="raw_values")
         accumulator.update(*own)
         results[family.name] = accumulator.compute(sync=True)
+    del os.environ["XPMETRICS_KERNELS"]
 
     grouped = xm.MetricSet([xm.r2_score], num_groups=3)
     own = torch.tensor(SHARES[rank], dtype=torch.long, device=device)

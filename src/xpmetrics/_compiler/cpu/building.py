@@ -13,8 +13,13 @@ ZERO, ONE = INTEGER(0), INTEGER(1)
 
 
 @contextmanager
-def loop(builder: Any, start: Any, stop: Any, step: Any = ONE) -> Iterator[Any]:
-    """Repeat what is written inside for each index of `range(start, stop, step)`."""
+def loop(
+    builder: Any, start: Any, stop: Any, step: Any = ONE, is_scalar: bool = False
+) -> Iterator[Any]:
+    """Repeat what is written inside for each index of `range(start, stop, step)`.
+
+    A loop that `is_scalar` is neither vectorised nor unrolled, and so takes less time to compile.
+    """
     before = builder.block
     test, body, after = (builder.append_basic_block() for _ in range(3))
     builder.branch(test)
@@ -25,8 +30,17 @@ def loop(builder: Any, start: Any, stop: Any, step: Any = ONE) -> Iterator[Any]:
     builder.position_at_end(body)
     yield index
     index.add_incoming(builder.add(index, step, flags=["nsw"]), builder.block)
-    builder.branch(test)
+    again = builder.branch(test)
+    if is_scalar:
+        again.set_metadata("llvm.loop", _scalar_hints(builder.module))
     builder.position_at_end(after)
+
+
+def _scalar_hints(module: Any) -> Any:
+    no_transforms = module.add_metadata(["llvm.loop.disable_nonforced"])
+    hints = module.add_metadata([str(len(module.metadata))])  # a text that makes the node a new one
+    hints.operands = (hints, no_transforms)  # LLVM requires a loop's hints to start with themselves
+    return hints
 
 
 def variable(builder: Any, kind: Any, count: int | None = None) -> Any:

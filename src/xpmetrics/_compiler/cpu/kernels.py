@@ -26,7 +26,7 @@ from xpmetrics._compiler.cpu.building import (
 from xpmetrics._compiler.cpu.elementary import lowered
 from xpmetrics._compiler.cpu.instructions import element_type, parameters_of
 from xpmetrics._compiler.cpu.loops import MERGE, Operands, emit_merge
-from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
+from xpmetrics._compiler.cpu.machine_code import Compiled, leave_unoptimised, new_function
 from xpmetrics._compiler.cpu.pieces import (
     PIECES_PER_THREAD,
     Numbers,
@@ -169,6 +169,7 @@ def kernel_for(
 ) -> Compiled:
     module = ir.Module()
     function, builder = new_function(module, "entry", signature_for(len(schedule.form.inputs)))
+    leave_unoptimised(function)
     address, samples, before, after, results, *tables = function.args
     for table in tables:  # a tensor whose storage has been freed has a null address
         with builder.if_then(builder.not_(is_set(builder, table))):

@@ -33,7 +33,7 @@ class Compiled:
         # A context of its own lets several threads compile at once.
         parsed = binding.parse_assembly(str(module), binding.create_context())
         parsed.verify()
-        # Level 2 takes half as long again to compile, and its kernels are no faster.
+        # Level 2 takes longer to compile, and its kernels are no faster.
         tuning = binding.create_pipeline_tuning_options(1)
         tuning.loop_vectorization = tuning.loop_interleaving = True
         tuning.loop_unrolling = unrolls  # slow to compile, and useful only in loops over samples
@@ -63,6 +63,7 @@ def _add_python_entry(entry: Any) -> None:
     entry.attributes.add("noinline")
     signature = ir.FunctionType(ADDRESS, [ADDRESS, ADDRESS, INTEGER])
     function, builder = new_function(entry.module, "from_python", signature)
+    leave_unoptimised(function)
     first, others, _ = function.args
 
     def call_python(name: str, result: Any, operand: Any) -> Any:
@@ -76,6 +77,12 @@ def _add_python_entry(entry: Any) -> None:
         for parameter, each in zip(entry.args, [first, *objects], strict=True)
     ]
     builder.ret(call_python("PyLong_FromLongLong", ADDRESS, builder.call(entry, arguments)))
+
+
+def leave_unoptimised(function: Any) -> None:
+    """Save the time of optimising code that runs once for each call."""
+    function.attributes.add("noinline")
+    function.attributes.add("optnone")
 
 
 def new_function(module: Any, name: str, signature: Any) -> tuple[Any, Any]:

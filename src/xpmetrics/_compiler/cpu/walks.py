@@ -118,7 +118,7 @@ class AlongSamples(_OneOutputAtATime):
         first = self._sample(at, ZERO)
         spare = builder.bitcast(spare, first.type)
         is_apart = builder.icmp_signed("!=", self.tables[at[0]].strides[0], INTEGER(itemsize))
-        with builder.if_then(is_apart), loop(builder, ZERO, self.length) as index:
+        with builder.if_then(is_apart), loop(builder, ZERO, self.length, is_scalar=True) as index:
             value = builder.load(self._sample(at, index), align=1)
             builder.store(value, builder.gep(spare, [index], inbounds=True))
         return builder.select(is_apart, spare, first)
@@ -265,7 +265,7 @@ class AcrossOutputs(Loops):
         first = self._sample(at, builder.add(row, builder.mul(self.fold, INTEGER(i))))
         is_apart, offsets, spare = self.sources[at]
         spare = builder.gep(spare, [INTEGER(i * _capacity(self.schedule))])
-        with builder.if_then(is_apart), loop(builder, ZERO, count) as index:
+        with builder.if_then(is_apart), loop(builder, ZERO, count, is_scalar=True) as index:
             value = moved(builder, first, builder.load(builder.gep(offsets, [index])))
             builder.store(builder.load(value, align=1), builder.gep(spare, [index]))
         return builder.select(is_apart, spare, first)
