@@ -339,3 +339,8 @@ def test_memory_stays_under_32_mb(names, masked):
         tracemalloc.stop()
     assert peak < 32e6
     assert np.isfinite(found[names[0]][0])
+
+
+def test_a_plain_metric_points_to_evaluate_for_groups():
+    with pytest.raises(TypeError, match=r"'groups'\. To score each group, pass it to `evaluate`"):
+        xm.r2_score([1, 2], [1, 2], groups=["a", "b"])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import xpmetrics as xm
 from tests.support.backends import Jax
-from tests.support.catalogue import check_everything, check_same, everything, noisy
+from tests.support.catalogue import ALL_METRICS, check_everything, check_same, everything, noisy
 from tests.support.exact import Exact
 from tests.support.families import ORDERS
 from xpmetrics._engines.jax import host
@@ -207,3 +207,20 @@ def test_memory_stays_under_32_mb(function, shape, dtype, masked):
     mask = jax.ShapeDtypeStruct(shape[:1], bool) if masked else None
     compiled = jax.jit(function).lower(values, values, mask=mask).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 32e6
+
+
+def test_an_export_serves_any_number_of_rows():
+    metrics = xm.MetricSet(ALL_METRICS)
+
+    def scores(y_true, y_pred, mask):
+        state = metrics.update(metrics.init(y_true), y_true, y_pred, mask=mask)
+        return everything(y_true, y_pred), metrics.compute(state)
+
+    (rows,) = jax.export.symbolic_shape("rows")
+    values, flags = jax.ShapeDtypeStruct((rows,), "f4"), jax.ShapeDtypeStruct((rows,), bool)
+    exported = jax.export.export(jax.jit(scores))(values, values, flags)
+    for length in (5, 40):
+        (y_true, y_pred), mask = noisy(length, offset=1e3), np.arange(length) != 2
+        whole, masked = exported.call(y_true, y_pred, mask)
+        check_everything(whole, y_true, y_pred)
+        check_everything(masked, y_true[mask], y_pred[mask])

@@ -59,7 +59,11 @@ class Recipe:
             keywords = {**keywords, N_MEMBERS: (1, *shape_of(y_pred))[-1]}
         for name, value in keywords.items():
             if name not in self._keywords:
-                raise TypeError(f"{self.name}() got an unexpected keyword argument {name!r}")
+                is_grouping = name in ("groups", "num_groups")
+                advice = ". To score each group, pass it to `evaluate`." if is_grouping else ""
+                raise TypeError(
+                    f"{self.name}() got an unexpected keyword argument {name!r}{advice}"
+                )
             if name in self.per_sample and value is not None:
                 if name == BASELINE and _is_plain_zero(value):
                     value = 0

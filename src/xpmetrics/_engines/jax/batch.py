@@ -1,6 +1,7 @@
 """Reductions for XLA."""
 
 from collections.abc import Callable
+from math import nan
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,12 @@ barrier: Callable[[Array], Array] = jax.lax.optimization_barrier
 
 def is_sharded(array: Array) -> bool:
     return not jax.typeof(array).sharding.mesh.empty
+
+
+def known_size(array: Array) -> float:
+    """Return NaN, which is neither small nor large, if `jax.export` has left a length symbolic."""
+    size = array.size
+    return size if isinstance(size, int) else nan
 
 
 def is_split(array: Array) -> bool:

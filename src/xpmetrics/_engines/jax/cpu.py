@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xpmetrics._definitions.plan import Plan
-from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded
+from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded, known_size
 from xpmetrics._engines.jax.gradients import NAMESPACE
 from xpmetrics._statistics.batch import Centred, LazyValues, Term
 from xpmetrics._statistics.moments import Spread, SpreadOfDifference
@@ -38,7 +38,7 @@ _RECOMPUTED = (Sum, AbsoluteSum, SquaredSum, Spread, SpreadOfDifference)
 
 def applies(plan: Plan, arrays: Arrays) -> bool:
     return (
-        arrays["y_pred"].size > _FITS_CACHE
+        known_size(arrays["y_pred"]) > _FITS_CACHE
         and not needs_all_samples(plan.statistics)
         and jax.default_backend() == "cpu"
         and not any(map(is_sharded, arrays.values()))

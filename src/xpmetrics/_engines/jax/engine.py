@@ -15,7 +15,7 @@ from xpmetrics._engines.base import Engine, Fields, OutputWeights, Runner
 from xpmetrics._engines.generic import GenericEngine, cannot_keep
 from xpmetrics._engines.host.memory import has_kernels
 from xpmetrics._engines.jax import cpu, gradients
-from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded, is_split
+from xpmetrics._engines.jax.batch import JaxBatch, barrier, is_sharded, is_split, known_size
 from xpmetrics._engines.jax.host import on_host
 from xpmetrics._engines.jax.segments import JaxSegments
 from xpmetrics._engines.jax.shortcut import with_shortcut
@@ -102,7 +102,7 @@ class _JaxEngine(GenericEngine):
             and plan.nan_policy != "raise"
             # A user's term may close over a traced value.
             and all([definition.is_built_in for definition in plan.definitions])
-            and arrays["y_pred"].size <= _MOST_FOR_A_KERNEL
+            and known_size(arrays["y_pred"]) <= _MOST_FOR_A_KERNEL
             and jax.default_backend() == "cpu"
             and not any(map(is_sharded, [*arrays.values(), *fields]))
             and has_kernels()

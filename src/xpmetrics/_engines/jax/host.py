@@ -12,6 +12,7 @@ import numpy as np
 
 from xpmetrics._definitions.definition import Definition
 from xpmetrics._engines.host.engine import HostEngine
+from xpmetrics._engines.jax.batch import known_size
 from xpmetrics._inputs.names import LOW
 from xpmetrics._typing import Array, ArrayLike, Score
 
@@ -23,7 +24,7 @@ def on_host(
 ) -> tuple[HostEngine, dict[str, ArrayLike]] | None:
     """Return the host engine and NumPy views, or None if JAX is faster or has to trace the call."""
     y_pred = arguments.get("y_pred")
-    is_faster_on_host = isinstance(y_pred, jax.Array) and y_pred.size <= _SMALL
+    is_faster_on_host = isinstance(y_pred, jax.Array) and known_size(y_pred) <= _SMALL
     for definition in definitions:
         # A user's term may call JAX, or close over a traced value.
         if definition.is_fused or not definition.is_built_in:

@@ -10,4 +10,5 @@ def sum_over(values: Array, axes: tuple[int, ...]) -> Array:
     shape = tuple([size for i, size in enumerate(values.shape) if i not in axes])
     longer = [i for i, size in enumerate(values.shape) if size != 1]
     along = tuple([place for place, i in enumerate(longer) if i in axes])
-    return jnp.sum(values.squeeze(), along).reshape(shape)
+    squeezed = values.squeeze(tuple([i for i in range(values.ndim) if i not in longer]))
+    return jnp.sum(squeezed, along).reshape(shape)
