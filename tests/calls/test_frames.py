@@ -166,3 +166,20 @@ def test_long_runs_of_equal_keys_with_nulls_and_nullable_numbers(library):
     assert_allclose(
         np.asarray(found["mae"]), frame.groupby(["unique_id", "half"]).ets.mean().astype(float)
     )
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
+@pytest.mark.parametrize("order", ["abé", "baé", "aba"])
+def test_long_runs_of_text_keys_find_their_history_in_any_order(library, order):
+    def runs(keys, **columns):
+        rows = {"unique_id": np.repeat(list(keys), 800), "ds": np.arange(800 * len(keys))}
+        frame = pd.DataFrame(rows).assign(**columns)
+        return LIBRARIES[library][0](frame.set_axis(frame.index[::-1]))
+
+    steps = {"A": 8, "a": 1, "b": 2, "é": 4}
+    history = partial(runs, y=lambda frame: frame.ds * frame.unique_id.map(steps))
+    call = partial(scaled, runs(order, y=0.0, ets=1.0), y_pred="ets")
+    found = nw.from_native(call(train=history("Aabé"))).drop("model").rows()
+    assert found == [(key, 1 / (2 * steps[key])) for key in sorted(set(order))]
+    with pytest.raises(ValueError, match="The series 'b' has no history"):
+        call(train=history("Aaé"))

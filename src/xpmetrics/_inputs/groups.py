@@ -1,6 +1,5 @@
 """Turn labels on the host into sorted distinct labels and a code for each sample."""
 
-from operator import is_
 from typing import Any
 
 import numpy as np
@@ -113,8 +112,6 @@ def _by_hashing(name: str, values: Array) -> tuple[Array, Array]:
             f"{name} holds labels that cannot be sorted ({error}). "
             "Give each sample one label, all of one type."
         ) from None
-    if len(labels) == len(items) and all(map(is_, labels, items)):  # distinct and sorted already
-        return values.astype(object), np.arange(len(items))
     places.update(zip(labels, range(len(labels)), strict=True))
     codes = np.fromiter(map(places.__getitem__, items), np.intp, len(items))
     return np.fromiter(labels, object, len(labels)), codes

@@ -100,11 +100,11 @@ class Series(NamedTuple):
 
     codes: Array  # for each row; -1 where a key is null
     first_rows: Array  # for each group, a row that has its keys
-    labels: list[Array]  # for each key column, its sorted distinct values
+    labels: list[Array]  # for each key column, its sorted distinct values, maybe as a series
     places: list[Array]  # for each key column, where each group's value is among those
 
     def name(self, group: int) -> str:
-        keys = [own[at[group]] for own, at in zip(self.labels, self.places, strict=True)]
+        keys = [own[int(at[group])] for own, at in zip(self.labels, self.places, strict=True)]
         return ", ".join([repr(str(key)) for key in keys]) or "of all rows"
 
 
@@ -112,7 +112,7 @@ def series_of(table: Table, keys: Sequence[str]) -> Series:
     if not keys:
         return Series(np.zeros(len(table), np.intp), np.zeros(1, np.intp), [], [])
     runs = Runs.of(table, keys)
-    encoded = [_encoded(table, key, runs) for key in keys]
+    encoded = [_encoded(table, key, runs, len(keys) == 1) for key in keys]
     labels, places = [each for each, _ in encoded], [each for _, each in encoded]
     codes, count = _joint_codes(places, list(map(len, labels)))
     examples = np.zeros(count + 1, np.intp)  # the last takes the nulls
@@ -128,8 +128,9 @@ def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
         return np.zeros(len(table), np.intp)
     runs, places = Runs.of(table, keys), []
     for key, labels, theirs in zip(keys, known.labels, known.places, strict=True):
-        own, codes = _encoded(table, key, runs)
-        places.append(np.append(theirs, np.append(places_among(own, labels), -1)[codes]))
+        own, codes = _encoded(table, key, runs, len(keys) == 1)
+        among_known = places_among(np.asarray(own), np.asarray(labels))
+        places.append(np.append(theirs, np.append(among_known, -1)[codes]))
     codes, count = _joint_codes(places, list(map(len, known.labels)))
     groups = len(known.first_rows)
     numbers = np.full(count + 1, -1)
@@ -137,8 +138,18 @@ def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
     return runs.for_each_row(numbers[codes[groups:]])
 
 
-def _encoded(table: Table, key: str, runs: Runs) -> tuple[Array, Array]:
-    return encode(f"The column {key!r}", runs.of_column(table.get_column(key)).to_native())
+def _encoded(table: Table, key: str, runs: Runs, is_only_key: bool) -> tuple[Array, Array]:
+    column = runs.of_column(table.get_column(key))
+    # Neighbouring runs differ, so sorted ones are the labels, and their text need not be hashed.
+    are_distinct = is_only_key and runs.starts is not None
+    if (
+        are_distinct
+        and column.dtype == nw.String
+        and not column.null_count()
+        and column.is_sorted()
+    ):
+        return column, np.arange(len(column))
+    return encode(f"The column {key!r}", column.to_native())
 
 
 def _joint_codes(places: list[Array], sizes: list[int]) -> tuple[Array, int]:
