@@ -18,6 +18,7 @@ import xpmetrics as xm
 from tests.support.backends import in_tiny_pieces, without_kernels
 from tests.support.catalogue import noisy
 from tests.support.layouts import calls
+from xpmetrics._engines.host.compiled import KernelReader
 
 METRICS = ["r2_score", "mean_absolute_error"]
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -83,6 +84,23 @@ def test_a_call_prepared_for_one_length_reads_others_rightly(rows, order):
         assert_allclose(xm.r2_score(y[..., 0], p[..., 0], baseline=baseline), expected.mean())
         with pytest.raises(ValueError, match="never broadcast"):
             xm.mean_absolute_error(y, y_pred[: n + 1], axis=0)
+
+
+@pytest.mark.parametrize("times", [slice(None), slice(None, None, -2)])
+def test_outputs_between_sample_axes_are_read_a_slice_at_a_time(times):
+    y_true, y_pred = (a[times] for a in noisy((5, 3, 12, 128), np.float64, offset=1e3))
+    y_true, axes = np.broadcast_to(y_true[:, :1], y_pred.shape), (0, 2, 3)
+    weight = np.arange(1.0, 13).reshape(1, 1, 12, 1)
+    with mock.patch.object(KernelReader, "_add_in_pieces", None):
+        found = xm.r2_score(
+            y_true, y_pred, axis=axes, sample_weight=weight, multioutput="raw_values"
+        )
+    mean = np.average(y_true[:, 0], weights=np.broadcast_to(weight[0], y_true[:, 0].shape))
+    errors, spread = ((weight * (y_true - each) ** 2).sum(axes) for each in (y_pred, mean))
+    assert_allclose(found, 1 - errors / spread, 1e-12)
+    weight[0, 0, 7] = -1
+    with pytest.raises(ValueError, match="sample_weight holds -1"):
+        xm.r2_score(y_true, y_pred, axis=axes, sample_weight=weight)
 
 
 def test_threads_may_compile_the_same_kernel_at_once():

@@ -15,7 +15,7 @@ import torch
 from tests.support.backend import Backend
 from xpmetrics._calls.one_shot import PREPARED_CALLS
 from xpmetrics._compiler.cpu import pieces, walks
-from xpmetrics._engines.host import blocks
+from xpmetrics._engines.host import blocks, compiled
 from xpmetrics._engines.host.engine import HOST
 from xpmetrics._engines.jax.engine import JAX
 from xpmetrics._engines.torch.cpu import TENSOR_HOST
@@ -67,6 +67,7 @@ def in_tiny_pieces():
     with (
         mock.patch.multiple(walks, SAMPLES_PER_CELL=1, **steps),
         mock.patch.multiple(pieces, _WORK_PER_THREAD=16, _WORK_PER_OPENMP_THREAD=16),
+        mock.patch.multiple(compiled, _FEWEST_IN_A_SLICE=2, _FEWEST_IN_A_CELL=2),
         mock.patch.dict(os.environ, OMP_NUM_THREADS="3"),
         afresh(),
     ):

@@ -13,7 +13,7 @@ from xpmetrics._compiler.cpu.walks import Extent
 from xpmetrics._compiler.programs import Form
 from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.host.floats import can_upcast_to_float64
-from xpmetrics._engines.host.joins import join_for
+from xpmetrics._engines.host.joins import Join, join_for
 from xpmetrics._engines.host.memory import address_of
 from xpmetrics._engines.host.tables import (
     cut_block,
@@ -30,6 +30,8 @@ from xpmetrics._typing import Array, Arrays, DType, Shape
 _FLOAT64 = np.dtype(np.float64)
 # How many elements may be converted or copied at a time.
 _COPIED_AT_ONCE = 2**18
+# A slice with fewer values, in all or for each group and output, costs more than copying them.
+_FEWEST_IN_A_SLICE, _FEWEST_IN_A_CELL = 2**12, 2**7
 
 
 class KernelReader:
@@ -80,17 +82,52 @@ class KernelReader:
             strides = self.strides_of(arrays)
             self._by_strides[key] = None if strides is None else self.launch_for(strides)
         if launch := self._by_strides[key]:
-            return _run(launch, self._samples, state, arrays.values())
-        cells = state.reshape(len(state), *layout.outputs, -1)
-        return self._add_in_pieces(arrays, cells, sample_axes(arrays["y_true"], layout.axes))
+            return _run(launch, self._samples, state, map(address_of, arrays.values()))
+        axes = sample_axes(arrays["y_true"], layout.axes)
+        if (suspects := self._add_in_slices(arrays, state, axes)) is not None:
+            return suspects
+        return self._add_in_pieces(arrays, state.reshape(len(state), *layout.outputs, -1), axes)
+
+    def _add_in_slices(self, arrays: Arrays, state: Array, axes: tuple[int, ...]) -> int | None:
+        """Step along the outermost sample axis, if a kernel can read each slice where it lies.
+
+        That suits (time, lead, lat, lon) by lead. Only an array that all slices share is copied.
+        """
+        outer, length = axes[0], arrays["y_true"].shape[axes[0]]
+        samples, (groups, outputs, _) = self._samples // length, state.shape
+        is_worthwhile = (
+            samples * outputs >= _FEWEST_IN_A_SLICE and samples >= groups * _FEWEST_IN_A_CELL
+        )
+        if self._converted or not is_worthwhile:
+            return None
+        first = cut_block(arrays, {outer: slice(1)})
+        steps = [a.strides[outer] if a.shape[outer] > 1 else 0 for a in arrays.values()]
+        tables = {}
+        for (key, array), step in zip(first.items(), steps, strict=True):
+            join = self._join(key, array, first["y_true"].shape, axes)
+            if join.copied > (0 if step else _COPIED_AT_ONCE):
+                return None
+            tables[key] = join.applied(array)
+            if step and address_of(tables[key]) != address_of(array):  # NumPy made a copy after all
+                return None
+        launch, starts = self._launch_on(tables, self.form), list(map(address_of, tables.values()))
+        return max(
+            _run(
+                launch,
+                samples,
+                state,
+                [at + i * step for at, step in zip(starts, steps, strict=True)],
+            )
+            for i in range(length)
+        )
+
+    def _join(self, key: str, array: Array, shape: Shape, axes: tuple[int, ...]) -> Join:
+        return join_for(array.shape, array.strides, shape, axes, key in self._shared)
 
     def _add_in_pieces(self, arrays: Arrays, cells: Array, axes: tuple[int, ...]) -> int:
         """Cut the arrays until little has to be copied. `cells` is (groups, *outputs, fields)."""
         shape = arrays["y_true"].shape
-        joins = {
-            key: join_for(array.shape, array.strides, shape, axes, key in self._shared)
-            for key, array in arrays.items()
-        }
+        joins = {key: self._join(key, array, shape, axes) for key, array in arrays.items()}
         copied = [
             join.size if key in self._converted else join.copied for key, join in joins.items()
         ]
@@ -113,18 +150,19 @@ class KernelReader:
         return suspects
 
     def _add_tables(self, joined: Arrays, state: Array) -> int:
-        outputs = state.shape[1]
         tables: Arrays = {}
         for key, array in joined.items():
             tables |= self._readable(key, array)
         # It depends on the values whether integers need two floats.
         form = self._form({key: table.dtype for key, table in tables.items()})
+        addresses = map(address_of, tables.values())
+        return _run(self._launch_on(tables, form), len(tables["y_true"]), state, addresses)
+
+    def _launch_on(self, tables: Arrays, form: Form) -> Launch:
         steps = [pair for a in tables.values() for pair in zip(a.shape, a.strides, strict=True)]
         strides = tuple([step if length > 1 else 0 for length, step in steps])
-        samples = len(tables["y_true"])
-        return _run(
-            self._launches(form, samples, outputs, strides, None), samples, state, tables.values()
-        )
+        samples, outputs, _ = tables["y_true"].shape
+        return self._launches(form, samples, outputs, strides, None)
 
     def _readable(self, key: str, array: Array) -> Arrays:
         if key not in self._converted:
@@ -158,9 +196,9 @@ class KernelReader:
         return Launch(form, extent, strides, self._team, scorer)
 
 
-def _run(launch: Launch, samples: int, state: Array, tables: Iterable[Array]) -> int:
+def _run(launch: Launch, samples: int, state: Array, tables: Iterable[int]) -> int:
     address = address_of(state)
-    status = launch.call(samples, address, address, 0, *map(address_of, tables))
+    status = launch.call(samples, address, address, 0, *tables)
     if status == NO_MEMORY:
         raise MemoryError("A kernel could not get its working memory.")
     if status < 0:
