@@ -13,7 +13,7 @@ import numpy as np
 from xpmetrics._compiler.cpu.kernels import Launch
 from xpmetrics._compiler.cpu.scores import ScoreKernel
 from xpmetrics._compiler.cpu.xla import handler_for
-from xpmetrics._compiler.graph import Program
+from xpmetrics._compiler.graph import LOGARITHMIC, Program
 from xpmetrics._compiler.programs import trace_merge, trace_summarize
 from xpmetrics._definitions.plan import Inputs, Plan
 from xpmetrics._engines.base import Fields
@@ -25,6 +25,8 @@ from xpmetrics._engines.kernels.scorers import scorer_for
 from xpmetrics._statistics.pairs import Pair, split_floats
 from xpmetrics._typing import Array, Arrays, DType
 
+# XLA takes logarithms in float32, which for more values than this outweighs its further loops.
+_MOST_LOGARITHMS = 2**14
 # XLA holds only addresses, so what they point to must be kept. None if XLA refused the handler.
 _REGISTERED: dict[str, Launch | None] = {}
 
@@ -75,7 +77,7 @@ def _in_float32(state: Array) -> Array:
 
 
 def _target(plan: Plan, inputs: Inputs, scorer: ScoreKernel | None, formulas: Any) -> str | None:
-    """Register a handler with XLA and return its name, or None if no kernel reads such arrays."""
+    """Register a handler with XLA and return its name, or None if no kernel suits the arrays."""
     layout = plan.layout
     outlines = {
         key: Outline.in_elements(shape, [prod(shape[i + 1 :]) for i in range(len(shape))], dtype)
@@ -84,8 +86,12 @@ def _target(plan: Plan, inputs: Inputs, scorer: ScoreKernel | None, formulas: An
     reader = HOST.kernel_reader(plan, inputs)
     if reader is None or (strides := reader.strides_of(aligned(layout, outlines))) is None:
         return None
+    summing = trace_summarize(reader.form)
+    has_logarithms = any([node.operation in LOGARITHMIC for node in summing.graph.nodes])
+    if has_logarithms and prod(layout.shape) > _MOST_LOGARITHMS:
+        return None
     # A name that follows from the work alone lets JAX's compilation cache serve later processes.
-    programs = map(_spelled_out, (trace_summarize(reader.form), trace_merge(plan.statistics)))
+    programs = map(_spelled_out, (summing, trace_merge(plan.statistics)))
     work = (*programs, formulas, inputs, strides, layout.shape, layout.axes, layout.groups)
     name = f"xpmetrics_{sha256(repr(work).encode()).hexdigest()[:32]}"
     if name not in _REGISTERED:
