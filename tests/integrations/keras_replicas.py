@@ -5,7 +5,6 @@ from pathlib import Path
 
 import keras
 import pytest
-import tensorflow as tf
 
 import xpmetrics as xm
 from tests.integrations.keras_model import make_model
@@ -14,6 +13,8 @@ from xpmetrics.integrations.keras import KerasMetric
 
 
 def main(folder):
+    import tensorflow as tf  # not above, since sessions without it also collect this module
+
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
