@@ -38,6 +38,10 @@ class Plan(NamedTuple):
     is_resample: bool = False
 
     @property
+    def is_built_in(self) -> bool:
+        return all([definition.is_built_in for definition in self.definitions])
+
+    @property
     def is_compiled(self) -> bool:
         """Whether a kernel may compute the statistics: each is built in or was passed to `fuse`."""
         fused = statistics_of(tuple([each for each in self.definitions if each.is_fused]))

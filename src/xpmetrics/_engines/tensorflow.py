@@ -246,8 +246,7 @@ class _TensorFlowEngine(GenericEngine):
     def _suits_host(self, plan: Plan, arrays: list[Array]) -> bool:
         """A stream needs no gradient, and one eager operation takes as long as a whole kernel."""
         # A user's term or formula may call TensorFlow.
-        are_built_in = all([definition.is_built_in for definition in plan.definitions])
-        return are_built_in and all(map(self.is_on_cpu, filter(self.owns, arrays)))
+        return plan.is_built_in and all(map(self.is_on_cpu, filter(self.owns, arrays)))
 
     def summarize(
         self, plan: Plan, arrays: Arrays, dtype: DType, is_upcast_to_float64: bool

@@ -21,6 +21,7 @@ from xpmetrics._compiler.cpu.building import (
 )
 from xpmetrics._compiler.cpu.kernels import Launch, signature_for
 from xpmetrics._compiler.cpu.machine_code import Compiled, new_function
+from xpmetrics._compiler.cpu.pieces import read_numbers
 
 # The major and minor version of the interface that these indices were taken from.
 _VERSION = (0, 3)
@@ -93,5 +94,5 @@ def _word(builder: Any, record: Any, index: int) -> Any:
 def _read(builder: Any, record: Any, *path: int) -> Any:
     """Read a word of a record, then a word of the record that it points to, and so on."""
     for index in path:
-        record = builder.load(_word(builder, record, index))
+        (record,) = read_numbers(builder, record, index, 1)
     return record

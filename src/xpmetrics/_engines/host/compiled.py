@@ -56,7 +56,7 @@ class KernelReader:
         self._launches = lru_cache(maxsize=16)(self._launch)
         self._state_shape = state_shape(plan)
         self._by_strides: dict[tuple[Shape, ...], Launch | None] = {}
-        self._samples = prod([layout.shape[i] for i in layout.axes])
+        self.samples = prod([layout.shape[i] for i in layout.axes])
 
     def empty_state(self) -> Array:
         """Return zeros. With groups there is one more, which takes the invalid codes."""
@@ -82,7 +82,7 @@ class KernelReader:
             strides = self.strides_of(arrays)
             self._by_strides[key] = None if strides is None else self.launch_for(strides)
         if launch := self._by_strides[key]:
-            return _run(launch, self._samples, state, map(address_of, arrays.values()))
+            return _run(launch, self.samples, state, map(address_of, arrays.values()))
         axes = sample_axes(arrays["y_true"], layout.axes)
         if (suspects := self._add_in_slices(arrays, state, axes)) is not None:
             return suspects
@@ -94,7 +94,7 @@ class KernelReader:
         That suits (time, lead, lat, lon) by lead. Only an array that all slices share is copied.
         """
         outer, length = axes[0], arrays["y_true"].shape[axes[0]]
-        samples, (groups, outputs, _) = self._samples // length, state.shape
+        samples, (groups, outputs, _) = self.samples // length, state.shape
         is_worthwhile = (
             samples * outputs >= _FEWEST_IN_A_SLICE and samples >= groups * _FEWEST_IN_A_CELL
         )
@@ -111,15 +111,11 @@ class KernelReader:
             if step and address_of(tables[key]) != address_of(array):  # NumPy made a copy after all
                 return None
         launch, starts = self._launch_on(tables, self.form), list(map(address_of, tables.values()))
-        return max(
-            _run(
-                launch,
-                samples,
-                state,
-                [at + i * step for at, step in zip(starts, steps, strict=True)],
-            )
-            for i in range(length)
-        )
+        suspects = 0
+        for i in range(length):
+            addresses = [start + i * step for start, step in zip(starts, steps, strict=True)]
+            suspects = max(suspects, _run(launch, samples, state, addresses))
+        return suspects
 
     def _join(self, key: str, array: Array, shape: Shape, axes: tuple[int, ...]) -> Join:
         return join_for(array.shape, array.strides, shape, axes, key in self._shared)

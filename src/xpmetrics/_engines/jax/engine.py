@@ -101,7 +101,7 @@ class _JaxEngine(GenericEngine):
             plan.is_compiled
             and plan.nan_policy != "raise"
             # A user's term may close over a traced value.
-            and all([definition.is_built_in for definition in plan.definitions])
+            and plan.is_built_in
             and known_size(arrays["y_pred"]) <= _MOST_FOR_A_KERNEL
             and jax.default_backend() == "cpu"
             and not any(map(is_sharded, [*arrays.values(), *fields]))

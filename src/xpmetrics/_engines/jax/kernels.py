@@ -22,7 +22,7 @@ from xpmetrics._engines.host.floats import as_scored
 from xpmetrics._engines.host.states import score_kernel
 from xpmetrics._engines.kernels.outlines import Outline, aligned
 from xpmetrics._engines.kernels.scorers import scorer_for
-from xpmetrics._statistics.pairs import Pair, split_floats
+from xpmetrics._statistics.pairs import Pair, rounded, split_floats
 from xpmetrics._typing import Array, Arrays, DType
 
 # XLA takes logarithms in float32, which for more values than this outweighs its further loops.
@@ -67,8 +67,7 @@ def updating(plan: Plan, inputs: Inputs) -> Callable[[Arrays, Fields], Fields] |
 
 def _in_float32(state: Array) -> Array:
     """Round each pair of fields to float32, and mark what leaves its range as a `Batch` does."""
-    wide = Pair(*jnp.unstack(state.reshape(-1, 2), axis=-1))
-    total = wide.high + wide.low
+    total = rounded(Pair(*jnp.unstack(state.reshape(-1, 2), axis=-1)))
     high, low = split_floats(jnp, total, np.float32)
     mark = (jnp.sign(total) * np.finfo(np.float32).smallest_normal).astype(np.float32)
     high = jnp.where(high == 0, mark, high)
@@ -96,8 +95,7 @@ def _target(plan: Plan, inputs: Inputs, scorer: ScoreKernel | None, formulas: An
     name = f"xpmetrics_{sha256(repr(work).encode()).hexdigest()[:32]}"
     if name not in _REGISTERED:
         launch = reader.launch_for(strides, scorer)
-        samples = prod([layout.shape[i] for i in layout.axes])
-        handler = handler_for(launch, samples, is_update=scorer is None)
+        handler = handler_for(launch, reader.samples, is_update=scorer is None)
         try:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(c_void_p(handler.address)))
         except jax.errors.JaxRuntimeError:  # a later XLA no longer takes this version of handler
