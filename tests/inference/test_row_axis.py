@@ -102,5 +102,17 @@ def test_an_average_over_images_must_say_what_is_drawn():
     b[0, 0, 0] = np.nan
     by_image = partial(xm.compare, xm.r2_score, y_true, a, b, axis=(1, 2), batch_axis=0)
     assert np.isnan(by_image()).all()
-    with pytest.raises(ValueError, match="lack different predictions"):
-        by_image(nan_policy="omit")
+
+
+@pytest.mark.parametrize("nan_policy", ["propagate", "omit_target", "omit"])
+def test_images_are_compared_on_the_pixels_that_both_models_have(nan_policy):
+    y_true, a, b = images()
+    is_gap = abs(b - y_true) > np.quantile(abs(b - y_true), 0.8)
+    with_gaps = np.where(is_gap, np.nan, b)
+    with_gaps = with_gaps if nan_policy == "omit" else np.ma.masked_invalid(with_gaps)
+    by_image = partial(xm.compare, "mae", y_true, axis=(1, 2), batch_axis=0, nan_policy=nan_policy)
+    differences = np.ma.masked_array(abs(a - y_true) - abs(b - y_true), is_gap)
+    expected = differences.mean(axis=(1, 2)).mean()
+    assert by_image(a, with_gaps, **FEW).estimate == pytest.approx(expected, rel=1e-5)
+    assert by_image(with_gaps, a, **FEW).estimate == pytest.approx(-expected, rel=1e-5)
+    assert by_image(b, with_gaps, **FEW).p_value == 1

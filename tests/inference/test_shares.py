@@ -168,6 +168,16 @@ def test_nan_propagates_or_drops_its_row_or_is_named():
         xm.r2_shares(features, Y, nan_policy="raise")
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_sum_of_columns_in_half_precision_adds_nothing(dtype):
+    with_sum = torch.tensor(np.column_stack([X, X.sum(axis=1)])).to(dtype)
+    stored, y_true = with_sum[:, :-1].double().numpy(), torch.tensor(Y)
+    expected = by_refitting(stored, Y).sum(), xm.predicted_r2_score(stored, Y)
+    for features in [with_sum, *([with_sum.numpy()] if dtype == torch.float16 else [])]:
+        found = xm.r2_shares(features, y_true).r2, xm.predicted_r2_score(features, y_true)
+        assert_allclose(found, expected, atol=torch.finfo(dtype).eps / 4)
+
+
 def test_half_precision_with_a_gradient():
     features, y_true = (torch.tensor(a, requires_grad=True).bfloat16() for a in (X, Y))
     expected = by_refitting(*[each.detach().double().numpy() for each in (features, y_true)])

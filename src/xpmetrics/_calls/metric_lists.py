@@ -63,6 +63,11 @@ def bind(metrics: Metrics) -> Bindings:
     return bindings
 
 
+def as_partials(bindings: Bindings) -> dict[str, Metric]:
+    """Undo `bind`."""
+    return {key: partial(recipe.function, **own) for key, (recipe, own) in bindings.items()}
+
+
 def optional_arrays(
     baseline: ArrayLike | None, std: ArrayLike | None, others: dict[str, ArrayLike]
 ) -> dict[str, ArrayLike]:

@@ -1,6 +1,6 @@
 """Read the predictors and target of a least-squares fit, and prepare them for factorising."""
 
-from math import log2, sqrt
+from math import inf, log2, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ from xpmetrics._statistics.screening import screen
 from xpmetrics._typing import Array, ArrayLike, Arrays, Namespace, NanPolicy
 
 _EPSILON = float(np.finfo(np.float64).eps)
+# The binary digits of a dtype, by the first of these words that its name holds in any library.
+_DIGITS = {"bfloat16": 8, "float16": 11, "f2": 11, "float32": 24, "f4": 24, "int": inf}
 
 
 class Design(NamedTuple):
@@ -56,6 +58,7 @@ def read_design(
     owned = list(filter(owner.owns, arrays.values()))
     like, delivery = owned[0] if owned else None, None
     is_float32_or_less = are_float32_or_less(arrays["X"], arrays["y_true"])
+    roundings = _roundings(X, arrays["X"])
     if owner is not HOST and (to_host or owner.widest_float(like) == owner.xp.float32):
         owner.check_readable(owned, cannot_copy if to_host else _needs_float64)
         result_dtype = owner.xp.float32 if is_float32_or_less else owner.widest_float(like)
@@ -76,7 +79,7 @@ def read_design(
         columns, weight = screen(xp, samples, nan_policy)
     return Design(
         *(xp, columns["X"], columns["y_true"], None if weight is None else weight[:, None]),
-        *(engine.from_host(_roundings(X, arrays["X"]), like), is_float32_or_less, delivery),
+        *(engine.from_host(roundings, like), is_float32_or_less, delivery),
     )
 
 
@@ -111,13 +114,8 @@ def _roundings(source: ArrayLike, table: Array) -> Array:
     """Return the relative rounding of each column as it was stored. A frame's may differ."""
     frame = frames.as_table(source)
     names = [str(d).lower() for d in ([table.dtype] if frame is None else frames.dtypes_of(frame))]
-    single = ("float32", "float16", "f4", "f2")
-    return np.array(
-        [
-            2.0**-24 if any(s in name for s in single) else 0.0 if "int" in name else 2.0**-53
-            for name in names
-        ]
-    )
+    digits = [next((n for word, n in _DIGITS.items() if word in name), 53) for name in names]
+    return 0.5 ** np.array(digits)
 
 
 def _needs_float64(situation: str) -> TypeError:

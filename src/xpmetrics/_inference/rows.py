@@ -1,27 +1,25 @@
 """Choose what is drawn: samples, or the rows of data that is scored row by row."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpmetrics._calls.call import Call
-from xpmetrics._calls.metric_lists import Metric, bind, describe
+from xpmetrics._calls.metric_lists import Metric, as_partials, bind, describe
 from xpmetrics._calls.positions import by_position
+from xpmetrics._calls.shared_samples import score_on_shared_samples
 from xpmetrics._definitions.averaging import averaging_of
-from xpmetrics._engines import as_host_data, engine_for
-from xpmetrics._engines.host.engine import HOST
+from xpmetrics._engines import engine_for
 from xpmetrics._inference.clusters import read_clusters
 from xpmetrics._inference.delivery import on_host
-from xpmetrics._inference.study import Study, plain_score
+from xpmetrics._inference.study import Study
 from xpmetrics._inputs.containers import shape_of
-from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import check_axis
-from xpmetrics._inputs.names import CLUSTERS, MASK, MISSING, WEIGHT, is_prediction
+from xpmetrics._inputs.names import CLUSTERS, MASK, MULTIOUTPUT, WEIGHT, is_prediction
 from xpmetrics._metrics.errors import mean_error
 from xpmetrics._streaming.axes import StreamAxes
-from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy
+from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
 
 class _StudyArguments(NamedTuple):
@@ -43,14 +41,17 @@ def infer_by_position[Result](
     nan_policy: NanPolicy,
     has_blocks: bool,
 ) -> Result:
-    """Study data that may have named axes. The settings are the last fields of a `Call`."""
+    """Convert any named axes to positions, build a `Study`, and return what `infer` makes of it.
+
+    The settings are the last fields of a `Call`.
+    """
 
     def of_arrays(call: Call) -> dict[str, Result]:
-        ((key, (recipe, keywords)),) = call.bindings.items()
+        ((key, metric),) = as_partials(call.bindings).items()
         models = call.predictions
         others = {k: v for k, v in call.data.items() if k not in ("y_true", CLUSTERS, *models)}
         arguments = _StudyArguments(
-            partial(recipe.function, **keywords),
+            metric,
             call.data["y_true"],
             models,
             others,
@@ -105,41 +106,29 @@ def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...])
             f"Rows that are scored one by one are drawn for their plain average, not for "
             f"{averaging!r}. Pass multioutput='uniform_average', or axis=None to pool the rows."
         )
-    check_labels(call.models, samples)
-    if call.nan_policy == "omit" and len(call.models) > 1:
-        _check_same_gaps(call.models)
-    keywords = {"axis": call.axis, "nan_policy": call.nan_policy, **call.data}
     ((recipe, bound),) = bind([call.metric]).values()
-    bound = {name: value for name, value in bound.items() if name != "multioutput"}
-    metric = partial(recipe.function, **bound)
-    scores, has_nan_average = {}, False
-    for name, y_pred in call.models.items():
-        score = partial(plain_score, metric, call.y_true, name, y_pred)
-        average = score(keywords | {"multioutput": "uniform_average"})
-        if isinstance(average, tuple) or shape_of(average):
-            raise TypeError(f"{recipe.name} gives several numbers for a row. Choose one metric.")
-        scores[name] = score(keywords | {"multioutput": "raw_values"})
-        has_nan_average |= bool(np.isnan(on_host(average)))
+    data = {"y_true": call.y_true, **call.models, **call.data}
+
+    def score(multioutput: Multioutput) -> dict[str, Score]:
+        bindings = {recipe.name: (recipe, {**bound, MULTIOUTPUT: multioutput})}
+        found = score_on_shared_samples(
+            call.nan_policy, None, Call(bindings, data, call.axis, None)
+        )
+        return {name: each[recipe.name] for name, each in found.items()}
+
+    averages = score("uniform_average").values()
+    if any([isinstance(average, tuple) or shape_of(average) for average in averages]):
+        raise TypeError(f"{recipe.name} gives several numbers for a row. Choose one metric.")
+    has_nan_average = any([np.isnan(on_host(average)) for average in averages])
+    scores = score("raw_values")
     clusters = call.clusters
     if clusters is not None:
-        arguments = {"y_true": call.y_true, "y_pred": y_pred}
+        arguments = {"y_true": call.y_true, "y_pred": next(iter(call.models.values()))}
         clusters = read_clusters(clusters, arguments, (rows,)).codes.ravel()
-    like = scores[name]
+    like = next(iter(scores.values()))
     first = rows - len([i for i in samples if i < rows])
     order = (first, *[i for i in range(like.ndim) if i != first])
     # If the average is a number, a NaN score marks a row without samples, which is left out.
     policy: NanPolicy = "propagate" if has_nan_average else "omit"
     zeros = engine_for({"like": like}).xp.zeros_like(like)
     return Study(mean_error, zeros, scores, {}, order, None, policy, clusters)
-
-
-def _check_same_gaps(models: dict[str, ArrayLike]) -> None:
-    gaps = []
-    for name, y_pred in models.items():
-        parts = HOST.read({name: as_host_data(name, y_pred)})
-        gaps.append(np.flatnonzero(np.isnan(parts[name]) | parts.get(name + MISSING, False)))
-    if not np.array_equal(gaps[0], gaps[1]):
-        raise ValueError(
-            "The two models lack different predictions, so their rows would be scored on different "
-            "samples. Pass a `mask` that leaves out the gaps of both."
-        )

@@ -73,7 +73,7 @@ class Study:
         # The ordinary calls check everything, and show the form of the results.
         keywords = {"axis": axis, "multioutput": multioutput, "nan_policy": nan_policy, **data}
         self.plain_scores = [
-            plain_score(metric, y_true, *model, keywords) for model in models.items()
+            _plain_score(metric, y_true, *model, keywords) for model in models.items()
         ]
         examples = dict(zip(models, map(first_field, self.plain_scores), strict=True))
         engine = engine_for(examples)
@@ -170,7 +170,7 @@ def _check_same_samples(layouts: list[Layout]) -> None:
         )
 
 
-def plain_score(
+def _plain_score(
     metric: Metric, y_true: ArrayLike, name: str, y_pred: ArrayLike, keywords: dict[str, Any]
 ) -> Any:
     with renamed_in_errors(name):

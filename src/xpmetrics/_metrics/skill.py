@@ -1,24 +1,18 @@
 """The share of a reference forecast's loss that a model avoids."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from xpmetrics._calls.call import Call
-from xpmetrics._calls.evaluate import score_call
 from xpmetrics._calls.metric_lists import Metric, bind
 from xpmetrics._calls.one_shot import collect
 from xpmetrics._calls.positions import by_position
-from xpmetrics._definitions.definition import Definition
-from xpmetrics._engines import engine_for, no_autograph
-from xpmetrics._inputs.containers import shape_of
-from xpmetrics._inputs.labels import check_labels
-from xpmetrics._inputs.layout import check_axis, resolve_layout, with_unknown
-from xpmetrics._inputs.names import MISSING, REFERENCE, renamed_in_errors
+from xpmetrics._calls.shared_samples import score_on_shared_samples
+from xpmetrics._engines import no_autograph
+from xpmetrics._inputs.names import REFERENCE
 from xpmetrics._metrics.probabilistic import gaussian_negative_log_likelihood
-from xpmetrics._statistics.summary import fewest_members
-from xpmetrics._typing import ArrayLike, Arrays, Axis, Dimension, Multioutput, NanPolicy, Score
+from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput, NanPolicy, Score
 
 _KEY = "skill_score"
 
@@ -76,47 +70,10 @@ def skill_score(
 
 
 def _skill(nan_policy: NanPolicy, num_groups: int | None, call: Call) -> dict[str, Score]:
-    models, definition = call.predictions, call.requests()[_KEY].definition
-    check_labels({"y_true": call.data["y_true"], **models}, check_axis(call.axis))
-    shared = {name: value for name, value in call.data.items() if name not in models}
-    gaps = {}
-    for name, y_pred in models.items():
-        with renamed_in_errors(name):
-            gaps[name] = _gaps(call.data["y_true"], y_pred, definition, nan_policy)
-    losses = {}
-    for name, other in (("y_pred", REFERENCE), (REFERENCE, "y_pred")):
-        with renamed_in_errors(name):
-            own = call._replace(data=shared | {"y_pred": models[name]})
-            losses[name] = score_call(nan_policy, num_groups, own, gaps[other])
+    losses = score_on_shared_samples(nan_policy, num_groups, call)
     loss, reference = losses["y_pred"][_KEY], losses[REFERENCE][_KEY]
     if isinstance(loss, float | np.ndarray) and isinstance(reference, float | np.ndarray):
         with np.errstate(all="ignore"):
             skill = 1 - np.divide(loss, reference)
         return losses["y_pred"] | {_KEY: skill if skill.ndim else float(skill)}
     return losses["y_pred"] | {_KEY: 1 - loss / reference}
-
-
-def _gaps(
-    y_true: ArrayLike, y_pred: ArrayLike, definition: Definition, nan_policy: NanPolicy
-) -> Arrays:
-    """Return extra columns that drop the samples which this model lacks from the other's score."""
-    name, has_members = "y_pred", definition.demands.members
-    engine = engine_for({name: y_pred})
-    parts = engine.read({name: engine.detach(y_pred)})
-    # Check the shapes first, so that an error names the model and not these columns.
-    shapes = {"y_true": shape_of(y_true), name: parts[name].shape}
-    resolve_layout(
-        {key: with_unknown(each) for key, each in shapes.items()}, None, definition.demands
-    )
-    gaps: dict[str, Any] = {}
-    if (hidden := parts.get(name + MISSING)) is not None:
-        hidden = hidden.any(axis=-1) if has_members else hidden
-        gaps["the other model"] = np.ma.masked_array(np.zeros(hidden.shape, np.float32), hidden)
-    if nan_policy == "omit":
-        xp, values = engine.xp, parts[name]
-        present, needed = xp.astype(values == values, xp.float32), 1
-        if has_members:
-            present = xp.sum(present, axis=-1)
-            needed = fewest_members(definition.statistics) or values.shape[-1]
-        gaps["the numbers of the other model"] = xp.where(present >= needed, present, xp.nan)
-    return gaps

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xpmetrics._calls.call import Call
-from xpmetrics._calls.metric_lists import Metrics, bind
+from xpmetrics._calls.metric_lists import Metrics, as_partials, bind
 from xpmetrics._calls.named.calls import (
     check_members,
     check_same_units,
@@ -64,7 +64,7 @@ class NamedStream:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return _as_metrics(self._call)
+        return as_partials(self._call.bindings)
 
     def __copy__(self) -> NamedStream:
         duplicate = NamedStream(self._by_position, self.metrics, self.settings)
@@ -147,7 +147,7 @@ class NamedStream:
         call = of_variable(self._call, name)
         call = call if is_trial else with_placed_options(call, dimensions)
         return self._by_position(
-            _as_metrics(call),
+            as_partials(call.bindings),
             axis=dimensions.axis,
             batch_axis=0,
             multioutput=call.multioutput,
@@ -216,10 +216,6 @@ class NamedStream:
     def _described(self) -> dict[str, Any]:
         window = self.settings["window"]
         return {"samples": list(self._samples), "rows": list(self._rows), "window": window}
-
-
-def _as_metrics(call: Call) -> dict[str, Any]:
-    return {key: partial(recipe.function, **own) for key, (recipe, own) in call.bindings.items()}
 
 
 def _check_same_outputs(ours: Variable, theirs: Variable) -> None:

@@ -7,7 +7,13 @@ from itertools import combinations
 from typing import Any
 
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Metrics, bind, per_batch_keywords, unused_keyword_error
+from xpmetrics._calls.metric_lists import (
+    Metrics,
+    as_partials,
+    bind,
+    per_batch_keywords,
+    unused_keyword_error,
+)
 from xpmetrics._calls.naive_scale import SHARED
 from xpmetrics._engines import engine_for
 from xpmetrics._inputs.containers import shape_of
@@ -41,9 +47,7 @@ class Streams:
             for key, (recipe, keywords) in bind(metrics).items()
         }
         multioutput = _private_copy(multioutput)
-        bound = {
-            key: partial(r.function, **keywords) for key, (r, keywords) in self.bindings.items()
-        }
+        bound = as_partials(self.bindings)
         # Pickles store these, to rebuild the streams.
         self.arguments = (bound, axis, multioutput, nan_policy, num_groups, batch_axis)
         self.axes = StreamAxes.checked(axis, batch_axis)
