@@ -366,3 +366,19 @@ def test_a_stored_checkpoint_opens():
     y_true = xr.DataArray([0], dims="time")
     stream.update(y_true, y_true + xr.DataArray([3, 5], {"lead": FORECAST.lead}))
     assert_same(stream.compute()["mae"], xr.DataArray([2, 4], {"lead": FORECAST.lead}))
+
+
+def test_labelled_scores_are_flattened_by_their_variables_and_coordinates():
+    y_true = xr.DataArray([[1.0, 2], [3, 4]], {"lat": [10, 20]}, ("time", "lat"))
+    y_pred = y_true + np.array([[1, 2], [3, 6]])
+    raw = {"axis": "time", "multioutput": "raw_values"}
+    scores = xm.evaluate(["mae"], y_true, y_pred, **raw)
+    assert xm.flatten_scores(scores) == {"mae_10": 2, "mae_20": 4}
+    assert xm.flatten_scores(scores, output_names=["s", "n"]) == {"mae_s": 2, "mae_n": 4}
+    groups = xr.DataArray(["a", "b"], dims="time")
+    flat = xm.flatten_scores(xm.evaluate(["mae"], y_true, y_pred, groups=groups, **raw))
+    assert flat == {"mae_a_10": 1, "mae_a_20": 2, "mae_b_10": 3, "mae_b_20": 6}
+    datasets = [xr.Dataset({"u": each, "v": 2 * each}) for each in (y_true, y_pred)]
+    flat = xm.flatten_scores(xm.evaluate(["mae"], *datasets, axis="time"))
+    assert flat == {"mae_u": 3, "mae_v": 6}
+    assert set(map(type, flat.values())) == {float}

@@ -2,13 +2,16 @@
 
 import re
 from ast import literal_eval
+from functools import partial
 
 import array_api_strict
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
+import xarray
 
 import xpmetrics as xm
 
@@ -86,6 +89,53 @@ def test_things_that_are_not_arrays_of_real_numbers(y_pred, error, message):
 def test_options_of_the_wrong_kind(keywords, error, message):
     with pytest.raises(error, match=message):
         xm.adjusted_r2_score(VECTOR, VECTOR, **{"n_predictors": 1, **keywords})
+
+
+@pytest.mark.parametrize(
+    ("call", "keywords", "advice"),
+    [
+        (xm.r2_score, {"dim": "time"}, "'dim'. Did you mean 'axis'"),
+        (xm.huber_loss, {"detla": 2}, "Did you mean 'delta'"),
+        (xm.adjusted_r2_score, {}, "is missing the keyword 'n_predictors'"),
+        (partial(xm.evaluate, ["r2"]), {"weights": VECTOR}, "Did you mean 'sample_weight'"),
+        (partial(xm.evaluate, ["r2"]), {"delta": 2}, "use it here. Leave it out"),
+        (partial(xm.evaluate, ["huber_loss"]), {"delta": 2}, "Bind it to its metric"),
+        (partial(xm.evaluate, [np.mean]), {}, "from numpy, which is not a metric"),
+        (partial(xm.bootstrap, "r2"), {"random_state": 0}, "Did you mean 'rng'"),
+        (partial(xm.bootstrap, "r2"), {"rng": torch.Generator()}, "rng must be an int"),
+        (partial(xm.bootstrap, ["r2"]), {}, "One metric is needed here"),
+        (xm.Accumulator(["r2"]).update, {"nan_policy": "omit"}, "give it to the Accumulator"),
+        (xm.Accumulator(["r2"], num_groups=2).update, {"groups": [*"abab"]}, "codes from 0"),
+    ],
+)
+@pytest.mark.parametrize("container", [np.asarray, xarray.DataArray])
+def test_a_mistaken_keyword_is_told_where_it_belongs(container, call, keywords, advice):
+    with pytest.raises(TypeError, match=advice):
+        call(container(VECTOR), container(VECTOR), **keywords)
+
+
+def test_the_advice_for_other_labels_and_for_time_spans_works():
+    spans = pd.Series(pd.to_timedelta([1, 2, 4], "s"), [*"abc"])
+    with pytest.raises(TypeError, match=r"\.dt\.total_seconds\(\)"):
+        xm.mean_absolute_error(spans, spans)
+    seconds = spans.dt.total_seconds()
+    with pytest.raises(ValueError, match="`align` with join='inner'"):
+        xm.mean_absolute_error(seconds[:-1], 2 * seconds[1:])
+    assert xm.mean_absolute_error(*seconds[:-1].align(2 * seconds[1:], join="inner")) == 2
+
+
+def test_a_history_without_the_outputs_axis_is_not_called_too_short():
+    with pytest.raises(ValueError, match=r"steps on axis 1.*a series for each output"):
+        xm.mean_absolute_scaled_error(TABLE, TABLE, axis=1, y_train=np.arange(100))
+
+
+@pytest.mark.parametrize("keyword", ["y_true", "y_pred", "groups"])
+def test_a_frame_takes_the_names_of_columns_and_not_their_values(keyword):
+    frame = pd.DataFrame({"y": [1, 2], "p": [1, 4]})
+    names = {"y_true": "y", "y_pred": frame.columns[1:]}
+    assert xm.evaluate_frame(["mae"], frame, **names)["mae"].item() == 1
+    with pytest.raises(TypeError, match=f"{keyword} must .*name .*a column"):
+        xm.evaluate_frame(["mae"], frame, **names | {keyword: frame["p"]})
 
 
 def test_plain_errors_have_no_variance_to_weight_by():

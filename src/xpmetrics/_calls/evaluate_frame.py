@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xpmetrics._calls.metric_lists import Metrics, bind
+from xpmetrics._inputs.frames import is_from_frame_library
 from xpmetrics._typing import NanPolicy
 
 
@@ -56,20 +57,32 @@ def evaluate_frame(
     """
     from xpmetrics._calls.frames.scores import Columns, score_frame  # which loads Narwhals
 
-    if not isinstance(y_pred, Mapping):
-        names = _as_list(y_pred)
+    if isinstance(y_pred, Mapping):
+        for model, names in y_pred.items():
+            _column_names(f"y_pred[{model!r}]", names)
+    else:
+        names = _column_names("y_pred", y_pred)
         if len(y_pred := dict(zip(names, names, strict=True))) < len(names):
             raise ValueError(f"y_pred names a column twice: {names}. Name each one once.")
     if not y_pred:
         raise ValueError("y_pred is empty. Name the column of at least one model.")
     shared = {"y_true": y_true, "sample_weight": sample_weight, "mask": mask, **per_sample}
-    for name, column in shared.items():
+    for name, column in (shared | {"time": time}).items():
         if not isinstance(column, str | int | None):
             raise TypeError(f"{name} must be the name of a column, but is {column!r:.60}.")
     shared = {name: column for name, column in shared.items() if column is not None}
-    columns = Columns(shared, dict(y_pred), [] if groups is None else _as_list(groups), time)
+    keys = [] if groups is None else _column_names("groups", groups)
+    columns = Columns(shared, dict(y_pred), keys, time)
     return score_frame(bind(metrics), frame, train, columns, nan_policy)
 
 
-def _as_list(names: Any) -> list[Any]:
-    return [names] if isinstance(names, str | int) else list(names)
+def _column_names(keyword: str, names: Any) -> list[Any]:
+    if isinstance(names, str | int):
+        return [names]
+    # A pandas Index, as from `frame.columns`, holds names. A series or a frame holds data.
+    if is_from_frame_library(names) and not hasattr(names, "nlevels"):
+        raise TypeError(
+            f"{keyword} must name a column or list several, but is a {type(names).__name__}. "
+            "Put its values in the frame, and pass their column's name."
+        )
+    return list(names)

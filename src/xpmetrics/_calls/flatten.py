@@ -6,7 +6,8 @@ from math import prod
 from typing import Any
 
 from xpmetrics._engines import engine_for, no_autograph
-from xpmetrics._typing import Array, Score
+from xpmetrics._inputs.units import is_dataset, is_xarray
+from xpmetrics._typing import Score
 
 
 @no_autograph
@@ -19,7 +20,8 @@ def flatten_scores(
 ) -> dict[str, Score]:
     """Return one number for each key, as loggers take them, without waiting for a device.
 
-    A key is the prefix, the metric's key, and then any field, group and output, joined by "_".
+    A key is the prefix, the metric's key, and then any field, variable of a Dataset, group and
+    output, joined by "_".
 
     Parameters
     ----------
@@ -27,7 +29,7 @@ def flatten_scores(
         As from `evaluate` or `compute`.
     output_names : sequence, optional
         A name for each output of the scores with `multioutput="raw_values"`, in C order. By
-        default, their indices.
+        default, their indices, or the coordinates of a DataArray.
     group_names : sequence, optional
         A name for each code from 0, as with `num_groups`. By default, groups go by their labels,
         which on an accelerator have to be fetched.
@@ -52,10 +54,11 @@ def flatten_scores(
         shape = tuple(getattr(score, "shape", ()))
         own = shape if groups is None else shape[1:]
         has_outputs = has_outputs or bool(own)
-        parts = [[key], *([] if groups is None else [groups]), *_labels(key, own, outputs)]
-        for names, number in zip(
-            product(*parts), _numbers(score) if shape else [score], strict=True
-        ):
+        labels = _labels(key, own, outputs)
+        if outputs is None and is_xarray(score):
+            labels = [list(map(str, score[name].values)) for name in score.dims[bool(groups) :]]
+        parts = [[key], *([] if groups is None else [groups]), *labels]
+        for names, number in zip(product(*parts), _numbers(score), strict=True):
             if (name := "_".join(names)) in flat:
                 raise ValueError(f"Two scores would be logged as {name!r}. Rename one of them.")
             flat[name] = number
@@ -82,7 +85,7 @@ def _groups(scores: Mapping[str, Score], given: Iterable[Any] | None) -> Sequenc
                 "compute the scores with `groups`."
             )
         return None
-    labels = scores["group"]
+    labels = _without_names(scores["group"])
     engine = engine_for({"group": labels})
     if names is None:
         engine.check_readable([labels], _cannot_read)
@@ -111,6 +114,8 @@ def _fields(scores: Mapping[str, Score], prefix: str) -> Iterator[tuple[str, Sco
     for key, score in scores.items():
         if hasattr(score, "_asdict"):
             yield from _fields(score._asdict(), f"{prefix}{key}_")
+        elif is_dataset(score):
+            yield from _fields(score, f"{prefix}{key}_")
         else:
             yield f"{prefix}{key}", score
 
@@ -128,7 +133,15 @@ def _labels(key: str, shape: tuple[int, ...], names: Sequence[str] | None) -> li
     return [names]
 
 
-def _numbers(score: Array) -> Sequence[Score]:
+def _without_names(score: Score) -> Score:
+    """Return the array that a DataArray holds, or anything else as it is."""
+    return score.data if is_xarray(score) else score
+
+
+def _numbers(score: Score) -> Sequence[Score]:
+    if not (getattr(score, "shape", ()) or is_xarray(score)):
+        return [score]
+    score = _without_names(score)
     engine = engine_for({"score": score})
     values = score if len(score.shape) == 1 else engine.xp.reshape(score, (-1,))
     numbers: Sequence[Score] = engine.xp.unstack(values) if engine.owns(score) else values.tolist()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from xpmetrics._calls.recipe import METRICS, Recipe, recipe_of
 from xpmetrics._definitions.definition import Definition
+from xpmetrics._inputs.keywords import suggestion
 from xpmetrics._inputs.names import BASELINE, MULTIOUTPUT, TRAIN_GROUPS
 from xpmetrics._typing import ArrayLike, Multioutput
 
@@ -31,6 +32,7 @@ _SHARED_KEYWORDS = (
     "member_axis",
     "nan_policy",
 )
+_STREAM_SETTINGS = ("axis", "batch_axis", "member_axis", MULTIOUTPUT, "nan_policy", "num_groups")
 
 
 class Request(NamedTuple):
@@ -91,20 +93,24 @@ def per_batch_keywords(bindings: Bindings) -> dict[str, bool]:
     return {name: needed for name, needed in unbound(bindings).items() if name != TRAIN_GROUPS}
 
 
-def unused_keyword_error(name: str) -> TypeError:
+def unused_keyword_error(name: str, bindings: Bindings) -> TypeError:
+    known = tuple([each for recipe, _ in bindings.values() for each in recipe.keywords])
     if name == "fuse":
-        return TypeError("fuse is no keyword here. Pass `xpmetrics.fuse(metrics)` as the metrics.")
-    return TypeError(
-        f"{name} is given, but none of the metrics would use it as an array. Leave it out, or "
-        "bind it to its metric with `functools.partial`."
-    )
+        advice = "Pass `xpmetrics.fuse(metrics)` as the metrics."
+    elif name in _STREAM_SETTINGS:
+        advice = "For a stream, give it to the Accumulator or MetricSet, and not with a batch."
+    elif name in known:
+        advice = "Bind it to its metric with `functools.partial`, unless it is bound already."
+    else:
+        advice = suggestion(name, known)
+    return TypeError(f"{name} is given, but none of the metrics would use it here. {advice}")
 
 
 def check_are_used(keywords: Iterable[str], bindings: Bindings) -> None:
     """Refuse a shared per-sample keyword that no metric takes."""
     for name in keywords:
         if name not in unbound(bindings):
-            raise unused_keyword_error(name)
+            raise unused_keyword_error(name, bindings)
 
 
 def describe(
@@ -122,9 +128,9 @@ def describe(
         try:
             definition, own_arrays = recipe.define(own, y_pred)
         except TypeError as error:
-            raise TypeError(
-                f"metrics[{key!r}]: {error} (bind a metric's keywords with `functools.partial`)"
-            ) from None
+            if len(bindings) > 1:
+                error.add_note(f"This is about metrics[{key!r}].")
+            raise
         if averaging is None and MULTIOUTPUT not in keywords:
             averaging = recipe.multioutput
         requests[key] = Request(definition, averaging, own_arrays)
@@ -154,7 +160,10 @@ def unwrap(entry: Metric) -> tuple[Recipe, dict[str, Any]]:
             f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Pass a metric of "
             f"your own as its function, or use one of these names: {known}."
         )
+    if isinstance(entry, list | tuple | Mapping):
+        raise TypeError(f"One metric is needed here, but {entry!r:.80} is given. Pass it alone.")
+    origin = f" from {entry.__module__}" if hasattr(entry, "__module__") else ""
     raise TypeError(
-        f"metrics holds {entry!r:.80}, which is not a metric of xpmetrics. Use one of its "
+        f"metrics holds {entry!r:.80}{origin}, which is not a metric of xpmetrics. Use one of its "
         "functions, a name or a partial of one, or define your own with `xpmetrics.metric`."
     )

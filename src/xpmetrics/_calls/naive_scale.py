@@ -11,7 +11,7 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._engines import are_float32_or_less, as_host_data, engine_for, is_compiling
 from xpmetrics._inputs.axis_labels import labels_of
 from xpmetrics._inputs.frames import in_memory
-from xpmetrics._inputs.groups import encode, places_among
+from xpmetrics._inputs.groups import encode, places_among, renumbered
 from xpmetrics._inputs.labels import check_along, check_labels, is_labelled
 from xpmetrics._inputs.layout import Demands, check_axis, resolve_layout
 from xpmetrics._inputs.names import GROUPS, MASK, TRAIN_GROUPS, TRAINING
@@ -123,15 +123,15 @@ def _read_history(series: ArrayLike, lag: int, time: int, pooled: bool, widen: b
     parts = engine.read({TRAINING: series})
     values = parts[TRAINING]
     shape = tuple(values.shape)
-    if not -len(shape) <= time < len(shape) or shape[time] <= lag or (pooled and len(shape) > 1):
+    if not -len(shape) <= time < len(shape) or (pooled and len(shape) > 1):
+        advice = "Give it the outputs' axes of y_true too, with a series for each output."
+        if pooled:
+            advice = "With axis=None there is one output, so pass a one-dimensional series."
+        raise ValueError(f"y_train has shape {shape}, but needs its steps on axis {time}. {advice}")
+    if shape[time] <= lag:
         raise ValueError(
             f"y_train has shape {shape}, but needs more than season_length={lag} steps on axis "
-            f"{time}, and other axes only for the outputs. "
-            + (
-                "With axis=None there is one output, so pass a one-dimensional series."
-                if pooled and len(shape) > 1
-                else "Pass a longer series, or a smaller season_length."
-            )
+            f"{time}. Pass a longer series, or a smaller season_length."
         )
     time %= len(shape)
     if (widen or prod(shape) <= _CHEAP_TO_WIDEN) and engine.is_float32_or_less(values):
@@ -214,7 +214,7 @@ def _codes_of_steps(
             f"The series {known.tolist()[0]!r} has no history, nor has any other: train_groups "
             f"holds labels such as {labels.tolist()[0]!r}. Give both labels of one kind."
         )
-    return np.append(places, -1)[codes.ravel()]
+    return renumbered(places, codes.ravel())
 
 
 def lies_in_runs(codes: Array) -> bool:
@@ -281,8 +281,8 @@ def _naive_error(
         (scale,) = score_together(
             (error,), ("raw_values",), arguments, history.time, nan_policy, demands
         )
-    except ValueError as fault:
-        if nan_policy != "raise" or " holds " not in str(fault):
+    except ValueError as refusal:
+        if not hasattr(refusal, "fault"):
             raise
         raise ValueError(
             "y_train holds NaN or inf, which nan_policy='raise' does not allow. Remove those "

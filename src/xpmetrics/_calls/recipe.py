@@ -12,6 +12,7 @@ from xpmetrics._definitions.definition import Definition
 from xpmetrics._definitions.probes import check_elementwise
 from xpmetrics._engines import as_host_data, engine_for, is_compiling
 from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.keywords import suggestion
 from xpmetrics._inputs.names import BASELINE, N_MEMBERS
 from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._statistics.terms import Column
@@ -26,7 +27,7 @@ class Recipe:
     """Builds and caches the definition of a decorated metric for each choice of its options."""
 
     function: Callable[..., Any]
-    counts_members = False
+    counts_members = False  # for a metric that was pickled without this attribute
 
     def __init__(
         self, build: Callable[..., Definition], per_sample: Sequence[str], multioutput: Multioutput
@@ -59,11 +60,7 @@ class Recipe:
             keywords = {**keywords, N_MEMBERS: (1, *shape_of(y_pred))[-1]}
         for name, value in keywords.items():
             if name not in self._keywords:
-                is_grouping = name in ("groups", "num_groups")
-                advice = ". To score each group, pass it to `evaluate`." if is_grouping else ""
-                raise TypeError(
-                    f"{self.name}() got an unexpected keyword argument {name!r}{advice}"
-                )
+                raise self._unexpected(name)
             if name in self.per_sample and value is not None:
                 if name == BASELINE and _is_plain_zero(value):
                     value = 0
@@ -75,7 +72,24 @@ class Recipe:
             options[name] = value
         return (self._checked if is_compiling() else self.remembered)(**options), arrays
 
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """The metric's own keywords, and those that every metric has."""
+        return tuple(inspect.signature(self.function).parameters)
+
+    def _unexpected(self, name: str) -> TypeError:
+        advice = suggestion(name, self.keywords)
+        if name in ("groups", "num_groups"):
+            advice = "To score each group, pass it to `evaluate`."
+        return TypeError(f"{self.name}() got an unexpected keyword argument {name!r}. {advice}")
+
     def _checked(self, /, **options: Any) -> Definition:
+        for name in self._keywords:
+            if name not in options and name not in self.defaults:
+                raise TypeError(
+                    f"{self.name}() is missing the keyword {name!r}. Pass it, or where the metric "
+                    "is itself an argument, bind it with `functools.partial`."
+                )
         definition = self._build(**options)
         if not isinstance(definition, Definition):
             raise TypeError(

@@ -45,6 +45,12 @@ class Fault(NamedTuple):
         at = self.position[0] if len(self.position) == 1 else self.position
         return f"{self.name} holds {self.value:g} {place or f'at index {at}'}. {self.advice}"
 
+    def as_error(self) -> ValueError:
+        """Return the error that refuses the value. Its attribute `fault` tells it from others."""
+        error = ValueError(self.describe())
+        vars(error)["fault"] = self
+        return error
+
 
 def is_suspect(xp: Namespace, plan: Plan, summary: Summary) -> Array:
     """Tell whether the samples may hold a value that `raise_first_fault` would refuse."""
@@ -63,7 +69,7 @@ def raise_first_fault(
     groups: int = 0,
 ) -> None:
     if fault := first_fault(xp, nan_policy, samples, statistics, groups):
-        raise ValueError(fault.describe())
+        raise fault.as_error()
 
 
 def first_fault(

@@ -95,9 +95,9 @@ def check_weights_have_effect(plan: Plan, inputs: Inputs) -> None:
         raise ValueError(
             f"sample_weight has shape {shapes[WEIGHT]}, so all the samples of an output weigh the "
             f"same, and it would not change the average over outputs (the sample axes are "
-            f"{layout.axes}). To weigh the outputs' scores, pass the weights as `multioutput`, or "
-            "average the 'raw_values' yourself. To weigh the samples, name their axis in `axis`. "
-            "To leave outputs out, use `mask`."
+            f"{layout.axes}). To weigh the outputs' scores, pass the weights as `multioutput`, "
+            f"in the shape {layout.outputs}. To weigh the samples, name their axis in `axis`. To "
+            "leave outputs out, use `mask`."
         )
 
 

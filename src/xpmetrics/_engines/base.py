@@ -13,7 +13,7 @@ from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_labels
 from xpmetrics._inputs.layout import UNKNOWN, Layout
-from xpmetrics._inputs.names import LOW, MULTIOUTPUT
+from xpmetrics._inputs.names import MULTIOUTPUT
 from xpmetrics._statistics.pairs import Number
 from xpmetrics._statistics.screening import Samples, sort_by_role
 from xpmetrics._statistics.summary import Statistic, Summary, unpack
@@ -198,19 +198,16 @@ class Engine(ABC):
         if not layout.reshapes:
             return arrays
         aligned = dict(arrays)
-        for key, shape in layout.reshapes:
-            # Host data may gain a low part as it joins another library.
-            for part in (key, key + LOW):
-                if part not in arrays:
-                    continue
-                array = arrays[part]
-                if UNKNOWN not in shape:
-                    xp = np if isinstance(array, np.ndarray) else self.xp
-                    aligned[part] = xp.reshape(array, shape)
-                elif array.ndim > len(shape):
-                    aligned[part] = array[..., 0]
-                else:
-                    aligned[part] = array[(..., *[None] * (len(shape) - array.ndim))]
+        for key, shape in layout.aligned_shapes.items():
+            if (array := arrays.get(key)) is None:
+                continue
+            if UNKNOWN not in shape:
+                xp = np if isinstance(array, np.ndarray) else self.xp
+                aligned[key] = xp.reshape(array, shape)
+            elif array.ndim > len(shape):
+                aligned[key] = array[..., 0]
+            else:
+                aligned[key] = array[(..., *[None] * (len(shape) - array.ndim))]
         return aligned
 
     def load(self, arrays: Arrays, dtype: DType) -> Samples:

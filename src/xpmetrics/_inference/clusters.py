@@ -9,7 +9,7 @@ from xpmetrics._calls.groups import Grouping, read_labels
 from xpmetrics._calls.metric_lists import Metric, Request
 from xpmetrics._calls.naive_scale import ScaledDefinition, with_scale
 from xpmetrics._definitions.formulas import root_mean
-from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.containers import data_shape
 from xpmetrics._inputs.frames import in_memory
 from xpmetrics._inputs.labels import check_along, placed_labels
 from xpmetrics._inputs.names import GROUPS, TRAINING
@@ -19,7 +19,7 @@ from xpmetrics._typing import ArrayLike, Axis, NanPolicy
 
 def read_clusters(clusters: ArrayLike, arguments: dict[str, ArrayLike], axis: Axis) -> Grouping:
     """Return the labels, and codes of the data's rank that lie along the first named axis."""
-    shape = min([shape_of(arguments[name]) for name in ("y_true", "y_pred")], key=len) or (1,)
+    shape = data_shape(arguments) or (1,)
     row_axis = axis[0] % len(shape) if isinstance(axis, tuple) and axis else 0
     clusters = in_memory(clusters)
     check_along("clusters", clusters, placed_labels(arguments, axis), row_axis)

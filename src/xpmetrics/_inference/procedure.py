@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._compiler.cpu.threads import prefetched
 from xpmetrics._inference import intervals
 from xpmetrics._inference.progress import progress_bar
-from xpmetrics._inference.schemes import Draw, Scheme
+from xpmetrics._inference.schemes import Draw, Generator, Scheme
 from xpmetrics._inference.study import Study
 from xpmetrics._inputs.options import choice, flag, number, whole_number
 from xpmetrics._typing import Array, Score
@@ -20,6 +20,16 @@ type Seed = int | np.random.Generator | None
 # Draws are scored in batches of about this many values. On more, a kernel would start threads and
 # take the core that is drawing the next rows.
 _VALUES_AT_ONCE = 2**18
+
+
+def generator_of(rng: Seed) -> Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"rng must be an int of 0 or more, or a NumPy Generator, but is {rng!r:.60}. Pass one "
+            "of those for any array library, since the numbers are drawn on the host."
+        ) from None
 
 
 class Options(NamedTuple):
@@ -40,7 +50,7 @@ class Options(NamedTuple):
             whole_number("n_resamples", n_resamples, fewest, meaning),
             alpha,
             choice("method", method, ("auto", "bca", "percentile")),
-            np.random.default_rng(rng),
+            generator_of(rng),
             flag("progress", progress),
         )
 

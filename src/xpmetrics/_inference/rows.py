@@ -14,7 +14,7 @@ from xpmetrics._engines import engine_for
 from xpmetrics._inference.clusters import read_clusters
 from xpmetrics._inference.delivery import on_host
 from xpmetrics._inference.study import Study
-from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.containers import data_shape, shape_of
 from xpmetrics._inputs.layout import check_axis
 from xpmetrics._inputs.names import CLUSTERS, MASK, MULTIOUTPUT, WEIGHT, is_prediction
 from xpmetrics._metrics.errors import mean_error
@@ -73,7 +73,7 @@ def _study_of(call: _StudyArguments, batch_axis: Any, has_blocks: bool) -> Study
     is_of_images = isinstance(axis, tuple) and len(axis) > 1
     if batch_axis is None and not (is_of_images and call.clusters is None and not has_blocks):
         return Study(*call)
-    shape = min(map(shape_of, [call.y_true, *call.models.values()]), key=len) or (1,)
+    shape = data_shape({"y_true": call.y_true, **call.models}) or (1,)
     axes = StreamAxes.checked(axis, batch_axis or 0)
     resolved = axes.resolved(len(shape))
     if batch_axis is None:
@@ -123,8 +123,7 @@ def _study_of_scores(call: _StudyArguments, rows: int, samples: tuple[int, ...])
     scores = score("raw_values")
     clusters = call.clusters
     if clusters is not None:
-        arguments = {"y_true": call.y_true, "y_pred": next(iter(call.models.values()))}
-        clusters = read_clusters(clusters, arguments, (rows,)).codes.ravel()
+        clusters = read_clusters(clusters, data, (rows,)).codes.ravel()
     like = next(iter(scores.values()))
     first = rows - len([i for i in samples if i < rows])
     order = (first, *[i for i in range(like.ndim) if i != first])

@@ -15,7 +15,7 @@ from xpmetrics._inference.design import (
     read_design,
     shares_of_weight,
 )
-from xpmetrics._inference.procedure import Seed
+from xpmetrics._inference.procedure import Seed, generator_of
 from xpmetrics._inference.progress import progress_bar
 from xpmetrics._inference.subsets import Fits, gains_in_orders, r2_of_subsets
 from xpmetrics._inputs.frames import in_memory
@@ -181,7 +181,7 @@ def _over_some_orders(
     factor: Array, may_be_dependent: bool, pairs: int, rng: Seed, progress: bool
 ) -> tuple[Array, Array]:
     """Pair each order with its reverse, in which a predictor that came early comes late."""
-    width, generator = len(factor) - 1, np.random.default_rng(rng)
+    width, generator = len(factor) - 1, generator_of(rng)
     gains, step = np.empty((pairs, width)), max(_VALUES_IN_BATCH // factor.size, 1)
     with progress_bar(progress, "orders", 2 * pairs) as advance:
         for batch in np.split(gains, range(step, pairs, step)):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xpmetrics._inputs import frames
-from xpmetrics._inputs.names import LOW, MISSING
+from xpmetrics._inputs.names import GROUPS, LOW, MISSING, is_prediction
 from xpmetrics._inputs.units import is_dataset, unit_of, without_unit
 from xpmetrics._typing import Array, ArrayLike, Arrays, Shape
 
@@ -18,12 +18,17 @@ LARGEST_EXACT_INTEGER = 2**53
 BFLOAT16_BITS = np.dtype([("bfloat16 bits", np.uint16)])
 NULL_TYPES = {"NoneType", "NAType", "MaskedConstant"}
 _KINDS = {"c": "complex numbers", "M": "dates", "m": "time spans", **dict.fromkeys("STU", "text")}
+_ADVICE_FOR_TIMES = (
+    "Convert it to numbers of one unit, as with `.dt.total_seconds()`. From dates, subtract a "
+    "common start first."
+)
 
 
-def not_real(name: str, found: object) -> TypeError:
-    return TypeError(
-        f"{name} must hold real numbers, but holds {found}. Convert it to floats first."
-    )
+def not_real(name: str, found: object, is_time: bool = False) -> TypeError:
+    advice = _ADVICE_FOR_TIMES if is_time else "Convert it to floats first."
+    if name == GROUPS:
+        advice = "With `num_groups`, turn the labels into codes from 0, the same in every batch."
+    return TypeError(f"{name} must hold real numbers, but holds {found}. {advice}")
 
 
 def shape_of(source: ArrayLike) -> Shape:
@@ -31,6 +36,12 @@ def shape_of(source: ArrayLike) -> Shape:
     if not (hasattr(source, "__dlpack__") and hasattr(source, "shape")):
         source = frames.in_memory(source)
     return tuple(source.shape if hasattr(source, "shape") else np.shape(source))
+
+
+def data_shape(arguments: dict[str, ArrayLike]) -> Shape:
+    """Return the shape of y_true or a prediction, whichever lacks any extra last axis."""
+    sides = [name for name in ("y_true", *filter(is_prediction, arguments)) if name in arguments]
+    return min([shape_of(arguments[name]) for name in sides], key=len, default=())
 
 
 def read_host(name: str, source: ArrayLike) -> Arrays:
@@ -58,7 +69,7 @@ def _read_table(name: str, table: frames.Table) -> Arrays:
     dtypes = frames.dtypes_of(table)
     for dtype in dtypes:
         if dtype.is_temporal():  # beside a column of numbers, Polars would convert it to one
-            raise not_real(name, f"dates or time spans (dtype {dtype})")
+            raise not_real(name, f"dates or time spans (dtype {dtype})", is_time=True)
     values = _as_real(name, table.to_numpy())
     if all([dtype.is_float() for dtype in dtypes]) or not _may_hold_rounded_integers(values):
         return {name: values}
@@ -70,7 +81,8 @@ def _as_real(name: str, values: Array) -> Array:
     if values.dtype == object:
         return _objects_to_floats(name, values)
     if not _is_real(values.dtype):
-        raise not_real(name, f"{_KINDS.get(values.dtype.kind, 'records')} (dtype {values.dtype})")
+        found = f"{_KINDS.get(values.dtype.kind, 'records')} (dtype {values.dtype})"
+        raise not_real(name, found, is_time=values.dtype.kind in "mM")
     return values
 
 
@@ -95,14 +107,16 @@ def _as_numpy(name: str, source: ArrayLike) -> Array:
     first: Any = source[0] if isinstance(source, list | tuple) and source else None
     if hasattr(first, "__dlpack__") and not isinstance(first, np.ndarray) and first.ndim:
         raise ValueError(
-            f"{name} is a list of tensors, which may be batches or rows. "
-            "Join it with `concatenate` for batches or `stack` for rows."
+            f"{name} is a list of tensors, which may be batches or rows. Join it with "
+            "`concatenate` for batches or `stack` for rows. For the members of an ensemble or the "
+            "ends of an interval, use `stack(..., -1)`."
         )
     if isinstance(source, list | tuple) and unit_of(first) is not None:
         raise ValueError(f"{name} is a list of quantities. Join them in one, with one unit.")
     if is_dataset(source):
         raise TypeError(
-            f"{name} is a Dataset, but one array is needed here. Choose one of its variables."
+            f"{name} is a Dataset, but one array is needed here. Choose one of its variables. "
+            "An Accumulator takes Datasets if `axis` names their dimensions."
         )
     try:
         values = np.asanyarray(source)  # which keeps the mask of a netCDF variable

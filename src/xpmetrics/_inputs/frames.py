@@ -10,9 +10,8 @@ from xpmetrics._typing import Array, ArrayLike
 type Table = Any
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "dask.dataframe", "modin", "cudf", "narwhals")
-# Up to this many values, wrapping a frame costs more than scoring it.
+# Up to this many values, wrapping a frame in Narwhals costs more than scoring it.
 _MAX_SMALL_SIZE = 2**16
-# Up to this many values, wrapping a frame in Narwhals would take longer than scoring it.
 
 
 def is_from_frame_library(source: ArrayLike) -> bool:

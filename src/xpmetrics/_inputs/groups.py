@@ -17,9 +17,9 @@ def encode(name: str, source: ArrayLike) -> tuple[Array, Array]:
         codes, labels = source.factorize()
         if getattr(source.dtype, "ordered", False):
             order = labels.argsort()
-            return np.asarray(labels)[order], _renumbered(order.argsort(), codes)
+            return np.asarray(labels)[order], renumbered(order.argsort(), codes)
         labels, places = encode(name, np.asarray(labels))
-        return labels, _renumbered(places, codes)
+        return labels, renumbered(places, codes)
     if (table := frames.as_table(source)) is not None:
         return _encode_table(name, table)
     values = np.asanyarray(source)
@@ -61,7 +61,7 @@ def _encode_table(name: str, table: frames.Table) -> tuple[Array, Array]:
     if (categories := frames.ordered_categories(series)) is not None:
         rank = {label: i for i, label in enumerate(categories)}
         order = np.argsort([rank[label] for label in labels.tolist()])
-        labels, codes = labels[order], _renumbered(order.argsort(), codes)
+        labels, codes = labels[order], renumbered(order.argsort(), codes)
     return labels, codes if frames.is_series(table) else codes[:, None]
 
 
@@ -71,7 +71,8 @@ def _encode_with_nulls(name: str, present: Array, is_null: Array) -> tuple[Array
     return labels, codes
 
 
-def _renumbered(places: Array, codes: Array) -> Array:
+def renumbered(places: Array, codes: Array) -> Array:
+    """Give each code its new place. A null stays -1."""
     return np.append(places, -1)[codes]
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from xpmetrics._inputs.axis_labels import AxisLabels, disagreement, first_difference, labels_of
-from xpmetrics._inputs.containers import shape_of
+from xpmetrics._inputs.containers import data_shape
 from xpmetrics._inputs.frames import is_from_frame_library
 from xpmetrics._inputs.names import (
     BASELINE,
@@ -32,8 +32,8 @@ _IN_UNITS_OF_THE_TARGET = (
     "fitted_small",
 )
 _ADVICE = (
-    "Values are paired by position. To pair them by label, align them first (`align`, "
-    "`reindex_like`, `select` or `transpose`). If the positions are right, pass `.to_numpy()`."
+    "Values are paired by position. To pair them by label, align them first (`align` with "
+    "join='inner', `select` or `transpose`). If the positions are right, pass `.to_numpy()`."
 )
 
 
@@ -106,7 +106,7 @@ def placed_labels(arguments: dict[str, ArrayLike], axis: Axis) -> dict[str, Labe
         elif name == "X":  # its columns are predictors, not outputs
             places = [0]
         elif axes and is_own(name) and not is_prediction(name):
-            places = _places_of_own_array(name, axes, _data_shape(arguments), axis)
+            places = _places_of_own_array(name, axes, data_shape(arguments), axis)
         placed[name] = {i: each for i, each in zip(places, axes, strict=False) if i is not None}
     return placed
 
@@ -124,12 +124,6 @@ def _places_of_own_array(
     lengths = [labels.length for labels in axes]
     is_per_output = len(axes) < rank and lengths == [shape[i] for i in outputs]
     return [*outputs] if is_per_output else [*range(len(axes))]
-
-
-def _data_shape(arguments: dict[str, ArrayLike]) -> Shape:
-    """Return the shape of y_true or y_pred, whichever lacks any extra last axis."""
-    shapes = [shape_of(arguments[name]) for name in ("y_true", "y_pred") if name in arguments]
-    return min(shapes, key=len, default=())
 
 
 def _check_other_coordinates(pair: str, a: ArrayLike, b: ArrayLike) -> None:

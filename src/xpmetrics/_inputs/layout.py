@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpmetrics._inputs.names import BASELINE, MISSING, SELECTORS, TRAINING, WEIGHT
+from xpmetrics._inputs.names import BASELINE, LOW, MISSING, SELECTORS, TRAINING, WEIGHT
 from xpmetrics._inputs.options import STATIC_ADVICE
 from xpmetrics._typing import Axis, Shape
 
@@ -38,6 +38,11 @@ class Layout(NamedTuple):
     @property
     def summary_shape(self) -> Shape:
         return (self.groups, *self.outputs) if self.groups else self.outputs
+
+    @property
+    def aligned_shapes(self) -> dict[str, Shape]:
+        """The new shape of each array in `reshapes`, and of any low part that it gains later."""
+        return {key + part: shape for key, shape in self.reshapes for part in ("", LOW)}
 
     @property
     def per_output(self) -> Shape:
@@ -167,7 +172,7 @@ def _check_members(true: Shape, predicted: Shape, fewest: int, most: int | None)
 
 def _check_has_samples(name: str, shape: Shape) -> None:
     if not shape:
-        raise ValueError(f"{name} is a single number. Pass a list or an array of samples.")
+        raise ValueError(f"{name} is a single number. Give it a value for each sample.")
     for size in shape:
         if size == 0:
             raise ValueError(f"{name} is empty (shape {shape}). Pass at least one sample.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpmetrics._inputs.containers import read_host
 from xpmetrics._inputs.frames import Table, in_memory, is_dask_frame, is_from_frame_library
-from xpmetrics._inputs.groups import encode, places_among
+from xpmetrics._inputs.groups import encode, places_among, renumbered
 from xpmetrics._typing import Array, ArrayLike
 
 _PROBED_ROWS = 1000
@@ -130,7 +130,7 @@ def codes_among(table: Table, keys: Sequence[str], known: Series) -> Array:
     for key, labels, theirs in zip(keys, known.labels, known.places, strict=True):
         own, codes = _encoded(table, key, runs, len(keys) == 1)
         among_known = places_among(np.asarray(own), np.asarray(labels))
-        places.append(np.append(theirs, np.append(among_known, -1)[codes]))
+        places.append(np.append(theirs, renumbered(among_known, codes)))
     codes, count = _joint_codes(places, list(map(len, known.labels)))
     groups = len(known.first_rows)
     numbers = np.full(count + 1, -1)

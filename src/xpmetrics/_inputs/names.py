@@ -53,4 +53,4 @@ def is_own(key: str) -> bool:
 
     Unlike the data and its weights, such an array may hold one value for each output.
     """
-    return key.partition(":")[0] not in ("y_true", "y_pred", WEIGHT, MASK, GROUPS)
+    return key.partition(":")[0] not in ("y_true", "y_pred", *SELECTORS)

@@ -96,7 +96,7 @@ class Streams:
         """
         for name in names:
             if name not in self._streams[0].per_batch:
-                raise unused_keyword_error(name)
+                raise unused_keyword_error(name, self.bindings)
         by_rows = self._kinds[0]
         if not self.is_decided:
             rank = min([len(shape_of(example)) for example in examples])

@@ -1,12 +1,11 @@
 """Tell a mistaken keyword from one that is meant for another member of a collection."""
 
 from collections.abc import Callable, Collection, Iterable
-from difflib import get_close_matches
-from functools import cache
 from inspect import signature
 from typing import Any
 
-from xpmetrics._inputs.names import GROUPS, MASK, WEIGHT
+from xpmetrics._inputs.keywords import resembled
+from xpmetrics._inputs.names import GROUPS
 
 
 def options_of(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -23,7 +22,7 @@ def check_unread(
 ) -> None:
     """Refuse a keyword that looks meant to change the score, unless another member reads it."""
     for keyword in unread:
-        if (option := _resembled(keyword, options)) and keyword not in read_by_others():
+        if (option := resembled(keyword, options)) and keyword not in read_by_others():
             meant = f" Did you mean {option!r}?" if option in taken else ""
             raise TypeError(
                 f"No metric reads the keyword {keyword!r}, so it would not change the score."
@@ -31,14 +30,3 @@ def check_unread(
                 "another member, name it in the signature of that member's `update`, or update "
                 "that member by itself."
             )
-
-
-@cache
-def _resembled(keyword: str, options: tuple[str, ...]) -> str | None:
-    word = keyword.lower()
-    if "weight" in word or word in ("w", "ws", "sw", "wt", "wts"):
-        return WEIGHT
-    if "mask" in word:
-        return MASK
-    transposed = [option for option in options if sorted(option) == sorted(word)]
-    return next(iter(transposed or get_close_matches(word, options, cutoff=0.8)), None)

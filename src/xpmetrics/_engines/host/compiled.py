@@ -22,7 +22,7 @@ from xpmetrics._engines.host.tables import (
 )
 from xpmetrics._engines.kernels.engine import state_shape
 from xpmetrics._engines.kernels.forms import can_compile, form_of, is_native
-from xpmetrics._engines.kernels.outlines import aligned_shapes, sample_axes
+from xpmetrics._engines.kernels.outlines import sample_axes
 from xpmetrics._inputs.names import GROUPS, LOW, MASK, MISSING, WEIGHT
 from xpmetrics._statistics.pairs import Number, Pair, high
 from xpmetrics._typing import Array, Arrays, DType, Shape
@@ -47,7 +47,7 @@ class KernelReader:
         self.plan = plan
         self._as_number, self._team = as_number, team
         layout, dtypes = plan.layout, {key: dtype for key, dtype, _ in inputs}
-        shapes = {key: shape for key, _, shape in inputs} | aligned_shapes(layout)
+        shapes = {key: shape for key, _, shape in inputs} | layout.aligned_shapes
         self._is_upcast = can_upcast_to_float64(dtypes)
         self._shared = [key for key in dtypes if is_shared(key, shapes[key], layout.axes)]
         self._converted = [key for key in dtypes if not is_native(key, dtypes[key])]

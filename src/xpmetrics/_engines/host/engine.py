@@ -240,7 +240,7 @@ class HostEngine(Engine, KernelEngine):
 
     def _refuse_faults(self, plan: Plan, arrays: Arrays, must_refuse: bool) -> None:
         if (must_refuse or plan.nan_policy == "raise") and (fault := self.find_fault(plan, arrays)):
-            raise ValueError(fault.describe())
+            raise fault.as_error()
 
     @np.errstate(all="ignore")
     def find_fault(self, plan: Plan, arrays: Arrays) -> Fault | None:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xpmetrics._inputs.layout import Layout
-from xpmetrics._inputs.names import LOW
 from xpmetrics._typing import Array, DType, Shape
 
 
@@ -32,14 +31,9 @@ class Outline(NamedTuple):
 type Outlines = dict[str, Outline]
 
 
-def aligned_shapes(layout: Layout) -> dict[str, Shape]:
-    """Return the new shape of each array that lacks the data's rank, and of its low part."""
-    return {key + part: shape for key, shape in layout.reshapes for part in ("", LOW)}
-
-
 def aligned(layout: Layout, outlines: Outlines) -> Outlines:
     """Give every outline the data's rank."""
-    shapes = aligned_shapes(layout)
+    shapes = layout.aligned_shapes
     return {k: each.reshaped(shapes[k]) if k in shapes else each for k, each in outlines.items()}
 
 
