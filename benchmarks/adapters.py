@@ -70,14 +70,22 @@ def _flax(y: Any, p: Any) -> Iterator[Row]:
 
     y, p = jax.numpy.asarray(y), jax.numpy.asarray(p)
     ours, theirs = FlaxMetric("r2", axis=None), metrax.nnx.RSQUARED()
-    for name, target, wrap in (("eager", 2, lambda step: step), ("`nnx.jit`", 1, nnx.jit)):
-        first = wrap(lambda metric, y, p: metric.update(y_true=y, y_pred=p))
-        second = wrap(lambda metric, y, p: metric.update(labels=y, predictions=p))
-        calls = (
-            lambda f=first: f(ours, y, p) or jax.block_until_ready(ours._state()),
-            lambda f=second: f(theirs, y, p) or jax.block_until_ready(theirs.clu_metric),
-        )
-        yield f"`FlaxMetric`, {name}", "metrax", target, *calls
+    batches = (ours, {"y_true": y, "y_pred": p}), (theirs, {"labels": y, "predictions": p})
+
+    def eager(metric: Any, batch: dict[str, Any]) -> None:
+        metric.update(**batch)
+        jax.block_until_ready(metric)
+
+    @nnx.jit
+    def step(metric: Any, batch: dict[str, Any]) -> Any:
+        metric.update(**batch)
+        return next(iter(batch.values()))[0, 0]  # stands for the loss that a loop waits for
+
+    def jitted(metric: Any, batch: dict[str, Any]) -> None:
+        step(metric, batch).block_until_ready()
+
+    for name, target, run in (("eager", 2, eager), ("`nnx.jit`", 1, jitted)):
+        yield f"`FlaxMetric`, {name}", "metrax", target, *[partial(run, *each) for each in batches]
 
 
 def _on_the_host(y: Any, p: Any) -> Iterator[Row]:

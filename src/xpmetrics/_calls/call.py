@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xpmetrics._calls.metric_lists import Bindings, Request, describe
+from xpmetrics._calls.metric_lists import Bindings, Request, build_requests
 from xpmetrics._inputs.names import CLUSTERS, SELECTORS, is_prediction
 from xpmetrics._typing import ArrayLike, Axis, Dimension, Multioutput
 
@@ -27,4 +27,4 @@ class Call(NamedTuple):
 
     def requests(self) -> dict[str, Request]:
         y_pred = next(iter(self.predictions.values()))
-        return describe(self.bindings, self.multioutput, self.per_sample, y_pred)
+        return build_requests(self.bindings, self.multioutput, self.per_sample, y_pred)

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpmetrics._calls.call import Call
 from xpmetrics._calls.groups import check_num_groups, read_labels, with_labels
-from xpmetrics._calls.metric_lists import Metrics, Request, bind, describe, optional_arrays
+from xpmetrics._calls.metric_lists import Metrics, Request, bind, build_requests, optional_arrays
 from xpmetrics._calls.naive_scale import is_scaled_by_group, with_scale
 from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._calls.positions import by_position, is_xarray_or_dask
@@ -92,7 +92,7 @@ def score_call(
         (arguments if name in _COMMON else own_arrays)[name] = value
     arguments.update(columns or {})
     axis, groups = call.axis, arguments.pop(GROUPS, None)
-    requests = describe(call.bindings, call.multioutput, own_arrays, arguments["y_pred"])
+    requests = build_requests(call.bindings, call.multioutput, own_arrays, arguments["y_pred"])
     count, labels = check_num_groups(num_groups), None
     if groups is None and count:
         raise TypeError("num_groups is given without groups. Pass each sample's code as `groups`.")

@@ -113,7 +113,7 @@ def check_are_used(keywords: Iterable[str], bindings: Bindings) -> None:
             raise unused_keyword_error(name, bindings)
 
 
-def describe(
+def build_requests(
     bindings: Bindings,
     multioutput: Multioutput,
     arrays: dict[str, ArrayLike],

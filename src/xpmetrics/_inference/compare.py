@@ -102,8 +102,8 @@ def _infer(procedure: Procedure) -> list[Array]:
     resamples, test = procedure.resample(), swap_test(procedure)
     p_value = test.p_value
     if procedure.study.reads_quantile:
-        # A quantile is as precise as its errors are dense around it. Swaps pool the two models'
-        # densities, and where those differ they find false differences at any number of rows.
+        # A quantile's variance depends on the density of the errors near it. Swaps pool the two
+        # models' densities, so where those differ they find false differences, however many rows.
         p_value = np.maximum(p_value, percentile_p_value(resamples.scores))
     is_significant = options.is_significant(p_value)
     _warn_if_swaps_hide_a_difference(procedure, resamples, test, ~is_significant)

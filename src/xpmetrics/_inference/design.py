@@ -83,7 +83,7 @@ def read_design(
     )
 
 
-def shares_of_weight(xp: Namespace, weight: Array) -> Array:
+def normalised_weights(xp: Namespace, weight: Array) -> Array:
     share = weight / xp.max(weight)  # so that the sum cannot overflow
     return share / xp.sum(share)
 

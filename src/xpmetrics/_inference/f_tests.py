@@ -28,7 +28,7 @@ def tail_of_f() -> Any:
     return require("scipy.special", "stats").fdtrc
 
 
-def is_stored_short(name: str, values: ArrayLike) -> bool:
+def holds_float32_or_less(name: str, values: ArrayLike) -> bool:
     """Tell whether an array or frame holds float32 or half precision."""
     if type(values) is np.ndarray:
         return HOST.is_float32_or_less(values)
@@ -36,22 +36,23 @@ def is_stored_short(name: str, values: ArrayLike) -> bool:
     return engine.is_float32_or_less(engine.read({name: values})[name])
 
 
-def rounding_of(fit: Fit, is_short: bool) -> Array:
+def rounding_of(fit: Fit, is_float32_or_less: bool) -> Array:
     """Return the norm of the errors that rounding the predictions can cause."""
-    return 4 * _epsilon(is_short) * fit.prediction_norm
+    return 4 * _epsilon(is_float32_or_less) * fit.prediction_norm
 
 
-def is_no_fit(xp: Namespace, fit: Fit, count: Array, is_short: bool) -> Array:
+def is_no_fit(xp: Namespace, fit: Fit, count: Array, is_float32_or_less: bool) -> Array:
     """Tell where the errors correlate with the fit, or are biased, beyond rounding."""
-    sums, rounding = fit.sums, rounding_of(fit, is_short)
+    sums, rounding = fit.sums, rounding_of(fit, is_float32_or_less)
     errors, explained = xp.sqrt(sums.residual), xp.sqrt(sums.regression)
-    # A fit in float32 also carries the rounding of its features. Chance gives 1 / √count.
-    from_features = is_short * 0.02 / xp.sqrt(count)
+    # A fit in float32 also carries the rounding of its features. Unrelated data correlates by about
+    # 1 / √count, and 2% of that is allowed.
+    from_features = is_float32_or_less * 0.02 / xp.sqrt(count)
     correlation = xp.where(from_features > _MAX_CORRELATION, from_features, _MAX_CORRELATION)
     allowed = correlation * errors + rounding
-    in_sums = 16 * _epsilon(is_short) * (sums.total + sums.residual)
-    in_cross = 2 * (allowed * explained + rounding * errors) + in_sums
-    return (xp.abs(sums.cross) > in_cross) | (allowed < fit.bias_norm)
+    sum_tolerance = 16 * _epsilon(is_float32_or_less) * (sums.total + sums.residual)
+    cross_tolerance = 2 * (allowed * explained + rounding * errors) + sum_tolerance
+    return (xp.abs(sums.cross) > cross_tolerance) | (allowed < fit.bias_norm)
 
 
 def no_fit_reason(subject: str, intercept: bool) -> str:
@@ -66,5 +67,5 @@ def note(reasons: list[str]) -> str:
     return f"There is no F test where {'; or '.join(reasons)}." if reasons else ""
 
 
-def _epsilon(is_short: bool) -> float:
-    return 2.0**-23 if is_short else 2.0**-52
+def _epsilon(is_float32_or_less: bool) -> float:
+    return 2.0**-23 if is_float32_or_less else 2.0**-52

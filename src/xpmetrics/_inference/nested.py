@@ -9,7 +9,7 @@ from xpmetrics._calls.one_shot import collect, score_together
 from xpmetrics._definitions.definition import Definition, Tally
 from xpmetrics._inference import f_tests
 from xpmetrics._inference.delivery import ResultConverter, on_host
-from xpmetrics._inference.f_tests import Fit, is_no_fit, is_stored_short, rounding_of
+from xpmetrics._inference.f_tests import Fit, holds_float32_or_less, is_no_fit, rounding_of
 from xpmetrics._inputs.labels import column_names
 from xpmetrics._inputs.options import flag, whole_number
 from xpmetrics._metrics.sum_of_squares import SumOfSquares, sums_about_baseline, sums_about_mean
@@ -91,8 +91,10 @@ def compare_nested(
     intercept = flag("intercept", intercept)
     arguments = collect(y_true, fitted_large, sample_weight, mask) | {_SMALL: fitted_small}
     try:
-        is_short = is_stored_short(_SMALL, fitted_small) or is_stored_short(_LARGE, fitted_large)
-        definition = _definition(intercept, is_short)
+        is_float32_or_less = holds_float32_or_less(_SMALL, fitted_small) or holds_float32_or_less(
+            _LARGE, fitted_large
+        )
+        definition = _definition(intercept, is_float32_or_less)
         [found] = score_together(
             (definition,), ("raw_values",), arguments, axis, nan_policy, definition.demands
         )
@@ -147,7 +149,7 @@ def _reasons(intercept: bool) -> tuple[str, ...]:
 
 
 @cache
-def _definition(intercept: bool, is_short: bool) -> Definition:
+def _definition(intercept: bool, is_float32_or_less: bool) -> Definition:
     """Leave the numbers of predictors out, so that one kernel serves every pair of models."""
     statistics = [
         TARGET_SPREAD if intercept else TARGET_ABOUT_ZERO,
@@ -155,7 +157,7 @@ def _definition(intercept: bool, is_short: bool) -> Definition:
         *_statistics_of_fit(_SMALL),
         *_statistics_of_fit(_LARGE),
     ]
-    definition = Definition(_gain, statistics, (intercept, is_short), propagates_nan=True)
+    definition = Definition(_gain, statistics, (intercept, is_float32_or_less), propagates_nan=True)
     definition.name, definition.is_built_in = "compare_nested", True
     return definition
 
@@ -179,8 +181,8 @@ def _fit(xp: Namespace, tally: Tally, intercept: bool, total: Array, *values: Ar
 
 
 def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array) -> _Gain:
-    *values, intercept, is_short = rest
-    is_short = is_short or float(xp.finfo(total.dtype).eps) > 1e-10
+    *values, intercept, is_float32_or_less = rest
+    is_float32_or_less = is_float32_or_less or float(xp.finfo(total.dtype).eps) > 1e-10
     small, large = (_fit(xp, tally, intercept, total, *own) for own in (values[:4], values[4:]))
     fall = small.sums.residual - large.sums.residual
     # If the models are nested, the large one's errors do not correlate with the change of fit.
@@ -188,17 +190,17 @@ def _gain(xp: Namespace, tally: Tally, total: Array, change: Array, *rest: Array
     padded_change = change + 25 * large.sums.residual / tally.count
     step = SumOfSquares(small.sums.residual, padded_change, large.sums.residual, fall - change)
     both = Fit(step, 0.0, small.prediction_norm + large.prediction_norm)
-    faults = [  # in the order of `_reasons`, where a later one is the more basic
-        is_no_fit(xp, both, tally.count, is_short),
-        xp.sqrt(small.sums.residual) <= rounding_of(small, is_short),
-        is_no_fit(xp, large, tally.count, is_short),
-        is_no_fit(xp, small, tally.count, is_short),
+    faults = [  # in the order of `_reasons`, where a later one overrides the earlier
+        is_no_fit(xp, both, tally.count, is_float32_or_less),
+        xp.sqrt(small.sums.residual) <= rounding_of(small, is_float32_or_less),
+        is_no_fit(xp, large, tally.count, is_float32_or_less),
+        is_no_fit(xp, small, tally.count, is_float32_or_less),
         total == 0,
     ]
     fault = xp.zeros_like(total)
     for position, holds in enumerate(faults, 1):
         fault = xp.where(holds, float(position), fault)
-    # For nested fits the two are equal, but the fall is a difference of nearly equal sums.
+    # For nested fits `change` equals `fall`, but is no difference of nearly equal sums.
     gain = xp.where(fault == 0, change, fall)
     sums = [tally.resolved(each) for each in (total, small.sums.residual, large.sums.residual)]
     # NaN, infinity and underflow make every result NaN, but say nothing against the fits.

@@ -6,15 +6,15 @@ from xpmetrics._inference.design import (
     centred,
     column_noise,
     column_norms,
+    normalised_weights,
     read_design,
-    shares_of_weight,
 )
 from xpmetrics._inputs.options import flag
 from xpmetrics._metrics.r2 import r2_score
 from xpmetrics._statistics.pairs import Number, high, map_parts, rounded
 from xpmetrics._typing import Array, ArrayLike, Multioutput, Namespace, NanPolicy, Score
 
-# With less of its own error left than this, a sample decides a coefficient alone.
+# If 1 - leverage is below this, a sample decides a coefficient alone and cannot be left out.
 _LEAST_SLACK = 1e-10
 
 
@@ -78,7 +78,7 @@ def _left_out(
     # LAPACK may raise for NaN, so what is not finite is left out here and spoils the result.
     usable = xp.all(xp.isfinite(rounded(X))) & xp.all(xp.isfinite(weight))
     X = map_parts(lambda part: xp.where(usable, part, 0.0), X)
-    share = shares_of_weight(xp, xp.where(usable & xp.any(weight > 0), weight, 1.0))
+    share = normalised_weights(xp, xp.where(usable & xp.any(weight > 0), weight, 1.0))
     root = xp.where(share > 0, xp.sqrt(xp.where(share > 0, share, 1.0)), 0.0)
     design, y = (centred(xp, a, share) if intercept else rounded(a) for a in (X, y))
 

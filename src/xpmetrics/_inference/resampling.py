@@ -114,7 +114,7 @@ class Resampler:
 
 
 def _paired(xp: Namespace, both: Arrays, widest: DType) -> Arrays:
-    """Keep the samples that count for both models, in floats too wide for false ties."""
+    """Keep the samples that count for both models, in the widest float to avoid false ties."""
     both = {name: xp.astype(array, widest, copy=False) for name, array in both.items()}
     if WEIGHT in both:
         weights = xp.reshape(both[WEIGHT], (2, -1))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpmetrics._calls.call import Call
-from xpmetrics._calls.metric_lists import Metric, as_partials, bind, describe
+from xpmetrics._calls.metric_lists import Metric, as_partials, bind, build_requests
 from xpmetrics._calls.positions import by_position
 from xpmetrics._calls.shared_samples import score_on_shared_samples
 from xpmetrics._definitions.averaging import averaging_of
@@ -95,7 +95,9 @@ def _study_of(call: _StudyArguments, batch_axis: Any, has_blocks: bool) -> Study
 def _averaging(call: _StudyArguments) -> str:
     own = {name: value for name, value in call.data.items() if name not in (WEIGHT, MASK)}
     y_pred = next(iter(call.models.values()))
-    (request,) = describe(bind({"metric": call.metric}), call.multioutput, own, y_pred).values()
+    (request,) = build_requests(
+        bind({"metric": call.metric}), call.multioutput, own, y_pred
+    ).values()
     return averaging_of(request.multioutput, request.definition)
 
 

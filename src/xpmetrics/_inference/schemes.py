@@ -9,7 +9,7 @@ from xpmetrics._typing import Array
 
 # The jackknife leaves out this many groups in turn, at most. More would hardly move an interval.
 _JACKKNIFE_GROUPS = 256
-# In quotes, because `numpy.random` is slow to import.
+# An alias is evaluated lazily, so this does not import `numpy.random`, which is slow.
 type Generator = np.random.Generator
 
 

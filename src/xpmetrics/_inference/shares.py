@@ -12,8 +12,8 @@ from xpmetrics._inference.design import (
     centred,
     column_noise,
     column_norms,
+    normalised_weights,
     read_design,
-    shares_of_weight,
 )
 from xpmetrics._inference.procedure import Seed, generator_of
 from xpmetrics._inference.progress import progress_bar
@@ -126,7 +126,7 @@ def _scaled_factor(design: Design, intercept: bool) -> Array:
     if design.weight is None:
         share = np.full((rows, 1), 1 / rows)
     elif design.weight.any():
-        share = shares_of_weight(np, design.weight)
+        share = normalised_weights(np, design.weight)
     else:
         raise ValueError(
             "No sample counts: each is masked, omitted or of weight 0. Keep at least one."
@@ -150,7 +150,7 @@ def _scaled_factor(design: Design, intercept: bool) -> Array:
 
 
 def _triangular_factor(table: Array) -> Array:
-    """Return a square R. That of the blocks' stacked factors is the same, and quicker to find."""
+    """Return a square R, by factorising blocks of rows and then their stacked factors."""
     rows, width = table.shape
     step = max(_VALUES_IN_BLOCK // width, 16 * width)
     if rows > 2 * step:
@@ -163,7 +163,7 @@ def _triangular_factor(table: Array) -> Array:
 
 
 def _over_all_orders(factor: Array, may_be_dependent: bool, progress: bool) -> Array:
-    """Weigh a predictor's gain over each subset by the share of orders that put that first."""
+    """Weigh a predictor's gain over each subset by the chance that just that subset precedes it."""
     width, pieces = len(factor) - 1, []
     with progress_bar(progress, "subsets", 2**width) as advance:
         for piece in r2_of_subsets(Fits.start(factor, may_be_dependent)):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpmetrics._calls.evaluate import evaluate
-from xpmetrics._calls.metric_lists import Metric, bind, describe
+from xpmetrics._calls.metric_lists import Metric, bind, build_requests
 from xpmetrics._calls.naive_scale import check_train_groups, is_scaled_by_group, with_scale
 from xpmetrics._definitions.averaging import WEIGHTED, averaging_of
 from xpmetrics._definitions.plan import Plan, convert_scores, first_field, inputs_of, make_plan
@@ -49,7 +49,7 @@ class Study:
                 "for the interval of one group."
             )
         first = next(iter(models.values()))
-        (request,) = describe(bind({"metric": metric}), multioutput, own, first).values()
+        (request,) = build_requests(bind({"metric": metric}), multioutput, own, first).values()
         check_labels({"y_true": y_true, **models}, self._axis)
         self._clusters = None
         if clusters is not None:
@@ -60,7 +60,7 @@ class Study:
             if is_scaled_by_group(request.arrays):
                 metric = scaled_by_cluster(request, arguments, self._clusters, axis, nan_policy)
                 data = selectors
-                (request,) = describe(bind({"metric": metric}), multioutput, {}).values()
+                (request,) = build_requests(bind({"metric": metric}), multioutput, {}).values()
         definition = request.definition
         if any(statistic.is_extreme for statistic in definition.statistics):
             raise ValueError(

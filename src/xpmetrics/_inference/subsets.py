@@ -20,9 +20,10 @@ _FITS_AT_ONCE = 2**13
 class Fits(NamedTuple):
     """Fits that have equally many predictors still to come. The last axis runs over the fits."""
 
-    factor: Array  # of what the entered predictors leave of the coming ones and of the target
+    # The R factor of the coming predictors and the target, as residuals on the entered ones.
+    factor: Array
     r2: Array
-    # Of each coming predictor on the earlier ones. None if no predictor can depend on others.
+    # The regression of each coming predictor on the earlier ones. None if all are independent.
     slopes: Array | None
 
     @classmethod
@@ -110,5 +111,8 @@ def _gains_one_by_one(factor: Array, orders: Array) -> Array:
 
 
 def _is_dependent(length: Array, slopes: Array) -> Array:
-    """Tell if what others leave of a predictor is only its noise, and theirs times its slopes."""
+    """Tell whether a predictor's residual on the earlier ones is within rounding error.
+
+    That error is its own, which is 1, and that of the others times its slopes on them.
+    """
     return length**2 <= 1 + np.sum(slopes**2, axis=0)

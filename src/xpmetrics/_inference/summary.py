@@ -23,7 +23,7 @@ from xpmetrics._statistics.sums import LogWeights
 from xpmetrics._typing import Array, ArrayLike, Axis, Namespace, NanPolicy, Score
 from xpmetrics.statistics import PREDICTION_ABOUT_ZERO
 
-# A count travels as two digits in this base, which float32 holds exactly.
+# A count is split into a high and a low digit in this base, as float32 would round a large one.
 _BASE = 2.0**20
 
 
@@ -150,10 +150,12 @@ def regression_summary(
                 ("total", count - intercept, sums.total),
             )
         ]
-        is_short = any([f_tests.is_stored_short("y_pred", each) for each in (y_pred, like)])
+        is_float32_or_less = any(
+            [f_tests.holds_float32_or_less("y_pred", each) for each in (y_pred, like)]
+        )
         bias_norm = np.abs(bias) * np.sqrt(count * sizes.mean_weight) if intercept else 0.0
         fit = f_tests.Fit(sums, bias_norm, sizes.prediction_norm)
-        is_no_fit = f_tests.is_no_fit(np, fit, count, is_short)
+        is_no_fit = f_tests.is_no_fit(np, fit, count, is_float32_or_less)
         reasons = {
             f_tests.NO_SPREAD: sums.total == 0,
             "there is no predictor, or no degree of freedom left": (k == 0) | (count <= fitted),

@@ -41,7 +41,7 @@ def _score_swaps(procedure: Procedure) -> tuple[Array, Array]:
     """Return the differences between the scores with swaps, and those without any.
 
     The swaps are random, unless there are at most `n_resamples` possible ones. Rounding depends on
-    how many draws are scored together, which takes two values. So the first and the last draw swap
+    the size of a batch of draws, and batches have two sizes. So the first and the last draw swap
     nothing, to give the observed difference with either rounding.
     """
     scheme, options = procedure.scheme, procedure.options

@@ -163,7 +163,7 @@ class Accumulator:
             if self._window:
                 self._push(self._window, arguments)
                 return
-            if self._replays and self._is_captured(self._replays, arguments):
+            if self._replays and self._try_capture(self._replays, arguments):
                 return
             held, recent = self._current
             if type(recent) is BatchBuffer and recent.add(arguments):
@@ -334,7 +334,8 @@ class Accumulator:
         if (held := self._flushed()).state is not None:
             self._window = window.pushed(WindowEntry(held, None))
 
-    def _is_captured(self, replays: Replays, arguments: dict[str, ArrayLike]) -> bool:
+    def _try_capture(self, replays: Replays, arguments: dict[str, ArrayLike]) -> bool:
+        """Record the update if a CUDA graph is being captured, and return whether one is."""
         if replays.is_capturing():
             replays.capture(*self._steps.find(self._streams, arguments), arguments, *self._current)
             return True

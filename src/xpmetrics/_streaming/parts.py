@@ -41,8 +41,8 @@ class Part(NamedTuple):
 
 def prefix_of(key: str, arrays: dict[str, ArrayLike]) -> str:
     # Each metric reduces a training series in its own way.
-    is_own = TRAINING in arrays or any([value is not PER_BATCH for value in arrays.values()])
-    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_own else ''}/" if arrays else ""
+    is_unshared = TRAINING in arrays or any([value is not PER_BATCH for value in arrays.values()])
+    return f"{' and '.join(sorted(arrays))}{f' of {key}' if is_unshared else ''}/" if arrays else ""
 
 
 def bundle_of(requests: dict[str, Request]) -> MetricBundle:

@@ -38,7 +38,7 @@ class UpdateStep(Prepared):
     ) -> None:
         super().__init__(plan.layout, outlines)
         self.kind, self.plan, self.launch, self._bound = kind, plan, launch, bound
-        self._steps = launch.call, kind.engine.address, [each.address for each in bound]
+        self._prepared_call = launch.call, kind.engine.address, [each.address for each in bound]
         self.state_shape = state_shape(plan)
         axes = kind.stream.axes.resolved(kind.rank)
         # An accumulator's content after one such batch, apart from the state.
@@ -51,7 +51,7 @@ class UpdateStep(Prepared):
 
         Return how many sums suggest an invalid value, or a negative number if nothing was done.
         """
-        call, address, bound = self._steps
+        call, address, bound = self._prepared_call
         try:
             return call(samples, before, after, 0, *map(address, arguments.values()), *bound)
         except RuntimeError:  # a tensor without memory of its own

@@ -63,11 +63,11 @@ def chunk_of(arrays: Arrays, plan: Plan, like: Array) -> Arrays:
 
 
 def shape_of(chunk: Arrays) -> Shape:
-    return tuple(_array_of_most_axes(chunk).shape)
+    return tuple(_widest_array(chunk).shape)
 
 
-def _array_of_most_axes(chunk: Arrays) -> Array:
-    """Return the array of the most axes."""
+def _widest_array(chunk: Arrays) -> Array:
+    """Return y_pred, which may have an axis of members, or else any of the arrays."""
     return chunk["y_pred"] if "y_pred" in chunk else next(iter(chunk.values()))
 
 
@@ -115,7 +115,7 @@ def moved(kept: Kept, like: Array) -> Kept:
 
 def _moved(chunk: Arrays, target: Engine, like: Array) -> Arrays:
     source, dtype = engine_for(chunk), target.widest_float(like)
-    if source.xp is target.xp and target.on_one_device(_array_of_most_axes(chunk), like):
+    if source.xp is target.xp and target.on_one_device(_widest_array(chunk), like):
         return chunk
     on_host = {name: source.to_host(array) for name, array in chunk.items()}
     return {name: target.keep(array) for name, array in target.adopt(on_host, like, dtype).items()}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpmetrics._calls.groups import with_labels
-from xpmetrics._calls.metric_lists import Bindings, Request, describe
+from xpmetrics._calls.metric_lists import Bindings, Request, build_requests
 from xpmetrics._calls.naive_scale import (
     ScalesByGroup,
     is_scaled_by_group,
@@ -68,7 +68,7 @@ class Stream:
         self.axes = axes
         self.nan_policy = nan_policy
         self.per_batch = per_batch
-        self.requests = describe(bindings, multioutput, dict.fromkeys(per_batch, PER_BATCH))
+        self.requests = build_requests(bindings, multioutput, dict.fromkeys(per_batch, PER_BATCH))
         self.demands = demands_of(
             [request.definition for request in self.requests.values()], groups
         )
@@ -113,7 +113,7 @@ class Stream:
         return [key for part in self.parts for key in part.on_all_samples.keys]
 
     def can_buffer(self) -> bool:
-        """Tell whether batches may be summarised later, which needs that to raise no error."""
+        """Tell whether batches may be summarised later. They may only if that cannot raise."""
         are_built_in = [request.definition.is_built_in for request in self.requests.values()]
         return self.nan_policy != "raise" and not self.is_by_rows and all(are_built_in)
 

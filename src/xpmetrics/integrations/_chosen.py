@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from xpmetrics._calls.metric import Direction
-from xpmetrics._calls.metric_lists import Metric, bind, describe, per_batch_keywords
+from xpmetrics._calls.metric_lists import Metric, bind, build_requests, per_batch_keywords
 from xpmetrics._streaming.axes import StreamAxes
 from xpmetrics._typing import Axis
 from xpmetrics.integrations._keywords import options_of
@@ -30,7 +30,7 @@ class Chosen:
         # The arrays that a batch may bring, such as `std`, and whether it must.
         self.arrays = per_batch_keywords(bindings)
         stand_ins = {name: object() for name, needed in self.arrays.items() if needed}
-        (request,) = describe(bindings, None, stand_ins).values()
+        (request,) = build_requests(bindings, None, stand_ins).values()
         self._needs_all_samples = request.definition.needs_all_samples
 
     def check_fixed_size(self, framework: str, axis: Axis, batch_axis: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from xpmetrics._calls.evaluate import score_requests
 from xpmetrics._calls.frames.history import History
 from xpmetrics._calls.groups import check_num_groups
-from xpmetrics._calls.metric_lists import Bindings, Request, check_are_used, describe, unbound
+from xpmetrics._calls.metric_lists import Bindings, Request, build_requests, check_are_used, unbound
 from xpmetrics._calls.naive_scale import with_scale
 from xpmetrics._inputs.containers import shape_of
 from xpmetrics._inputs.frames import Table
@@ -48,7 +48,7 @@ def score_frame(
     results: dict[str, list[Array]] = {}
     for model, names in columns.models.items():
         arguments = arrays | {"y_pred": _predictions(table, names)}
-        requests = describe(bindings, None, own, arguments["y_pred"])
+        requests = build_requests(bindings, None, own, arguments["y_pred"])
         _check_number_of_columns(model, requests, arguments["y_pred"])
         scaled = {}
         for key, request in requests.items():

@@ -40,7 +40,7 @@ class Dimensions:
     def of(
         cls, data: dict[str, ArrayLike], axis: Axis, member_axis: Dimension | None
     ) -> Dimensions:
-        """Follow the first prediction, which is usually the largest array and so is not copied."""
+        """Use the first prediction's order, so that the largest array is usually not copied."""
         sides = {name: data[name] for name in (*filter(is_prediction, data), "y_true")}
         for name, side in sides.items():
             _check_has_names(name, side)
@@ -92,10 +92,12 @@ class Dimensions:
             return self._values(name, source, self.names)
         # Two ensembles need not have the same members, but two models' quantile levels must agree.
         if self.member in self.known.sizes and source[self.member].dtype.kind != "f":
-            return self._apart(name, source, self.member, self.names, len(self.names))
+            return self._with_private_dimension(
+                name, source, self.member, self.names, len(self.names)
+            )
         return self._values(name, source, (*self.names, self.member))
 
-    def _apart(
+    def _with_private_dimension(
         self, name: str, source: xr.DataArray, own: Hashable, others: Names, at: int
     ) -> Array:
         """Lay out an array with one dimension that is compared with no other array's."""
@@ -156,7 +158,7 @@ class Dimensions:
                 )
             source = in_order_of_time(source, time)
         at = self.axis[0] if len(self.axis) == 1 else 0
-        values = self._apart(TRAINING, source, time, self.outputs, at)
+        values = self._with_private_dimension(TRAINING, source, time, self.outputs, at)
         return self._broadcast(values, (*self.outputs[:at], None, *self.outputs[at:]))
 
 
