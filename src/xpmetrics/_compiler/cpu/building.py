@@ -43,6 +43,14 @@ def _scalar_hints(module: Any) -> Any:
     return hints
 
 
+def opaque(builder: Any, number: Any) -> Any:
+    """Return the same integer through an empty piece of assembly, which hides its origin.
+
+    LLVM would otherwise spend a tenth of its time relating inner loops to the loops around them.
+    """
+    return builder.asm(ir.FunctionType(INTEGER, [INTEGER]), "", "=r,0", [number], False)
+
+
 def variable(builder: Any, kind: Any, count: int | None = None) -> Any:
     """Reserve room on the stack once for the whole function, even from inside a loop."""
     with builder.goto_entry_block():

@@ -18,6 +18,7 @@ from xpmetrics._compiler.cpu.building import (
     least,
     loop,
     member,
+    opaque,
     variable,
 )
 from xpmetrics._compiler.cpu.instructions import compute, widen
@@ -118,8 +119,9 @@ class Loops(ABC):
 
     def emit(self, samples: Span, outputs: Span) -> None:
         builder = self.builder
-        with loop(builder, *samples, self.step) as self.start:
-            self.length = least(builder, builder.sub(samples.stop, self.start), self.step)
+        with loop(builder, *samples, self.step) as start:
+            length = least(builder, builder.sub(samples.stop, start), self.step)
+            self.start, self.length = opaque(builder, start), opaque(builder, length)
             with self._each_tile(outputs):
                 self._block()
 

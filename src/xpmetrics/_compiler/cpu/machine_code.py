@@ -10,6 +10,7 @@ from xpmetrics._compiler.cpu.building import ADDRESS, INTEGER, call_address, typ
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
+binding.initialize_native_asmparser()
 
 # Kernels call one another by address, so none is ever freed, even if two threads compiled it twice.
 _COMPILED: list[Compiled] = []

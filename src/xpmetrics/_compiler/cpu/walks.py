@@ -16,9 +16,10 @@ from xpmetrics._compiler.cpu.building import (
     least,
     loop,
     member,
-    moved,
+    opaque,
     variable,
 )
+from xpmetrics._compiler.cpu.copies import Scattered, by_offsets, by_stride
 from xpmetrics._compiler.cpu.loops import Load, Loops, SampleLoop
 from xpmetrics._compiler.cpu.pieces import Span
 from xpmetrics._compiler.cpu.schedule import Schedule
@@ -115,13 +116,10 @@ class AlongSamples(_OneOutputAtATime):
     def _run(self, at: Load, spare: Any) -> Any:
         """Return the address of a block's values, first copying them if they are not contiguous."""
         builder, itemsize = self.builder, self.schedule.form.inputs[at[0]].dtype.itemsize
-        first = self._sample(at, ZERO)
-        spare = builder.bitcast(spare, first.type)
-        is_apart = builder.icmp_signed("!=", self.tables[at[0]].strides[0], INTEGER(itemsize))
-        with builder.if_then(is_apart), loop(builder, ZERO, self.length, is_scalar=True) as index:
-            value = builder.load(self._sample(at, index), align=1)
-            builder.store(value, builder.gep(spare, [index], inbounds=True))
-        return builder.select(is_apart, spare, first)
+        stride = self.tables[at[0]].strides[0]
+        is_apart = builder.icmp_signed("!=", stride, INTEGER(itemsize))
+        run = Scattered(is_apart, by_stride, stride, spare)
+        return run.contiguous(builder, self._sample(at, ZERO), self.length)
 
 
 class IntoGroups(_OneOutputAtATime):
@@ -187,10 +185,9 @@ class AcrossOutputs(Loops):
             # Addresses a whole page apart would make loads wait for unrelated stores.
             self.slots[slot] = variable(builder, kind, capacity + _VECTOR)
             self.slots[slot].align = 64
-        with loop(builder, *outputs, INTEGER(capacity)) as self.output:
-            self.width = least(
-                self.builder, builder.sub(outputs.stop, self.output), INTEGER(capacity)
-            )
+        with loop(builder, *outputs, INTEGER(capacity)) as output:
+            width = least(builder, builder.sub(outputs.stop, output), INTEGER(capacity))
+            self.output, self.width = opaque(builder, output), opaque(builder, width)
             self.sources = {
                 at: self._source(at, builder.gep(self.scratch, [INTEGER(i * room)]))
                 for i, at in enumerate(self.schedule.loads)
@@ -200,7 +197,7 @@ class AcrossOutputs(Loops):
     @contextmanager
     def _each_cell(self) -> Iterator[Any]:
         cells = self.builder.mul(self._one_for_each_cell(), self.width)
-        with loop(self.builder, ZERO, cells) as index:
+        with loop(self.builder, ZERO, opaque(self.builder, cells), is_scalar=True) as index:
             yield index
 
     def _sample_loops(self, length: Any, is_rare: bool) -> list[SampleLoop]:
@@ -216,6 +213,7 @@ class AcrossOutputs(Loops):
         builder = self.builder
         with loop(builder, start, stop, builder.mul(self.fold, INTEGER(depth))) as row:
             count = builder.mul(least(builder, builder.sub(stop, row), self.fold), self.width)
+            row, count = opaque(builder, row), opaque(builder, count)
             runs = {
                 at: [self._run(at, row, count, i) for i in range(depth)]
                 for at in self.schedule.loads
@@ -241,8 +239,7 @@ class AcrossOutputs(Loops):
     def _one_for_each_cell(self) -> Any:
         return least(self.builder, self.length, self.fold)
 
-    def _source(self, at: Load, scratch: Any) -> tuple[Any, Any, Any]:
-        """Return whether a run is not contiguous, its values' offsets, and space for a copy."""
+    def _source(self, at: Load, scratch: Any) -> Scattered:
         builder, table = self.builder, self.tables[at[0]]
         given = self.schedule.form.inputs[at[0]]
         down, across = table.strides[0], table.strides[1]
@@ -258,17 +255,15 @@ class AcrossOutputs(Loops):
             offset = builder.add(builder.mul(row, down), builder.mul(output, across))
             builder.store(offset, builder.gep(offsets, [cell]))
         spare = builder.gep(scratch, [INTEGER(_capacity(self.schedule))])
-        return is_apart, offsets, builder.bitcast(spare, table.data.type)
+        spacing = builder.ptrtoint(offsets, INTEGER)
+        return Scattered(is_apart, by_offsets, spacing, builder.bitcast(spare, table.data.type))
 
     def _run(self, at: Load, row: Any, count: Any, i: int) -> Any:
         builder = self.builder
         first = self._sample(at, builder.add(row, builder.mul(self.fold, INTEGER(i))))
-        is_apart, offsets, spare = self.sources[at]
-        spare = builder.gep(spare, [INTEGER(i * _capacity(self.schedule))])
-        with builder.if_then(is_apart), loop(builder, ZERO, count, is_scalar=True) as index:
-            value = moved(builder, first, builder.load(builder.gep(offsets, [index])))
-            builder.store(builder.load(value, align=1), builder.gep(spare, [index]))
-        return builder.select(is_apart, spare, first)
+        run = self.sources[at]
+        spare = builder.gep(run.spare, [INTEGER(i * _capacity(self.schedule))])
+        return run._replace(spare=spare).contiguous(builder, first, count)
 
 
 type Walk = type[AlongSamples | IntoGroups | AcrossOutputs]
