@@ -59,7 +59,7 @@ class Exact:
         weight = np.ones(len(y_true)) if weight is None else np.asarray(weight)
         kept = weight != 0
         self.y, self.p, self.w = (_fractions(np.asarray(a)[kept]) for a in (y_true, y_pred, weight))
-        self.n = len(self.y)
+        self.n, self.total_weight = len(self.y), sum(self.w)
         self.pairs = list(zip(self.y, self.p, strict=True))
         if baseline is None:
             self.b = [self.mean(self.y)] * self.n
@@ -74,10 +74,12 @@ class Exact:
         return sum(w * value for w, value in zip(self.w, values, strict=True))
 
     def mean(self, values):
-        return self.sum(values) / sum(self.w)
+        return self.sum(values) / self.total_weight
 
     def real_mean(self, values):
-        return sum(real(w) * v for w, v in zip(self.w, values, strict=True)) / real(sum(self.w))
+        return sum(real(w) * v for w, v in zip(self.w, values, strict=True)) / real(
+            self.total_weight
+        )
 
     @cached_property
     def total(self):
@@ -108,7 +110,7 @@ class Exact:
         return 1 - self.unexplained(self.sum((e - bias) ** 2 for e in self.e))
 
     def mse(self):
-        return self.residual / sum(self.w)
+        return self.residual / self.total_weight
 
     def rmse(self):
         return float((Decimal(self.mse().numerator) / self.mse().denominator).sqrt())
@@ -124,7 +126,7 @@ class Exact:
 
     def quantile(self, values, level):
         ordered = sorted(zip(values, self.w, strict=True))
-        target, through = Fraction(level) * sum(self.w), 0
+        target, through = Fraction(level) * self.total_weight, 0
         for i, (value, weight) in enumerate(ordered):
             through += weight
             if through >= target:
@@ -136,7 +138,7 @@ class Exact:
         return self.quantile(map(abs, self.e), 0.5)
 
     def minkowski(self, p):
-        total = self.real_mean(real(abs(e)) ** p for e in self.e) * real(sum(self.w))
+        total = self.real_mean(real(abs(e)) ** p for e in self.e) * real(self.total_weight)
         return total ** (1 / mp.mpf(p))
 
     def huber(self, delta):
@@ -190,7 +192,7 @@ class Exact:
         scale = {
             "mean": abs(self.b[0]),
             "range": max(self.y) - min(self.y),
-            "std": mp.sqrt(real(self.total / sum(self.w))),
+            "std": mp.sqrt(real(self.total / self.total_weight)),
             "l2": mp.sqrt(real(self.sum(y * y for y in self.y))),
         }
         return ratio(mp.sqrt(real(self.mse())), scale[normalization])

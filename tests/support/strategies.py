@@ -1,5 +1,6 @@
 """Hostile data for Hypothesis."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ def dtypes(backend):
     return st.sampled_from([np.float32, np.float64] if backend.has_float64 else [np.float32])
 
 
+# Hypothesis validates each new strategy, which takes longer than drawing from it.
+@cache
 def integers(low, high):
     return arrays(np.int64, LENGTH, elements=st.integers(low, high), fill=st.nothing())
 
@@ -52,6 +55,7 @@ def whole_numbers(draw, backend):
     return Data(y_true.astype(dtype), (y_true + draw(integers(-90, 90))).astype(dtype))
 
 
+@cache
 def masks():
     return integers(0, 2).map(lambda values: values > 0).filter(lambda mask: mask.sum() >= 4)
 

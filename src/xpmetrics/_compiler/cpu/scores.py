@@ -92,7 +92,7 @@ class _Emitter:
                 start = builder.add(start, builder.mul(groups, width))
             for wanted, count in ((True, settings.outputs), (False, ONE)):
                 chosen = [i for i, each in enumerate(per_output) if each == wanted]
-                with loop(builder, ZERO, count) as output:
+                with loop(builder, ZERO, count, is_scalar=True) as output:
                     values = self._values([results[i] for i in chosen], known, output)
                     for i, value in zip(chosen, values, strict=True):
                         self._store(builder.add(places[i], output), value)

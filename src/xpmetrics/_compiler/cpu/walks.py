@@ -141,7 +141,7 @@ class IntoGroups(_OneOutputAtATime):
 
     @contextmanager
     def _each_cell(self) -> Iterator[Any]:
-        with loop(self.builder, ZERO, self.groups) as index:
+        with loop(self.builder, ZERO, self.groups, is_scalar=True) as index:
             yield index
 
     @contextmanager
