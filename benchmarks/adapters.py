@@ -15,9 +15,9 @@ import xpmetrics as xm
 from benchmarks.timing import duration, print_row, time_in_turn, verdict
 
 # The work, the peer, the target, our call and the peer's.
-Row = tuple[str, str, float, Callable[[], Any], Callable[[], Any]]
+Row = tuple[str, str, float | str, Callable[[], Any], Callable[[], Any]]
 SHAPES = [(64, 12), (4096, 12)]
-WINDOW = 100
+WINDOW, STEPS = 100, 20
 
 
 def adapters() -> None:
@@ -139,6 +139,19 @@ def _keras(y: Any, p: Any) -> Iterator[Row]:
 
         steps = [partial(tf.function(metric.update_state), y, p) for metric in both]
         yield "`KerasMetric` on tensorflow, `tf.function`", "Keras", 1, *steps
+        fits = [_fit(type(each).from_config(each.get_config()), y, p) for each in both]
+        yield f"`KerasMetric` on tensorflow, {STEPS} steps of `fit`", "Keras", "", *fits
+
+
+def _fit(metric: Any, y: Any, features: Any) -> Callable[[], Any]:
+    """Return an epoch of a small model, of which the metric is only a part."""
+    import keras
+    import tensorflow as tf
+
+    model = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(y.shape[1])])
+    model.compile("adam", "mse", metrics=[metric])
+    batches = tf.data.Dataset.from_tensors((features, y)).repeat(STEPS)
+    return partial(model.fit, batches, shuffle=False, verbose=0)
 
 
 if __name__ == "__main__":
