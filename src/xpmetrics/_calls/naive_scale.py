@@ -305,7 +305,7 @@ def scale_of_each_sample(scales: ScalesByGroup, data: dict[str, ArrayLike], axis
     if (like := next(filter(engine.owns, given.values()), None)) is not None:
         adopted = engine.adopt(arrays, like, engine.widest_float(like))
         arrays = {name: engine.keep(adopted[name]) for name in arrays}
-    codes = xp.reshape(arrays[GROUPS], dict(layout.reshapes).get(GROUPS, shapes[GROUPS]))
+    codes = xp.reshape(arrays[GROUPS], layout.aligned_shapes.get(GROUPS, shapes[GROUPS]))
     places = xp.arange(prod(outputs), device=engine.device(codes))
     # Any scale will do for an invalid code, since its sample is absent or makes the score NaN.
     codes = xp.where(invalid_codes(xp, codes, groups), xp.zeros_like(codes), codes)

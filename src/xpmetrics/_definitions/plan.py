@@ -84,7 +84,7 @@ def make_plan(
 def check_weights_have_effect(plan: Plan, inputs: Inputs) -> None:
     """Refuse weights that differ only between outputs, which an even average would cancel."""
     layout = plan.layout
-    shapes = {key: with_unknown(shape) for key, _, shape in inputs} | dict(layout.reshapes)
+    shapes = {key: with_unknown(shape) for key, _, shape in inputs} | layout.aligned_shapes
     if (
         WEIGHT in shapes
         and any([averaging in ("uniform_average", PARTIAL) for averaging in plan.averagings])

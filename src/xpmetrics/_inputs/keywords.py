@@ -1,6 +1,5 @@
 """Guess what a keyword that nothing takes was meant to be."""
 
-from difflib import get_close_matches
 from functools import cache
 
 from xpmetrics._inputs.names import MASK, WEIGHT
@@ -17,6 +16,8 @@ _OUR_NAMES = {
 @cache
 def resembled(keyword: str, options: tuple[str, ...]) -> str | None:
     """Return the name for weights or a mask, or the option that the keyword nearly spells."""
+    from difflib import get_close_matches  # here, so that importing the package does not load it
+
     word = keyword.lower()
     if "weight" in word or word in ("w", "ws", "sw", "wt", "wts"):
         return WEIGHT

@@ -221,7 +221,7 @@ class Stream:
         for name, value in part.arrays.items():
             if name != TRAINING and name in arrays and value is not PER_BATCH:
                 shape = tuple(arrays[name].shape)
-                if dict(layout.reshapes).get(name, shape)[at] > 1:
+                if layout.aligned_shapes.get(name, shape)[at] > 1:
                     raise ValueError(
                         f"{name} has a value for each row (shape {shape}), but is bound to the "
                         "metric and would serve every batch. Pass each batch's part to `update` "

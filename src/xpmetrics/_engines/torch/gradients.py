@@ -129,7 +129,7 @@ class DifferentiableCall(PreparedCall):
         self, seeded: tuple[bool, ...], *signatures: Any
     ) -> tuple[GradientWriter, list[_GradientSpec]] | None:
         layout, inputs = self.plan.layout, self.launch.form.inputs
-        rank, reshapes, outlines = len(layout.shape), dict(layout.reshapes), {}
+        rank, reshapes, outlines = len(layout.shape), layout.aligned_shapes, {}
         for given, (shape, steps, *_) in zip(inputs, signatures, strict=True):
             outline = Outline.in_elements(shape, steps, given.dtype)
             if aligned := reshapes.get(given.key):
